@@ -1,0 +1,166 @@
+"""What a reply says once its thinking is removed, and whether it can be scored at all."""
+
+import re
+import unicodedata
+from typing import Literal, NamedTuple
+
+Defect = Literal["empty", "looping", "truncated"]
+
+# A tag between backticks is being talked about, not used.
+_THINKING_TAG = re.compile(r"(?!(?<=`)[^`\s]{7,11}`)(</?think(?:ing)?>|\[/?think\])", re.IGNORECASE)
+_HARMONY_MESSAGE_END = re.compile(r"<\|(?:end|return|call)\|>")
+_HARMONY_HEADER = re.compile(r"<\|channel\|>\s*(\w*)", re.IGNORECASE)
+# Decoding without special tokens fuses the channel names to the text around them.
+_FUSED_HARMONY_START = re.compile(r"\s*analysis[A-Z]")
+_FUSED_HARMONY_SWITCH = re.compile(r"assistantfinal|assistant(?=commentary to=)")
+
+_CLOSED_CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
+_TABLE_ROW = re.compile(r"^\|.*\|", re.MULTILINE)
+_LIST_NUMBER = re.compile(r"^[ \t]*\d{1,3}[.)](?=\s|$)", re.MULTILINE)
+# Bounded, so that a rule which never ends still counts as a loop.
+_RULE = re.compile(r"(?<![-=_*#~─━═])[-=_*#~─━═]{3,160}(?![-=_*#~─━═])")
+_BROKEN_CHARACTER = "\ufffd"
+_SYMBOLS_THAT_SAY_NOTHING = "`|~" + _BROKEN_CHARACTER
+
+
+class _Repetition(NamedTuple):
+    """Sizes are UTF-8 bytes, which track tokens across scripts better than characters do."""
+
+    repeats: float
+    size: int
+    share: float
+
+
+# The fewer the repeats, the longer they must run or the more of the answer they must fill.
+_LEAST_LOOPS = (
+    _Repetition(repeats=2.1, size=32, share=0.95),
+    _Repetition(repeats=5, size=20, share=0.9),
+    _Repetition(repeats=3, size=28, share=0.6),
+    _Repetition(repeats=8, size=10, share=0.4),
+    _Repetition(repeats=3, size=400, share=0),
+    _Repetition(repeats=6, size=120, share=0),
+    _Repetition(repeats=12, size=36, share=0),
+)
+# Large numbers, matrices and closing brackets repeat in earnest.
+_LEAST_WORDLESS_LOOPS = (
+    _Repetition(repeats=8, size=10, share=0.7),
+    _Repetition(repeats=12, size=160, share=0),
+)
+_PASSAGE_LENGTH = 16
+_LEAST_SHARE_OF_NEW_PASSAGES = 0.2
+
+
+def final_answer(reply: str) -> str | None:
+    """Return the reply without its thinking, or None if a thinking block never closes.
+
+    Where the chat template opens the block in the prompt, a reply cut before the closing tag
+    looks like a plain answer: prepend the opening tag to have it recognised.
+    """
+    answer = _without_analysis_channel(reply)
+    return None if answer is None else _without_thinking_blocks(answer)
+
+
+def defect(reply: str) -> Defect | None:
+    """Say why a reply cannot be scored. An answer merely cut by the token limit has no defect."""
+    answer = final_answer(reply)
+    if answer is None:
+        return "truncated"
+    if not any(map(_says_something, _RULE.sub("", answer))):
+        return "empty"
+    return "looping" if _is_looping(answer) else None
+
+
+def _without_thinking_blocks(reply: str) -> str | None:
+    first, *rest = _THINKING_TAG.split(reply)
+    spoken = [first]
+    thinking = False
+    for tag, following in zip(rest[::2], rest[1::2], strict=True):
+        if "/" not in tag:
+            thinking = True
+            continue
+        if not thinking:  # The block was opened in the prompt.
+            spoken.clear()
+        thinking = False
+        spoken.append(following)
+    return None if thinking else "".join(spoken).strip()
+
+
+def _without_analysis_channel(reply: str) -> str | None:
+    if _HARMONY_HEADER.search(reply):
+        return _harmony_answer(reply)
+    if _FUSED_HARMONY_START.match(reply) or (
+        reply.lstrip().startswith("analysis") and _FUSED_HARMONY_SWITCH.search(reply)
+    ):
+        _, *answer = _FUSED_HARMONY_SWITCH.split(reply, maxsplit=1)
+        return answer[0] if answer else None
+    return reply
+
+
+def _harmony_answer(reply: str) -> str | None:
+    _, *parts = _HARMONY_HEADER.split(reply)
+    spoken = []
+    for channel, rest in zip(parts[::2], parts[1::2], strict=True):
+        message = _HARMONY_MESSAGE_END.split(rest)[0]
+        if channel.lower() == "final":
+            spoken.append(message.split("<|message|>")[-1])
+        elif channel.lower() == "commentary":  # Its header names the tool that is called.
+            spoken.append(message.replace("<|message|>", " "))
+    is_thinking = parts[-2].lower() not in ("final", "commentary")
+    if is_thinking and not _HARMONY_MESSAGE_END.search(parts[-1]):
+        return None
+    return "\n".join(spoken)
+
+
+def _says_something(character: str) -> bool:
+    return (
+        unicodedata.category(character)[0] in "LNS" and character not in _SYMBOLS_THAT_SAY_NOTHING
+    )
+
+
+def _is_looping(answer: str) -> bool:
+    text = _without_layout(answer.rstrip(_BROKEN_CHARACTER))
+    # A loop that stops may be closed by punctuation that is not part of its cycle.
+    return _ends_in_loop(text) or _ends_in_loop(text.rstrip(".!?。\"'")) or _says_little_new(text)
+
+
+def _without_layout(answer: str) -> str:
+    """Drop what repeats by design: finished code, rules, equal cells, list numbers and spacing."""
+    text = _CLOSED_CODE_BLOCK.sub(lambda block: _distinct(block[0].split()), answer)
+    text = _RULE.sub("", text)
+    text = _TABLE_ROW.sub(lambda row: _distinct(row[0].replace(" ", "").split("|")), text)
+    return "".join(_LIST_NUMBER.sub("", text).casefold().split())
+
+
+def _distinct(pieces: list[str]) -> str:
+    return " ".join(dict.fromkeys(pieces))
+
+
+def _ends_in_loop(text: str) -> bool:
+    backwards = text.encode(errors="replace")[::-1]
+    has_words = False
+    for size, period in enumerate(_shortest_periods(backwards), start=1):
+        byte = backwards[size - 1 : size]
+        has_words = has_words or byte.isalpha() or not byte.isascii()
+        if size > 2 * period and any(
+            size >= least.repeats * period and size >= max(least.size, least.share * len(backwards))
+            for least in (_LEAST_LOOPS if has_words else _LEAST_WORDLESS_LOOPS)
+        ):
+            return True
+    return False
+
+
+def _shortest_periods(data: bytes) -> list[int]:
+    """Return the shortest period of every prefix, in linear time (Knuth, Morris and Pratt)."""
+    borders = [0] * len(data)
+    for end in range(1, len(data)):
+        border = borders[end - 1]
+        while border and data[end] != data[border]:
+            border = borders[border - 1]
+        borders[end] = border + (data[end] == data[border])
+    return [size - border for size, border in enumerate(borders, start=1)]
+
+
+def _says_little_new(text: str) -> bool:
+    """Catch loops that vary a little, or that the model escapes just before the end."""
+    passages = [text[at : at + _PASSAGE_LENGTH] for at in range(len(text) - _PASSAGE_LENGTH + 1)]
+    return len(set(passages)) < _LEAST_SHARE_OF_NEW_PASSAGES * len(passages)
