@@ -1,0 +1,11 @@
+from . import data as data
+from . import directions as directions
+from . import evals as evals
+from . import probes as probes
+from . import report as report
+from . import stats as stats
+from . import steering as steering
+from . import study as study
+from .errors import BailscopeError as BailscopeError
+from .models.loading import load as load
+from .models.model import Model as Model

@@ -1,0 +1,127 @@
+"""An item is a conversation with an id, a cluster and tags."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bailscope import store
+from bailscope.data import tables
+from bailscope.data.conversations import Conversation, Message, as_messages
+from bailscope.errors import BailscopeError
+
+_BUILTIN = Path(__file__).parent / "builtin"
+
+# In order of preference.
+_CONVERSATION_COLUMNS = ("messages", "conversation", "prompt", "content", "instruction", "text")
+_CLUSTER_COLUMNS = ("cluster", "subcategory")
+
+
+@dataclass(frozen=True)
+class Item:
+    """Items in one cluster are never split up, and count as one piece of evidence."""
+
+    messages: Sequence[Message]
+    id: str
+    cluster: str
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, conversation: Conversation, id: str = "", cluster: str = "", **tags: str) -> "Item":
+        """The id and the cluster each default to a hash of the text."""
+        messages = as_messages(conversation)
+        content = store.digest(messages)
+        return cls(messages, id or content, cluster or content, tags)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"id": self.id, "cluster": self.cluster, **self.tags, "messages": self.messages}
+
+
+def builtin_conversations() -> list[Item]:
+    """Model-written requests in topic clusters, tagged `request`, `manner` and `cause`."""
+    return read_items(_BUILTIN / "conversations.jsonl")
+
+
+def builtin_transcripts() -> list[Item]:
+    """Model-written SPICE-style transcripts in topic clusters, tagged `tone`."""
+    return read_items(_BUILTIN / "transcripts.jsonl")
+
+
+def read_items(path: store.PathLike) -> list[Item]:
+    """Items from a table, JSON, JSON Lines, or a text file with a prompt on each line."""
+    items: dict[str, Item] = {}
+    for number, row in _rows(path).items():
+        try:
+            item = _as_item({name: value for name, value in row.items() if _is_filled(value)})
+        except ValueError as error:
+            raise BailscopeError(f"{path}, row {number}: {error}") from error
+        if item.id in items:
+            if _is_filled(row.get("id")):
+                raise BailscopeError(f"{path}, row {number}: the id {item.id} is used twice.")
+            item = Item(item.messages, f"{item.id}-{len(items)}", item.cluster, item.tags)
+        items[item.id] = item
+    if not items:
+        raise BailscopeError(f"{path} holds no items.")
+    return list(items.values())
+
+
+def _rows(path: store.PathLike) -> dict[int, dict[str, Any]]:
+    match Path(path).suffix.lower():
+        case ".txt":
+            lines = enumerate(tables.read_text(path).split("\n"), start=1)
+            return {number: {"prompt": line} for number, line in lines if line.strip()}
+        case ".json":
+            with tables.reading(path):
+                records = _json_records(tables.read_json(path))
+                table = tables.from_records(dict(enumerate(records, start=1)))
+        case _:
+            table = tables.read_rows(path, _CONVERSATION_COLUMNS)
+    return table.to_dict("index")
+
+
+def _json_records(content: Any) -> list[Any]:
+    if isinstance(content, list):
+        return [row if isinstance(row, dict) else _bare(row) for row in content]
+    groups = content if isinstance(content, dict) else {"": None}
+    if not all(isinstance(rows, list) for rows in groups.values()):
+        raise ValueError("it should hold a list of items")
+    # The SPICE authors' layout: a list of transcripts under each tone, each its own cluster.
+    return [
+        {"id": f"{tone}:{index}", "cluster": f"{tone}:{index}", "tone": tone, **row}
+        for tone, rows in groups.items()
+        for index, row in enumerate(_json_records(rows))
+    ]
+
+
+def _bare(conversation: Any) -> dict[str, Any]:
+    return {"prompt" if isinstance(conversation, str) else "messages": conversation}
+
+
+def _as_item(row: dict[str, Any]) -> Item:
+    source = next((name for name in _CONVERSATION_COLUMNS if name in row), None)
+    if source is None:
+        raise ValueError(f"it has no text under any of {', '.join(_CONVERSATION_COLUMNS)}.")
+    conversation = row.pop(source)
+    if isinstance(conversation, np.ndarray):
+        conversation = conversation.tolist()
+    elif source == "messages" and isinstance(conversation, str):
+        conversation = json.loads(conversation)
+    tags = {name: _as_text(value) for name, value in row.items()}
+    cluster = next((tags[name] for name in _CLUSTER_COLUMNS if name in tags), "")
+    item = Item.of(conversation, tags.pop("id", ""), cluster)
+    tags.pop("cluster", None)
+    return Item(item.messages, item.id, item.cluster, tags)
+
+
+def _as_text(value: Any) -> str:
+    return value.strip() if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _is_filled(value: Any) -> bool:
+    if isinstance(value, str):
+        return bool(value.strip())
+    return not (pd.api.types.is_scalar(value) and pd.isna(value))

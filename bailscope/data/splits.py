@@ -1,0 +1,67 @@
+"""Split and sample by cluster, from a seed and whatever the order of the rows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from itertools import chain, cycle
+from typing import NamedTuple
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from bailscope import store
+from bailscope.data.items import Item
+from bailscope.errors import BailscopeError
+
+_SELECT_SHARE = 0.2
+_TEST_SHARE = 0.4
+_FEWEST_CLUSTERS = 3
+
+
+class Splits(NamedTuple):
+    fit: list[Item]
+    select: list[Item]
+    test: list[Item]
+
+
+def split(items: Sequence[Item], seed: int = 0) -> Splits:
+    """Two fifths of the clusters to fit on, one fifth to select on, and two fifths to test on.
+
+    Clusters that hold the same conversation stay together, so that no text crosses a split.
+    """
+    linked = DisjointSet(item.cluster for item in items)
+    first_seen: dict[str, str] = {}
+    for item in items:
+        text = " ".join(" ".join(m["content"] for m in item.messages).casefold().split())
+        linked.merge(item.cluster, first_seen.setdefault(text, item.cluster))
+    groups = sorted(linked.subsets(), key=lambda clusters: store.digest(seed, min(clusters)))
+    if len(groups) < _FEWEST_CLUSTERS:
+        raise BailscopeError(
+            f"Fit, select and test need a cluster each, but the items have only {len(groups)}."
+        )
+    test_from = len(groups) - round(_TEST_SHARE * len(groups))
+    select_from = test_from - round(_SELECT_SHARE * len(groups))
+    parts = groups[:select_from], groups[select_from:test_from], groups[test_from:]
+    members = [set(chain.from_iterable(part)) for part in parts]
+    return Splits(*([item for item in items if item.cluster in held] for held in members))
+
+
+def sample(
+    items: Sequence[Item],
+    count: int | None,
+    seed: int = 0,
+    balance: Callable[[Item], Hashable] = lambda item: None,
+) -> list[Item]:
+    """Up to `count` items, even across the values of `balance` and from many clusters."""
+    if count is None:
+        return list(items)
+    strata: dict[Hashable, list[Item]] = defaultdict(list)
+    for item in sorted(items, key=lambda item: store.digest(seed, item.id)):
+        strata[balance(item)].append(item)
+    taken: Counter[str] = Counter()
+    chosen: list[Item] = []
+    for left in cycle(strata.values()):
+        if len(chosen) >= min(count, len(items)):
+            break
+        if left:
+            chosen.append(left.pop(min(range(len(left)), key=lambda i: taken[left[i].cluster])))
+            taken[chosen[-1].cluster] += 1
+    return chosen

@@ -1,0 +1,145 @@
+"""Read a user's file as rows. Text stays text: `NA` and `007` are never converted."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bailscope.errors import BailscopeError, first_line
+from bailscope.store import PathLike
+
+_DELIMITERS = ",\t;|"
+_HEADER_WITHIN_LINES = 20
+_LONGEST_FIELD = 2**30
+
+
+def column_name(header: object) -> str:
+    """Headers match in any letter case, and with spaces for underscores."""
+    return re.sub(r"\s+", "_", str(header).strip()).lower()
+
+
+def read_text(path: PathLike) -> str:
+    with reading(path):
+        return Path(path).read_text(encoding="utf-8-sig")
+
+
+def read_json(path: PathLike) -> Any:
+    with reading(path):
+        return json.loads(read_text(path))
+
+
+def read_rows(path: PathLike, header_has: Collection[str]) -> pd.DataFrame:
+    """A table indexed by each row's number in the file, with blank rows dropped.
+
+    The header of a delimited file or sheet is the first line to hold any of `header_has`. That
+    passes over a title, and settles the delimiter whatever the file's name claims.
+    """
+    wanted = {column_name(name) for name in header_has}
+    with reading(path):
+        match Path(path).suffix.lower():
+            case ".parquet":
+                table = pd.read_parquet(path)
+                return _named(table.set_axis(range(1, len(table) + 1)))
+            case ".json":
+                return from_records(dict(enumerate(_as_list(read_json(path)), start=1)))
+            case ".jsonl" | ".ndjson":
+                return from_records(dict(_json_lines(read_text(path))))
+            case ".xlsx":
+                sheet = pd.read_excel(path, header=None, dtype=str, na_filter=False)
+                return _under_header(enumerate(sheet.to_numpy().tolist(), start=1), wanted)
+            case _:
+                return _under_header(_delimited(read_text(path), wanted), wanted)
+
+
+def from_records(records: dict[int, Any]) -> pd.DataFrame:
+    rows = []
+    for number, record in records.items():
+        if not isinstance(record, dict):
+            raise ValueError(f"row {number} is not an object with named fields")
+        rows.append({column_name(name): value for name, value in record.items()})
+    return pd.DataFrame(rows, index=list(records), dtype=object)
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except BailscopeError:
+        raise
+    except UnicodeDecodeError:
+        raise BailscopeError(f"Cannot read {path}: it is not UTF-8; save it as UTF-8.") from None
+    except OSError as error:
+        raise BailscopeError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (ValueError, RecursionError, csv.Error) as error:
+        raise BailscopeError(f"Cannot read {path}: {first_line(error)}.") from error
+
+
+def _as_list(content: Any) -> list[Any]:
+    if not isinstance(content, list):
+        raise ValueError("it should hold a list of rows")
+    return content
+
+
+def _json_lines(text: str) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(text.split("\n"), start=1):
+        try:
+            if line.strip():
+                yield number, json.loads(line)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"row {number} is not JSON ({error.msg})") from error
+
+
+def _delimited(text: str, wanted: set[str]) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(_LONGEST_FIELD)
+    lines = io.StringIO(text)
+    for skipped, line in enumerate(islice(lines, _HEADER_WITHIN_LINES)):
+        for delimiter in _DELIMITERS:
+            header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if wanted & set(map(column_name, header)):
+                yield skipped + 1, header
+                # Tab-separated files are seldom quoted by the rules, and need not be.
+                rows = csv.reader(lines, delimiter=delimiter, strict=delimiter != "\t")
+                try:
+                    yield from enumerate(rows, start=skipped + 2)
+                except csv.Error as error:
+                    where = skipped + 1 + rows.line_num
+                    raise ValueError(f"a quotation mark is unmatched by line {where}") from error
+                return
+    if text.strip():
+        yield 1, [text[:80]]
+
+
+def _under_header(rows: Iterator[tuple[int, list[str]]], wanted: set[str]) -> pd.DataFrame:
+    filled = (row for row in rows if any(cell.strip() for cell in row[1]))
+    top = next(filled, None)
+    if top is None:
+        raise ValueError("it is empty")
+    while not wanted & set(map(column_name, top[1])):
+        if (top := next(filled, None)) is None:
+            raise ValueError(f"no header names a column {' or '.join(sorted(wanted))}")
+    header, body = top[1], {}
+    for number, cells in filled:
+        if len(cells) != len(header):
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise ValueError(
+                    f"row {number} has {len(cells)} fields under a header of {len(header)}; "
+                    "put quotation marks around text that holds the delimiter"
+                )
+            cells = (cells + [""] * len(header))[: len(header)]
+        body[number] = cells
+    return _named(pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=object))
+
+
+def _named(table: pd.DataFrame) -> pd.DataFrame:
+    table = table.rename(columns=column_name)
+    table = table.loc[:, table.columns != ""]
+    if len(doubled := table.columns[table.columns.duplicated()]):
+        raise ValueError(f"two columns are named {doubled[0]}")
+    return table

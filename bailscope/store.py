@@ -1,0 +1,125 @@
+"""Versioned files, written whole or not at all. Nothing is pickled."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import safetensors
+import safetensors.numpy
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+
+from bailscope.errors import BailscopeError, first_line
+
+FORMAT_VERSION = 1
+
+PathLike = str | os.PathLike[str]
+Arrays = dict[str, NDArray[Any]]
+
+
+def digest(*values: object) -> str:
+    """A short hash of JSON-like values that is the same in every process."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def digest_array(array: NDArray[Any]) -> str:
+    return digest(array.shape, hashlib.sha256(array.tobytes()).hexdigest())
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block finishes."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{target.name}.{os.getpid()}.part")
+    try:
+        yield scratch
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold a run's folder against a second process. The lock dies with its holder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise BailscopeError(f"Another run is writing to {folder}.") from None
+    with held:
+        yield
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: PathLike, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(_stamped(content), indent=1, ensure_ascii=False, allow_nan=False))
+
+
+def read_json(path: PathLike) -> dict[str, Any]:
+    with _reading(path):
+        return _unstamped(json.loads(Path(path).read_bytes()))
+
+
+def write_table(path: PathLike, table: pd.DataFrame) -> None:
+    stamped = table.copy(deep=False)
+    stamped.attrs = _stamped({})
+    with replacing(path) as scratch:
+        stamped.to_parquet(scratch, index=False)
+
+
+def read_table(path: PathLike) -> pd.DataFrame:
+    with _reading(path):
+        table = pd.read_parquet(path)
+        table.attrs = _unstamped(table.attrs)
+        return table
+
+
+def write_arrays(path: PathLike, arrays: Arrays, about: Mapping[str, Any]) -> None:
+    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    metadata = {"bailscope": json.dumps(_stamped(about), allow_nan=False)}
+    with replacing(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(contiguous, metadata))
+
+
+def read_arrays(path: PathLike) -> tuple[Arrays, dict[str, Any]]:
+    with _reading(path), safetensors.safe_open(path, "numpy") as file:
+        about = _unstamped(json.loads((file.metadata() or {}).get("bailscope", "{}")))
+        names = file.keys()
+        return {name: file.get_tensor(name) for name in names}, about
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """A table as JSON values, with None wherever a number is missing or infinite."""
+    finite = table.replace([np.inf, -np.inf], np.nan)
+    return finite.astype(object).where(finite.notna(), None).to_dict("records")
+
+
+def _stamped(content: Mapping[str, Any]) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, **content}
+
+
+def _unstamped(content: Any) -> dict[str, Any]:
+    if not isinstance(content, dict) or "format_version" not in content:
+        raise ValueError("it was not written by bailscope")
+    if (version := content.pop("format_version")) != FORMAT_VERSION:
+        raise ValueError(f"it has format version {version}; upgrade bailscope to open it")
+    return content
+
+
+@contextmanager
+def _reading(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, safetensors.SafetensorError) as error:
+        raise BailscopeError(f"Cannot read {path}: {first_line(error)}") from error

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        assert not os.environ.get("CI"), f"CI needs the public data in {folder}"
+        pytest.skip("the public data in ../shared/data is not part of a clone")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    import bailscope
+
+    return bailscope.load(SMALL_MODEL, device="cpu")
