@@ -1,0 +1,1 @@
+"""Chat rendering, prefix packing and the torch engine."""

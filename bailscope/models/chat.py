@@ -1,0 +1,105 @@
+"""Conversations to tokens through the model's own template, and named positions among them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, Literal
+
+from jinja2 import TemplateError
+
+from bailscope.data.conversations import Conversation, Message, alternating, as_messages, turn
+from bailscope.errors import BailscopeError, first_line
+
+Tokens = tuple[int, ...]
+Tools = Sequence[Mapping[str, Any]] | None
+Position = Literal["all", "prompt", "user_end", "prompt_end", "reply"] | int
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A rendered conversation: `length` tokens of prompt, then any reply already begun."""
+
+    tokens: Tokens
+    length: int
+    merged: bool
+    find_user_end: Callable[[], int]
+
+    def span(self, position: Position, total: int) -> range:
+        """The tokens that a position names, once the reply has grown the sequence to `total`."""
+        match position:
+            case "all":
+                return range(total)
+            case "prompt":
+                return range(self.length)
+            case "reply":
+                return range(self.length, total)
+            case "prompt_end":
+                index = self.length - 1
+            case "user_end":
+                index = self.find_user_end()
+            case int() if -self.length <= position < self.length:
+                index = position % self.length
+            case _:
+                raise BailscopeError(
+                    f"No position {position!r}: use all, prompt, user_end, prompt_end, reply, "
+                    f"or an index into the prompt's {self.length} tokens."
+                )
+        return range(index, index + 1)
+
+
+def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> int:
+    pairs = zip(first, second, strict=False)
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+@dataclass(frozen=True)
+class Chat:
+    tokenizer: Any
+
+    def render(self, conversation: Conversation, tools: Tools = None) -> Prompt:
+        """A final assistant turn is the reply so far, left open for the model to continue."""
+        messages = as_messages(conversation)
+        reply = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
+        try:
+            tokens, merged = self._apply(messages, tools), False
+        except BailscopeError:
+            messages = alternating(messages)
+            tokens, merged = self._apply(messages, tools), True
+        if tools and tokens == self._apply(messages, None):
+            raise BailscopeError(
+                f"The chat template of {self.tokenizer.name_or_path} ignores tools, so the "
+                "model would never be offered one."
+            )
+        begun = self.encode(reply, split_special_tokens=True) if reply else ()
+        return Prompt(
+            tokens + begun, len(tokens), merged, lambda: self._user_end(messages, tools, tokens)
+        )
+
+    def encode(self, text: str, **options: bool) -> Tokens:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, **options))
+
+    def decode(self, tokens: Sequence[int], *, markers: bool) -> str:
+        return self.tokenizer.decode(list(tokens), skip_special_tokens=not markers)
+
+    def _apply(self, messages: list[Message], tools: Tools) -> Tokens:
+        try:
+            tokens = self.tokenizer.apply_chat_template(
+                messages,
+                tools=tools,
+                add_generation_prompt=True,
+                sanitize_control_tokens=True,
+                return_dict=False,
+                tokenizer_kwargs={"verbose": False},
+            )
+        except TemplateError as error:
+            reason = first_line(error)
+            raise BailscopeError(f"The chat template rejects a conversation: {reason}") from error
+        return tuple(tokens)
+
+    def _user_end(self, messages: list[Message], tools: Tools, tokens: Tokens) -> int:
+        # Lengthening the user's text changes its last token and none of the template's after it.
+        last = max(index for index, message in enumerate(messages) if message["role"] == "user")
+        text = messages[last]["content"]
+        longer = turn("user", text + ("3" if text.rstrip().endswith("7") else "7"))
+        probe = self._apply([*messages[:last], longer, *messages[last + 1 :]], tools)
+        return len(tokens) - 1 - common_prefix_length(tokens[::-1], probe[::-1])

@@ -1,0 +1,51 @@
+"""What the engine needs to know about an edit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from jaxtyping import Float
+from torch import Tensor
+
+from bailscope.errors import BailscopeError
+from bailscope.models.chat import Position
+
+Residual = Float[Tensor, "*batch d_model"]
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The residual stream of one model: layers 0 to `n_layers`, each `d_model` wide."""
+
+    n_layers: int
+    d_model: int
+    fingerprint: str
+
+    def layers(self, chosen: Sequence[int] | None) -> list[int]:
+        """Layers as non-negative numbers. None is all of them and -1 the last."""
+        count = self.n_layers + 1
+        if chosen is None:
+            return list(range(count))
+        if not len(chosen) or any(not -count <= layer < count for layer in chosen):
+            raise BailscopeError(
+                f"Cannot use layers {list(chosen)}: this model has layers 0 to {self.n_layers}."
+            )
+        return [int(layer) % count for layer in chosen]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A function to apply to the stream at the input of each of `layers`, and between attention
+    and MLP within each of `blocks`."""
+
+    function: Callable[[Residual], Residual]
+    positions: tuple[Position, ...]
+    layers: frozenset[int]
+    blocks: frozenset[int] = frozenset()
+
+
+class Rewriting(Protocol):
+    @property
+    def hash(self) -> str: ...
+
+    def rewrites(self, stream: Stream) -> list[Rewrite]: ...
