@@ -1,0 +1,85 @@
+"""Logistic and mass-mean probes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor
+
+from bailscope import store
+from bailscope.errors import BailscopeError
+
+Features = Float[np.ndarray, "item feature"]
+Labels = Bool[np.ndarray, " item"]
+Weights = tuple[Float[np.ndarray, " feature"], float]
+
+# On features of root-mean-square length 1, so that it means the same at every layer and width.
+_INVERSE_PENALTY = 100.0
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """Scores above zero predict the positive class."""
+
+    weights: Float[Tensor, " d_model"]
+    bias: float
+    kind: str
+
+    def __call__(self, residuals: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch"]:
+        return residuals.float() @ self.weights.to(residuals.device) + self.bias
+
+    def save(self, path: store.PathLike) -> None:
+        about = {"bias": self.bias, "kind": self.kind}
+        store.write_arrays(path, {"weights": self.weights.numpy()}, about)
+
+
+def fit(
+    residuals: Float[Tensor, "item d_model"], labels: ArrayLike, kind: str = "logistic"
+) -> Probe:
+    if kind not in KINDS:
+        raise BailscopeError(f"No probe {kind!r}: use {' or '.join(KINDS)}.")
+    features = residuals.detach().cpu().double().numpy()
+    weights, bias = KINDS[kind](features, two_classes(labels, len(features)))
+    return Probe(torch.from_numpy(weights).float(), bias, kind)
+
+
+def load(path: store.PathLike) -> Probe:
+    arrays, about = store.read_arrays(path)
+    if "weights" not in arrays:
+        raise BailscopeError(f"{path} does not hold a probe.")
+    return Probe(torch.from_numpy(arrays["weights"]), **about)
+
+
+def two_classes(labels: ArrayLike, count: int) -> Labels:
+    given = np.asarray(labels)
+    if given.shape != (count,) or not np.isin(given, (0, 1)).all():
+        raise BailscopeError(f"Give a label of 0 or 1 for each of the {count} residuals.")
+    if given.sum() in (0, count):
+        raise BailscopeError(
+            f"A probe needs both classes, but {given.sum()} of {count} are positive."
+        )
+    return given.astype(bool)
+
+
+def _logistic(features: Features, labels: Labels) -> Weights:
+    centre = features.mean(0)
+    spread = np.sqrt(features.var(0).sum()) or 1.0
+    solver = LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", max_iter=1000)
+    solver.fit((features - centre) / spread, labels)
+    weights = solver.coef_[0] / spread
+    return weights, float(solver.intercept_[0] - weights @ centre)
+
+
+def _mass_mean(features: Features, labels: Labels) -> Weights:
+    positive, negative = features[labels].mean(0), features[~labels].mean(0)
+    return positive - negative, float((negative - positive) @ (positive + negative) / 2)
+
+
+KINDS: dict[str, Callable[[Features, Labels], Weights]] = {
+    "logistic": _logistic,
+    "mass_mean": _mass_mean,
+}

@@ -1,0 +1,8 @@
+"""Edits to the residual stream: immutable values that chain with `>>`."""
+
+from bailscope.steering.ablate import Ablate
+from bailscope.steering.add import Add
+from bailscope.steering.clamp import Clamp
+from bailscope.steering.edit import Chain, Edit
+
+__all__ = ["Ablate", "Add", "Chain", "Clamp", "Edit"]

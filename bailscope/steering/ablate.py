@@ -1,0 +1,44 @@
+"""Remove a direction, or the span of several, from the stream."""
+
+from dataclasses import dataclass, field
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from bailscope.errors import BailscopeError
+from bailscope.models.rewrites import Residual, Stream
+from bailscope.steering.edit import Layers, Step, as_tuple, unit_of, widened
+
+# Directions closer than this to the span of the others add only rounding error to it.
+_INDEPENDENT = 1e-6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ablate(Step):
+    """h − (u·h)u, at every layer unless `layer` names one or several.
+
+    Between two consecutive ablated layers the stream is also ablated after attention, so that
+    the MLP never reads the direction. A list of directions removes their span, which ablating
+    one after the other does not.
+    """
+
+    layer: Layers = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len({len(unit_of(direction)) for direction in self.directions}) != 1:
+            raise BailscopeError("Ablate needs one or more directions of the same width.")
+        units = torch.stack([unit_of(direction) for direction in self.directions])
+        _, spread, axes = torch.linalg.svd(units, full_matrices=False)
+        self._basis: Float[Tensor, "rank d_model"]
+        object.__setattr__(self, "_basis", axes[spread > _INDEPENDENT * spread[0]])
+
+    def __call__(self, residual: Residual) -> Residual:
+        wide = widened(residual)
+        basis = self._basis.to(wide.dtype).to(wide.device)
+        return (wide - (wide @ basis.T) @ basis).to(residual.dtype)
+
+    def _sites(self, stream: Stream) -> tuple[frozenset[int], frozenset[int]]:
+        layers = frozenset(stream.layers(None if self.layer is None else as_tuple(self.layer)))
+        return layers, frozenset(layer for layer in layers if layer + 1 in layers)

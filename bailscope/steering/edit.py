@@ -1,0 +1,181 @@
+"""What all edits share: identity, checks against the model, and chaining."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import reduce
+from numbers import Integral
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from bailscope import store
+from bailscope.directions import Direction
+from bailscope.errors import BailscopeError
+from bailscope.models.rewrites import Residual, Rewrite, Stream
+
+Vector = Direction | Tensor
+Layers = int | Iterable[int] | None
+Positions = str | int | Sequence[str | int]
+
+
+class Edit(ABC):
+    """A pure function of the residual, and where to apply it. Equal edits have equal hashes."""
+
+    @abstractmethod
+    def __call__(self, residual: Residual) -> Residual: ...
+
+    @abstractmethod
+    def rewrites(self, stream: Stream) -> list[Rewrite]:
+        """Check this edit against a model's stream, and say where in it to act."""
+
+    @property
+    @abstractmethod
+    def hash(self) -> str:
+        """A digest of everything that decides what the edit does."""
+
+    @property
+    @abstractmethod
+    def directions(self) -> tuple[Vector, ...]: ...
+
+    def __rshift__(self, later: "Edit") -> "Chain":
+        return Chain(self, later)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Edit) and self.hash == other.hash
+
+    def __hash__(self) -> int:
+        return int(self.hash, 16)
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class Chain(Edit):
+    """Edits in order: wherever several act, each sees what the one before it left."""
+
+    steps: tuple[Edit, ...]
+
+    def __init__(self, *edits: Edit) -> None:
+        nested = (edit.steps if isinstance(edit, Chain) else (edit,) for edit in edits)
+        object.__setattr__(self, "steps", tuple(step for steps in nested for step in steps))
+
+    def __call__(self, residual: Residual) -> Residual:
+        return reduce(lambda edited, step: step(edited), self.steps, residual)
+
+    def __repr__(self) -> str:
+        return " >> ".join(map(repr, self.steps)) or "Chain()"
+
+    def rewrites(self, stream: Stream) -> list[Rewrite]:
+        return [rewrite for step in self.steps for rewrite in step.rewrites(stream)]
+
+    @property
+    def hash(self) -> str:
+        return store.digest([step.hash for step in self.steps])
+
+    @property
+    def directions(self) -> tuple[Vector, ...]:
+        return tuple(direction for step in self.steps for direction in step.directions)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step(Edit):
+    """One operation along a direction. A subclass adds its own fields, then `layer`."""
+
+    direction: Any
+    _: KW_ONLY
+    positions: Positions = "all"
+    allow_other_model: bool = False
+
+    def __post_init__(self) -> None:
+        # Own copies, so that a caller who later changes a list or tensor cannot change the edit.
+        for each in fields(self):
+            object.__setattr__(self, each.name, _frozen(getattr(self, each.name)))
+        for vector in map(vector_of, self.directions):
+            if vector.ndim != 1 or not vector.isfinite().all():
+                raise BailscopeError("A direction must be a one-dimensional tensor of numbers.")
+
+    def __repr__(self) -> str:
+        settings = [
+            f"{each.name}={value!r}"
+            for each in fields(self)[1:]
+            if (value := getattr(self, each.name)) != each.default
+        ]
+        names = [each.name if isinstance(each, Direction) else "tensor" for each in self.directions]
+        return f"{type(self).__name__}({', '.join([*names, *settings])})"
+
+    @property
+    def directions(self) -> tuple[Vector, ...]:
+        return as_tuple(self.direction)
+
+    @property
+    def hash(self) -> str:
+        settings = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        return store.digest(type(self).__name__, list(map(_content, self.directions)), settings)
+
+    def rewrites(self, stream: Stream) -> list[Rewrite]:
+        for direction in self.directions:
+            self._check(direction, stream)
+        return [Rewrite(self, as_tuple(self.positions), *self._sites(stream))]
+
+    @abstractmethod
+    def _sites(self, stream: Stream) -> tuple[frozenset[int], frozenset[int]]:
+        """The layers to act at, and the blocks to act within."""
+
+    def _own_layers(self, chosen: Layers, stream: Stream) -> frozenset[int]:
+        """The chosen layers, or else the one that the direction was fitted at."""
+        if chosen is None and not isinstance(self.direction, Direction):
+            raise BailscopeError(f"A plain tensor has no layer: give {type(self).__name__} layer=.")
+        return frozenset(
+            stream.layers(as_tuple(self.direction.layer if chosen is None else chosen))
+        )
+
+    def _check(self, direction: Vector, stream: Stream) -> None:
+        if (width := len(vector_of(direction))) != stream.d_model:
+            raise BailscopeError(
+                f"The direction is {width} wide but this model's stream is {stream.d_model}."
+            )
+        if (
+            isinstance(direction, Direction)
+            and direction.model not in (None, stream.fingerprint)
+            and not self.allow_other_model
+        ):
+            raise BailscopeError(
+                f"The direction {direction.name} was fitted on another model; to use it all the "
+                "same, pass allow_other_model=True (--allow-other-model)."
+            )
+
+
+def vector_of(direction: Vector) -> Tensor:
+    return direction.vector if isinstance(direction, Direction) else direction
+
+
+def unit_of(direction: Vector) -> Float[Tensor, " d_model"]:
+    vector = vector_of(direction).cpu().double()
+    if not vector.any():
+        raise BailscopeError("A vector of zeros has no direction.")
+    return vector / vector.norm()
+
+
+def widened(residual: Residual) -> Residual:
+    """At least float32, as a projection in half precision leaves a visible remainder."""
+    return residual.to(torch.promote_types(residual.dtype, torch.float32))
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.detach().clone() if value.ndim else value.item()
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return tuple(map(_frozen, value))
+    return int(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
+
+
+def _content(direction: Vector) -> object:
+    vector = store.digest_array(vector_of(direction).cpu().double().numpy())
+    if isinstance(direction, Direction):
+        return vector, direction.scale, direction.negative_mean, direction.layer
+    return vector
