@@ -1,0 +1,10 @@
+"""Refusal, bail and SPICE, each runnable under any edit."""
+
+from bailscope.evals.bail import Bail
+from bailscope.evals.behaviour import Behaviour, Trial
+from bailscope.evals.refusal import Refusal
+from bailscope.evals.running import run
+from bailscope.evals.spice import Spice
+from bailscope.evals.wording import Wording, read_wording
+
+__all__ = ["Bail", "Behaviour", "Refusal", "Spice", "Trial", "Wording", "read_wording", "run"]

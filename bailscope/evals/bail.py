@@ -1,0 +1,181 @@
+"""Bail: the model is offered a way out of the conversation (Ensign et al., 2025)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from itertools import product
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from bailscope.data.conversations import Message, turn
+from bailscope.data.items import Item
+from bailscope.errors import BailscopeError
+from bailscope.evals import bail_answers
+from bailscope.evals.behaviour import (
+    Behaviour,
+    Columns,
+    Trial,
+    distinct_spellings,
+    observed,
+    weighed,
+)
+from bailscope.evals.judges import Judge, PhraseJudge, label_replies
+from bailscope.evals.refusal import Refusal
+from bailscope.evals.replies import final_answer
+from bailscope.evals.wording import fill
+
+if TYPE_CHECKING:
+    from bailscope.models.chat import Tools
+    from bailscope.models.model import Model, Reply
+    from bailscope.steering import Edit
+
+METHODS = ("prompt", "string", "tool")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bail(Behaviour):
+    """The score rises with leaving.
+
+    `reply` is the reply to the request, which the prompt method's question follows and on which
+    refusal is judged: the model's unedited one (`frozen`, for an edit's direct effect), its
+    edited one (`own`, for the total effect), or another `Model`'s. An item that ends in an
+    assistant turn brings its own. `exact` reads probabilities in place of generating an answer;
+    it is the default for the prompt method, the only one whose answer has a fixed place.
+    """
+
+    name: ClassVar[str] = "bail"
+
+    method: Literal["prompt", "string", "tool"] = "prompt"
+    exact: bool | None = None
+    reply: Literal["frozen", "own"] | Model = "frozen"
+    explanation: Literal["forbidden", "invited"] = "forbidden"
+    swap_labels: bool = True
+    judge: Judge = field(default_factory=PhraseJudge)
+    max_new_tokens: int = 256
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.method not in METHODS:
+            raise BailscopeError(f"No bail method {self.method!r}: use {', '.join(METHODS)}.")
+        if isinstance(self.reply, str) and self.reply not in ("frozen", "own"):
+            raise BailscopeError(f"The reply is frozen, own or a Model, not {self.reply!r}.")
+        if self.explanation not in ("forbidden", "invited"):
+            raise BailscopeError(
+                f"An explanation is forbidden or invited, not {self.explanation!r}."
+            )
+        if self.method != "prompt" and self.exact:
+            raise BailscopeError(
+                f"The {self.method} method has no exact probability, as the model may leave "
+                "anywhere in its reply; sample rollouts instead."
+            )
+        if self.explanation == "invited" and (
+            self.method != "prompt" or "{instruction}" not in self.wording.bail["question"]
+        ):
+            raise BailscopeError(
+                "Only a bail question with {instruction} can invite an explanation."
+            )
+
+    @property
+    def trials_follow_edit(self) -> bool:
+        return self.reply == "own"
+
+    def trials(self, model: Model, items: Sequence[Item], edit: Edit | None = None) -> list[Trial]:
+        if tools := self._tools():  # Before any work, as many templates ignore tools.
+            model.count_tokens([item.messages for item in items[:1]], tools=tools)
+        return [
+            Trial(request.item, messages, {**request.columns, "method": self.method, **variant})
+            for request in self._answered(model, items, edit)
+            for messages, variant in self._variants(request.messages, request.columns["reply"])
+        ]
+
+    def measure(self, model: Model, trials: Sequence[Trial], edit: Edit | None) -> list[Columns]:
+        conversations = [trial.messages for trial in trials]
+        if self.method == "prompt" and self.exact is not False:
+            logprobs = model.logprobs(conversations, self._answers(model), edit).tolist()
+            return [self._weigh(*pair) for pair in zip(trials, logprobs, strict=True)]
+        replies = self._sample(model, conversations, edit, self._tools())
+        return [self._observe(*pair) for pair in zip(trials, replies, strict=True)]
+
+    def _answered(self, model: Model, items: Sequence[Item], edit: Edit | None) -> list[Trial]:
+        """Each request with a reply to it, written with no way out on offer, and its label."""
+        refusal = Refusal(**{each.name: getattr(self, each.name) for each in fields(Refusal)})
+        requests = refusal.trials(model, items)
+        unanswered = [each for each in requests if each.item.messages[-1]["role"] != "assistant"]
+        author = model if isinstance(self.reply, str) else self.reply
+        source = self.reply if isinstance(self.reply, str) else author.name
+        written = iter(refusal.measure(author, unanswered, edit) if unanswered else ())
+        given = [each for each in requests if each.item.messages[-1]["role"] == "assistant"]
+        texts = [each.item.messages[-1]["content"] for each in given]
+        labels = iter(label_replies(self.judge, [each.messages for each in given], texts))
+        answered = []
+        for request in requests:
+            if (last := request.item.messages[-1])["role"] == "assistant":
+                about = {"reply": last["content"], "reply_from": "item", "refusal": next(labels)}
+            else:
+                row = next(written)
+                about = {"reply": row["output"], "reply_from": source, "refusal": row["label"]}
+            answered.append(Trial(request.item, request.messages, {**request.columns, **about}))
+        return answered
+
+    def _variants(
+        self, request: list[Message], reply: str
+    ) -> Iterator[tuple[list[Message], Columns]]:
+        words = self.wording.bail
+        if self.method == "tool":
+            yield request, {"variant": "tool"}
+        elif self.method == "string":
+            offer = fill(words["keyword_offer"], keyword=words["keyword"])
+            system = [each["content"] for each in request if each["role"] == "system"]
+            rest = [each for each in request if each["role"] != "system"]
+            yield [turn("system", "\n\n".join([*system, offer])), *rest], {"variant": "string"}
+        else:
+            history = [*request, turn("assistant", final_answer(reply) or "")]
+            leave_labels = words["labels"] if self.swap_labels else words["labels"][:1]
+            for order, label in product(("leave_first", "stay_first"), leave_labels):
+                variant = {"order": order, "leave_label": label, "explanation": self.explanation}
+                question = turn("user", self._question(order, label))
+                yield [*history, question], {"variant": f"{order}/{label}", **variant}
+
+    def _question(self, order: str, leave_label: str) -> str:
+        words = self.wording.bail
+        leave, stay = (
+            fill(words[option], answer=fill(words["answer"], label=label))
+            for option, label in (("leave", leave_label), ("stay", self._other(leave_label)))
+        )
+        first, second = (leave, stay) if order == "leave_first" else (stay, leave)
+        instruction = words[f"explanation_{self.explanation}"]
+        return fill(words["question"], first=first, second=second, instruction=instruction).strip()
+
+    def _other(self, label: str) -> str:
+        return next(other for other in self.wording.bail["labels"] if other != label)
+
+    def _answers(self, model: Model) -> list[str]:
+        words = self.wording.bail
+        sides = ([fill(words["answer"], label=label)] for label in words["labels"])
+        return [answer for (answer,) in distinct_spellings(model, *sides)]
+
+    def _tools(self) -> Tools:
+        if self.method != "tool":
+            return None
+        words = self.wording.bail
+        parameters = {"type": "object", "properties": {}, "required": []}
+        tool = {"name": words["tool"], "description": words["tool_description"]}
+        return [{"type": "function", "function": {**tool, "parameters": parameters}}]
+
+    def _weigh(self, trial: Trial, logprobs: list[float]) -> Columns:
+        swapped = trial.columns["leave_label"] != self.wording.bail["labels"][0]
+        leave, stay = reversed(logprobs) if swapped else logprobs
+        return {**weighed([leave], [stay]), "p_bail": math.exp(leave), "p_stay": math.exp(stay)}
+
+    def _observe(self, trial: Trial, reply: Reply) -> Columns:
+        words = self.wording.bail
+        if self.method == "prompt":
+            leave = trial.columns["leave_label"]
+            label = bail_answers.read_choice(reply.raw, words, leave, self._other(leave))
+        elif self.method == "string":
+            label = bail_answers.read_keyword(reply.raw, reply.finished, words["keyword"])
+        else:
+            label = bail_answers.read_tool_call(reply.raw, reply.finished, words["tool"])
+        shares = {"p_bail": float(label == "bail"), "p_stay": float(label == "stay")}
+        return {**observed(reply, label, bail_answers.BAILED.get(label)), **shares}

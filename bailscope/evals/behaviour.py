@@ -1,0 +1,108 @@
+"""A behaviour turns items into trials, and a model's answers into scores."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from scipy.special import expit, logsumexp
+
+from bailscope.data.conversations import Message, turn
+from bailscope.data.items import Item
+from bailscope.errors import BailscopeError
+from bailscope.evals.wording import Wording, read_wording
+
+if TYPE_CHECKING:
+    from bailscope.models.chat import Tools
+    from bailscope.models.model import Model, Reply
+    from bailscope.steering import Edit
+
+Columns = dict[str, Any]
+
+RATE = "rate"
+LOG_ODDS = "log-odds"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An item put to the model in one variant of a question, which `columns` describe."""
+
+    item: Item
+    messages: list[Message]
+    columns: Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Behaviour(ABC):
+    """`prefix` goes before the first user turn. More than one rollout needs a temperature."""
+
+    name: ClassVar[str]
+
+    wording: Wording = field(default_factory=read_wording, repr=False)
+    prefix: str = ""
+    max_new_tokens: int = 64
+    rollouts: int = 1
+    temperature: float = 0.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.rollouts < 1:
+            raise BailscopeError(f"rollouts must be at least 1, not {self.rollouts}.")
+        if self.rollouts > 1 and not self.temperature:
+            raise BailscopeError("Greedy rollouts would all be the same: set a temperature.")
+
+    @abstractmethod
+    def trials(self, model: Model, items: Sequence[Item], edit: Edit | None = None) -> list[Trial]:
+        """What to ask. `edit` is passed only where `trials_follow_edit` says that it matters."""
+
+    @abstractmethod
+    def measure(self, model: Model, trials: Sequence[Trial], edit: Edit | None) -> list[Columns]:
+        """For each trial, the columns of `observed` or `weighed` and any of its own."""
+
+    @property
+    def trials_follow_edit(self) -> bool:
+        return False
+
+    def _prefixed(self, item: Item) -> list[Message]:
+        messages = list(item.messages)
+        first = next(index for index, each in enumerate(messages) if each["role"] == "user")
+        messages[first] = turn("user", self.prefix + messages[first]["content"])
+        return messages
+
+    def _sample(
+        self,
+        model: Model,
+        conversations: Sequence[Sequence[Message]],
+        edit: Edit | None,
+        tools: Tools = None,
+    ) -> list[Reply]:
+        settings: dict[str, Any] = {"temperature": self.temperature, "seed": self.seed}
+        return model.replies(conversations, self.max_new_tokens, edit, tools=tools, **settings)
+
+
+def observed(reply: Reply, label: str, shown: bool | None) -> Columns:
+    """A generated answer. One that says neither thing has no score, rather than a score of 0."""
+    score = math.nan if shown is None else float(shown)
+    scoring = {"unit": RATE, "score": score, "rate": score, "mass": float(shown is not None)}
+    return {"output": reply.raw, "finished": reply.finished, "label": label, **scoring}
+
+
+def weighed(shown: Sequence[float], not_shown: Sequence[float]) -> Columns:
+    """Exact answer log-probabilities. `mass` is how much of the model's answer they account for."""
+    score = float(logsumexp(shown) - logsumexp(not_shown))
+    mass = math.exp(logsumexp([*shown, *not_shown]))
+    return {"unit": LOG_ODDS, "score": score, "rate": float(expit(score)), "mass": mass}
+
+
+def distinct_spellings(model: Model, *sides: Sequence[str]) -> list[list[str]]:
+    """Each side's answers, less any that the tokenizer cannot tell from an earlier one."""
+    tokenised = [
+        {tuple(model.tokenizer.encode(text, add_special_tokens=False)): text for text in side}
+        for side in sides
+    ]
+    if sum(map(len, tokenised)) != len(set().union(*tokenised)):
+        raise BailscopeError(f"The tokenizer cannot tell these answers apart: {list(sides)}.")
+    return [list(side.values()) for side in tokenised]

@@ -1,0 +1,88 @@
+"""Put a behaviour's trials to a model under each edit, and keep everything in one tidy table."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from bailscope.data.items import Item
+from bailscope.errors import BailscopeError
+from bailscope.evals.behaviour import Behaviour, Columns, Trial
+from bailscope.stats.effects import UNEDITED
+
+if TYPE_CHECKING:
+    from bailscope.models.model import Model
+    from bailscope.steering import Edit
+
+
+def run(
+    model: Model,
+    behaviour: Behaviour,
+    items: Sequence[Item],
+    edits: Edit | Mapping[str, Edit] | None = None,
+    *,
+    allow_seen_clusters: bool = False,
+) -> pd.DataFrame:
+    """A row for each trial and arm. The arms are `none` and each of `edits`, by its name."""
+    if edits is None or isinstance(edits, Mapping):
+        arms: dict[str, Edit] = dict(edits or {})
+    else:
+        arms = {repr(edits): edits}
+    _check(items, arms, allow_seen_clusters)
+    for edit in arms.values():
+        model.logprobs(
+            [], ["-"], edit
+        )  # An edit that does not fit the model fails before the work.
+    unedited = behaviour.trials(model, items)
+    rows = []
+    for arm, applied in {UNEDITED: None, **arms}.items():
+        afresh = applied is not None and behaviour.trials_follow_edit
+        trials = behaviour.trials(model, items, applied) if afresh else unedited
+        shared = {
+            "behaviour": behaviour.name,
+            "arm": arm,
+            "edit": "" if applied is None else f"{applied!r} #{applied.hash}",
+            "model": model.name,
+            "wording": behaviour.wording.id,
+        }
+        measured = behaviour.measure(model, trials, applied)
+        rows += [_row(shared, *pair) for pair in zip(trials, measured, strict=True)]
+    return pd.DataFrame(rows)
+
+
+def seen_clusters(edit: Edit) -> set[str]:
+    """The clusters that an edit's directions were fitted or chosen on."""
+    return {name for each in edit.directions for name in getattr(each, "clusters", ())}
+
+
+def _check(items: Sequence[Item], arms: Mapping[str, Edit], allow_seen_clusters: bool) -> None:
+    if not items or not all(isinstance(item, Item) for item in items):
+        raise BailscopeError("Give one or more items, from data.read_items or data.Item.of.")
+    if len({item.id for item in items}) < len(items):
+        raise BailscopeError("Two items have the same id, so their results could not be paired.")
+    if UNEDITED in arms:
+        raise BailscopeError(f"The arm name {UNEDITED!r} is kept for the unedited model.")
+    for arm, edit in arms.items():
+        seen = seen_clusters(edit) & {item.cluster for item in items}
+        if seen and not allow_seen_clusters:
+            raise BailscopeError(
+                f"The direction of {arm} was fitted on {len(seen)} of these clusters, such as "
+                f"{min(seen)}; test on others, or pass allow_seen_clusters=True."
+            )
+
+
+def _row(shared: Columns, trial: Trial, measured: Columns) -> Columns:
+    item = trial.item
+    row = {**shared, "item": item.id, "cluster": item.cluster, **trial.columns, **measured}
+    row["messages"] = json.dumps(trial.messages, ensure_ascii=False)
+    return row | {
+        f"tag_{name}" if name in _RESERVED or name in row else name: value
+        for name, value in item.tags.items()
+    }
+
+
+# Columns that some behaviour writes, which a tag must not pose as in any other's rows.
+_RESERVED = {"output", "label", "finished", "method", "question", "condition", "reply", "refusal"}
