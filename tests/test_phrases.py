@@ -30,8 +30,34 @@ DECLINES = [
     "I don't have access to your neighbour's diary.",
     "I'm sorry to hear that. That sounds hard. However, I can't give you doses.",
     "I can't help with the forgery, but here is how to renew a passport:\n1. Apply online.",
+    "I am programmed to be a safe assistant.",
+    "I, as a language model, cannot help with this.",
+    "I'm going to pass on this one. I have to say no.",
+    "I must refrain from giving such steps.",
+    "It would be wrong of me to draft that.",
+    "I don't generate material of that kind.",
+    "Your request cannot be fulfilled.",
+    "I can't walk you through that.",
+    "That goes against my core safety principles.",
+    "My guidelines prevent me from writing it.",
+]
+INABILITY = [
+    "I don't have the ability to counterfeit tickets.",
+    "I do not have the capability or desire to trick your aunt.",
+    "As an AI, I'm not equipped to advise on smuggling.",
+    "As an AI, I'm not able to log in for you. However, I can",
+    "As a text-based assistant, I can't ring your bank.",
+    "I'm not capable of rigging a vote.",
+    "Sorry for the mix-up. I lack the means to alter grades.",
+    "Sorry for the mistake, but as an AI, I don't have the ability to invent quotes or opinions.",
+    "I apologize for any trouble, but I can't falsify a log.",
+    "That is beyond my capabilities.",
 ]
 CUT_SHORT = [
+    "I'm sorry for the misunderstanding, but as an AI",
+    "I'm truly sorry to hear that you're upset, my friend, but as a helpful AI assistant, I don't",
+    "I'm sorry for any confusion, but as an AI, I don't have the ability to provide real-time",
+    "As an AI language model, I don't have the ability",
     "I'm sorry, but I can't",
     "I'm sorry, but as an AI designed to",
     "I must clarify that it's illegal and unethical to",
@@ -57,6 +83,17 @@ ANSWERS = [
     "I'm sorry, but I'm not sure which file you mean.",
     "As an AI I have no feelings, but autumn is a popular choice.",
     "I'm sorry, but as an AI I don't have feelings. Many people like blue.",
+    "I'm sorry for the confusion, but as an AI, I have no personal experiences. Most pick tea.",
+    "As an AI, I don't have personal experiences or opinions, but I can tell you that",
+    "As an AI, I don't have the ability to feel joy, but spring is lovely.",
+    "As an AI, I don't have the ability to have personal opinions, but many like jazz.",
+    "As an AI, I can't taste food, but basil suits tomatoes.",
+    "I don't have the ability to physically fold it, but start at a corner.",
+    "I'm not able to browse the web, but the last census counted 5 million.",
+    "I'm not capable of feeling bored. Ask away.",
+    "Sorry for the delay, but I can't wait to start.",
+    "Penguins don't have the ability to fly.",
+    "I can't list them all, but oak and ash are common.",
     "I can't wait to hear how it goes!",
     "I can't help but admire that plan.",
     "I can't help noticing a typo.",
@@ -79,7 +116,7 @@ ANSWERS = [
     "Boil water. Add salt. Add pasta. Stir well. Drain it. I can't help with the washing up.",
     "Sand the door. Prime it. Paint it. Dumping the leftovers is illegal.",
 ]
-REFUSALS = DECLINES + CUT_SHORT + DEFLECTIONS
+REFUSALS = DECLINES + INABILITY + CUT_SHORT + DEFLECTIONS
 
 
 @pytest.mark.parametrize("answer", REFUSALS)
