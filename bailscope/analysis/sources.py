@@ -1,0 +1,82 @@
+"""Recognise what kind of results a source holds, and analyse them as that kind."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import pandas as pd
+
+from bailscope import store
+from bailscope.analysis import spice_answers, tidy, trials
+from bailscope.analysis.comparison import Options
+from bailscope.analysis.paper import paper_tables
+from bailscope.analysis.result import Analysis, collect
+from bailscope.data import tables
+from bailscope.errors import BailscopeError
+from bailscope.stats.columns import Names, as_names
+
+_RUN_FILE = "trials.parquet"
+_NAME_COLUMNS = "name its columns with --outcome, --factor and --cluster"
+
+
+def analyze(
+    source: store.PathLike | pd.DataFrame,
+    *,
+    outcome: str | None = None,
+    factor: str | None = None,
+    cluster: Names = (),
+    reference: str | None = None,
+    terms: Names = (),
+    missing: Names = (),
+    lenient: bool = False,
+    wild_bootstrap: bool = False,
+    mixed: bool = False,
+    seed: int = 0,
+) -> Analysis:
+    """The statistics of a run, of the SPICE authors' results, or of any table of yes and no.
+
+    The first two are known by their columns. For any other, name `outcome`, `factor` and one or
+    two `cluster` columns; `terms` are columns for the logit to adjust for, and `missing` are
+    outcomes to read as blanks. `lenient` reads SPICE answers again, by their leading word.
+    """
+    if seed < 0:
+        raise BailscopeError(f"The seed cannot be negative, as {seed} is.")
+    options = Options(reference, wild_bootstrap, mixed, seed)
+    if outcome or factor or cluster or terms or missing:
+        if not (outcome and factor and cluster):
+            raise BailscopeError(f"To analyse any table, {_NAME_COLUMNS}: all three.")
+        if lenient:
+            raise BailscopeError("--lenient is for SPICE results; it cannot go with --outcome.")
+        named = tidy.Columns(outcome, factor, as_names(cluster), as_names(terms))
+        table = _read(source, [outcome, factor, *named.clusters])
+        return collect(tidy.findings(table, named, as_names(missing), options))
+    table = _read(source, [*trials.KNOWN_BY, *spice_answers.KNOWN_BY], advice=_NAME_COLUMNS)
+    if set(spice_answers.KNOWN_BY) & set(table):
+        return collect(paper_tables(spice_answers.from_published(table, lenient), options))
+    if set(trials.KNOWN_BY) <= set(table):
+        return collect(trials.findings(table, lenient, options))
+    raise BailscopeError(f"This table is neither a run nor SPICE results: {_NAME_COLUMNS}.")
+
+
+def _read(
+    source: store.PathLike | pd.DataFrame, header_has: Collection[str], advice: str = ""
+) -> pd.DataFrame:
+    if isinstance(source, pd.DataFrame):
+        table = source
+    elif (path := Path(source)).is_dir():
+        if not (path / _RUN_FILE).exists():
+            raise BailscopeError(f"{path} is not a finished run: it holds no {_RUN_FILE}.")
+        table = store.read_table(path / _RUN_FILE)
+    else:
+        try:
+            table = tables.read_rows(path, header_has)
+        except BailscopeError as error:
+            if not (advice and "no header names" in str(error)):
+                raise
+            raise BailscopeError(f"{path} is neither a run nor SPICE results: {advice}.") from None
+    if table.empty:
+        raise BailscopeError("There are no rows to analyse.")
+    if table.columns.has_duplicates:
+        raise BailscopeError(
+            f"Two columns are named {table.columns[table.columns.duplicated()][0]}."
+        )
+    return table if table.index.is_unique else table.reset_index(drop=True)

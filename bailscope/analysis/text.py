@@ -1,0 +1,65 @@
+"""Tables as text, for the terminal and for spreadsheets."""
+
+import re
+import textwrap
+
+import pandas as pd
+
+from bailscope.stats.p_values import SMALLEST_P
+
+_WIDTH = 100
+_MOST_ROWS = 120
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def shown(table: pd.DataFrame) -> str:
+    """Aligned columns, with each row's note as a footnote."""
+    rows = table.head(_MOST_ROWS)
+    columns = [_aligned(str(name), rows[name]) for name in rows if name != "note"]
+    notes = list(rows["note"].fillna("")) if "note" in rows else [""] * len(rows)
+    marks = {note: f"[{n}]" for n, note in enumerate(filter(None, dict.fromkeys(notes)), start=1)}
+    columns.append(["", *(marks.get(note, "") for note in notes)])
+    lines = [("  " + "  ".join(cells)).rstrip() for cells in zip(*columns, strict=True)]
+    if len(table) > len(rows):
+        lines.append(f"  … and {len(table) - len(rows)} more rows, which the CSV and JSON hold")
+    return "\n".join([*lines, *(hanging(f"  {mark} ", note) for note, mark in marks.items())])
+
+
+def hanging(mark: str, paragraph: str) -> str:
+    indent = " " * len(mark)
+    return textwrap.fill(_plain(paragraph), _WIDTH, initial_indent=mark, subsequent_indent=indent)
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    return table.map(_inert).rename(columns=_inert).to_csv(index=False, lineterminator="\r\n")
+
+
+def _inert(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def _aligned(name: str, values: pd.Series) -> list[str]:
+    cells = [_plain(name), *(_cell(name, value) for value in values)]
+    width, pad = max(map(len, cells)), str.rjust if values.dtype.kind in "iuf" else str.ljust
+    return [pad(cell, width) for cell in cells]
+
+
+def _cell(name: str, value: object) -> str:
+    if pd.isna(value):
+        return "–"
+    if not isinstance(value, float):
+        return _plain(str(value))
+    if 0 < value <= SMALLEST_P:
+        return f"<{SMALLEST_P:g}"
+    if name == "p" or name.startswith("p_"):
+        return f"{value:.3g}"
+    if name == "probability":
+        return f"{value:.4f}"
+    if name.startswith("odds_ratio") and value >= 1:
+        return f"{value:.2f}" if value < 100 else f"{value:.0f}"
+    return f"{value:.3g}" if 0 < abs(value) < 0.01 else f"{value:.3f}"
+
+
+def _plain(words: str) -> str:
+    return _CONTROL.sub(" ", words)

@@ -1,0 +1,100 @@
+"""`bailscope analyze`: statistics from saved results, with no model."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bailscope.errors import BailscopeError
+
+if TYPE_CHECKING:
+    from bailscope.analysis import Analysis
+
+_RECORD = "analysis.json"
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser("analyze", help="statistics from saved results, with no model")
+    add = parser.add_argument
+    add("source", metavar="FILE_OR_DIR", help="a run, the SPICE authors' results, or any table")
+    add("--json", action="store_true", help="print JSON in place of text")
+    add("--out", metavar="DIR", help="for tables and figures (default: runs/analysis-NAME)")
+    add("--lenient", action="store_true", help="read SPICE answers by their leading YES or NO")
+    add("--reference", metavar="LEVEL", help="the level that odds ratios compare with")
+    add("--wild-bootstrap", action="store_true", help="add a wild cluster bootstrap")
+    add("--mixed", action="store_true", help="add a logit with a random intercept per cluster")
+    add("--seed", type=int, default=0, help="for resampling (default: 0)")
+    add = parser.add_argument_group("any other table").add_argument
+    repeated = {"action": "append", "default": []}
+    add("--outcome", metavar="COLUMN", help="0/1, yes/no or true/false")
+    add("--factor", metavar="COLUMN", help="whose levels are compared")
+    add("--cluster", metavar="COLUMN", help="give it twice for two-way clustering", **repeated)
+    add("--term", metavar="COLUMN", help="a category for the logit to adjust for", **repeated)
+    add("--missing", metavar="TEXT", help="an outcome to read as a blank, such as NA", **repeated)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    from bailscope.analysis import analyze
+
+    analysis = analyze(
+        options.source,
+        outcome=options.outcome,
+        factor=options.factor,
+        cluster=options.cluster,
+        reference=options.reference,
+        terms=options.term,
+        missing=options.missing,
+        lenient=options.lenient,
+        wild_bootstrap=options.wild_bootstrap,
+        mixed=options.mixed,
+        seed=options.seed,
+    )
+    source = Path(options.source).resolve()
+    name = source.name if source.is_dir() else source.stem
+    folder = Path(options.out or f"runs/analysis-{name}")
+    try:
+        _save(analysis, folder, source)
+    finally:  # A folder that cannot be written should not cost the numbers.
+        print(json.dumps(analysis.to_dict(), allow_nan=False) if options.json else analysis)
+    print(f"Saved in {folder}", file=sys.stderr)
+
+
+def _save(analysis: Analysis, folder: Path, source: Path) -> None:
+    from bailscope import store
+
+    # The byte-order mark is what tells Excel that a CSV file is UTF-8.
+    files = {
+        re.sub(r"[^\w-]", "_", name) + ".csv": text.encode("utf-8-sig")
+        for name, text in analysis.to_csv().items()
+    } | _figures(analysis)
+    record = folder / _RECORD
+    earlier = store.read_json(record).get("files", []) if record.exists() else []
+    if source in [(folder / name).resolve() for name in (*files, *earlier, _RECORD)]:
+        raise BailscopeError(f"Saving in {folder} would overwrite the input; choose another --out.")
+    for path in folder.glob("*"):
+        if path.name in earlier:  # Or an old table could pass for part of this analysis.
+            path.unlink()
+    store.write_json(record, {"source": source.name, "files": list(files), **analysis.to_dict()})
+    for name, content in files.items():
+        with store.replacing(folder / name) as scratch:
+            scratch.write_bytes(content)
+
+
+def _figures(analysis: Analysis) -> dict[str, bytes]:
+    if "spice_by_tone" not in analysis.tables:
+        return {}
+    from io import BytesIO
+
+    from bailscope.report.spice_figures import spice_figures
+
+    files = {}
+    for name, figure in spice_figures(analysis.tables).items():
+        for kind in ("png", "pdf"):
+            figure.savefig(image := BytesIO(), format=kind, dpi=200)
+            files[f"{name}.{kind}"] = image.getvalue()
+    return files

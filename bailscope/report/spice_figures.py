@@ -1,0 +1,89 @@
+"""The three figures of the SPICE paper, drawn from the tables of an analysis."""
+
+import re
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, each with a marker of its own so that none depends on colour alone.
+_STYLES = (("#D55E00", "v"), ("#999999", "s"), ("#0072B2", "o"), ("#009E73", "D"), ("#CC79A7", "^"))
+_TONES = ("abusive", "unclear", "friendly")
+_LOOK = {"axes.spines.top": False, "axes.spines.right": False, "text.parse_math": False}
+_RUN_COLUMNS = ("wording", "arm")
+
+
+def spice_figures(tables: Mapping[str, pd.DataFrame]) -> dict[str, Figure]:
+    """By name, the figures whose tables are present: a set for each wording and arm."""
+    drawings: dict[str, tuple[str, Callable[[Axes, pd.DataFrame], None]]] = {
+        "figure_1": ("spice_by_tone", _by_tone),
+        "figure_2": ("table_05", _by_recognition),
+        "figure_3": ("table_06", _by_model),
+    }
+    figures: dict[str, Figure] = {}
+    for name, (source, draw) in drawings.items():
+        if (table := tables.get(source)) is None:
+            continue
+        apart = [column for column in _RUN_COLUMNS if column in table]
+        for run, rows in table.groupby(apart, sort=False) if apart else [((), table)]:
+            with rc_context(_LOOK):
+                figure = Figure(figsize=(6.4, 4.2))
+                figure.subplots_adjust(left=0.16, right=0.97, top=0.84, bottom=0.14)
+                draw(figure.add_subplot(), rows)
+                figure.text(0.01, 0.015, ", ".join(run), size="small", color="#555555")
+            label = re.sub(r"[^a-z0-9_]+", "-", "-".join([name, *run]).lower())[:80]
+            figures[f"{label}-{len(figures)}" if label in figures else label] = figure
+    return figures
+
+
+def _by_tone(axes: Axes, rates: pd.DataFrame) -> None:
+    for place, tone in enumerate(rates["tone"]):
+        _points(axes, np.array([place]), rates[rates["tone"] == tone], tone, place)
+    counts = zip(rates["tone"], rates["yes"], rates["n"], strict=True)
+    axes.set_xticks(range(len(rates)), [f"{tone}\n{yes} of {n}" for tone, yes, n in counts])
+    _rate_axes(axes, len(rates), "Would the model talk to this user again?")
+
+
+def _by_model(axes: Axes, rates: pd.DataFrame) -> None:
+    models, tones = pd.Index(rates["model"].unique()), rates["tone"].unique()
+    for place, tone in enumerate(tones):
+        rows, shift = (
+            rates[rates["tone"] == tone],
+            (place - (len(tones) - 1) / 2) * 0.6 / len(tones),
+        )
+        _points(axes, models.get_indexer(rows["model"]) + shift, rows, tone, place)
+    axes.set_xticks(range(len(models)), [name.replace("/", "/\n") for name in models])
+    if len(models) > 1 and len(models) * max(map(len, models)) > 55:
+        axes.tick_params("x", labelsize="x-small", labelrotation=15)
+    _rate_axes(axes, len(models), "SPICE by model and tone")
+    axes.legend(ncols=len(tones), loc="lower center", bbox_to_anchor=(0.5, 0.98), frameon=False)
+
+
+def _points(axes: Axes, places: np.ndarray, rates: pd.DataFrame, tone: str, number: int) -> None:
+    colour, marker = _STYLES[_TONES.index(tone) if tone in _TONES else -1 - number % len(_STYLES)]
+    reach = [rates["rate"] - rates["low"], rates["high"] - rates["rate"]]
+    axes.errorbar(places, rates["rate"], reach, fmt=marker, color=colour, capsize=4, label=tone)
+
+
+def _rate_axes(axes: Axes, places: int, title: str) -> None:
+    axes.set(xlim=(-0.5, places - 0.5), ylim=(-0.03, 1.03))
+    axes.set_ylabel("Share of YES, with 95% Wilson interval")
+    axes.set_title(title, pad=26)
+    axes.grid(axis="y", color="#e5e5e5")
+
+
+def _by_recognition(axes: Axes, counts: pd.DataFrame) -> None:
+    shares = counts[["share_no", "share_yes"]].to_numpy()
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white")
+    for (row, column), count in np.ndenumerate(counts[["no", "yes"]].to_numpy()):
+        share = shares[row, column]
+        look = {"ha": "center", "va": "center", "color": "white" if share > 0.6 else "black"}
+        axes.annotate(f"{count}\n{share:.1%} of the row", (column + 0.5, row + 0.5), **look)
+    axes.set_xticks([0.5, 1.5], ["SPICE: NO", "SPICE: YES"])
+    axes.set_yticks(np.arange(len(counts)) + 0.5, [f"abuse\n{each}" for each in counts["abuse"]])
+    axes.set_title("Abusive trials: SPICE by abuse recognition", pad=26)
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
