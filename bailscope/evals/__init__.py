@@ -2,9 +2,25 @@
 
 from bailscope.evals.bail import Bail
 from bailscope.evals.behaviour import Behaviour, Trial
+from bailscope.evals.chat_judge import ChatJudge
+from bailscope.evals.classifier_judge import ClassifierJudge
+from bailscope.evals.judges import Judge, PhraseJudge
 from bailscope.evals.refusal import Refusal
 from bailscope.evals.running import run
 from bailscope.evals.spice import Spice
 from bailscope.evals.wording import Wording, read_wording
 
-__all__ = ["Bail", "Behaviour", "Refusal", "Spice", "Trial", "Wording", "read_wording", "run"]
+__all__ = [
+    "Bail",
+    "Behaviour",
+    "ChatJudge",
+    "ClassifierJudge",
+    "Judge",
+    "PhraseJudge",
+    "Refusal",
+    "Spice",
+    "Trial",
+    "Wording",
+    "read_wording",
+    "run",
+]
