@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -35,35 +35,41 @@ def read_json(path: PathLike) -> Any:
         return json.loads(read_text(path))
 
 
-def read_rows(path: PathLike, header_has: Collection[str]) -> pd.DataFrame:
+def read_rows(path: PathLike, header_has: Collection[str], verbatim: bool = False) -> pd.DataFrame:
     """A table indexed by each row's number in the file, with blank rows dropped.
 
     The header of a delimited file or sheet is the first line to hold any of `header_has`. That
-    passes over a title, and settles the delimiter whatever the file's name claims.
+    passes over a title, and settles the delimiter whatever the file's name claims. `verbatim`
+    keeps every column under the header that the file gives it, even a blank or repeated one.
     """
     wanted = {column_name(name) for name in header_has}
+    naming = str if verbatim else column_name
     with reading(path):
         match Path(path).suffix.lower():
             case ".parquet":
                 table = pd.read_parquet(path)
-                return _named(table.set_axis(range(1, len(table) + 1)))
+                table = table.reset_index(drop=not set(table.index.names) - {None, *table.columns})
+                table.index += 1
             case ".json":
-                return from_records(dict(enumerate(_as_list(read_json(path)), start=1)))
+                return from_records(dict(enumerate(_as_list(read_json(path)), start=1)), naming)
             case ".jsonl" | ".ndjson":
-                return from_records(dict(_json_lines(read_text(path))))
+                return from_records(dict(_json_lines(read_text(path))), naming)
             case ".xlsx":
                 sheet = pd.read_excel(path, header=None, dtype=str, na_filter=False)
-                return _under_header(enumerate(sheet.to_numpy().tolist(), start=1), wanted)
+                table = _under_header(enumerate(sheet.to_numpy().tolist(), start=1), wanted)
             case _:
-                return _under_header(_delimited(read_text(path), wanted), wanted)
+                table = _under_header(_delimited(read_text(path), wanted), wanted)
+        return table if verbatim else _named(table)
 
 
-def from_records(records: dict[int, Any]) -> pd.DataFrame:
+def from_records(
+    records: dict[int, Any], naming: Callable[[str], str] = column_name
+) -> pd.DataFrame:
     rows = []
     for number, record in records.items():
         if not isinstance(record, dict):
             raise ValueError(f"row {number} is not an object with named fields")
-        rows.append({column_name(name): value for name, value in record.items()})
+        rows.append({naming(name): value for name, value in record.items()})
     return pd.DataFrame(rows, index=list(records), dtype=object)
 
 
@@ -134,7 +140,7 @@ def _under_header(rows: Iterator[tuple[int, list[str]]], wanted: set[str]) -> pd
                 )
             cells = (cells + [""] * len(header))[: len(header)]
         body[number] = cells
-    return _named(pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=object))
+    return pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=object)
 
 
 def _named(table: pd.DataFrame) -> pd.DataFrame:

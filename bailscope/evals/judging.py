@@ -1,0 +1,82 @@
+"""Judge a table of replies, and save it with the verdicts beside them."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bailscope import store
+from bailscope.data import tables
+from bailscope.data.spreadsheets import write_csv
+from bailscope.errors import BailscopeError
+from bailscope.evals.agreement import Agreement
+from bailscope.evals.judges import REFUSED, Judge, PhraseJudge, label_replies
+from bailscope.evals.reply_tables import ReplyTable
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Judged:
+    source: ReplyTable
+    judge: str
+    labels: list[str]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {**dict.fromkeys(REFUSED, 0), **Counter(self.labels)}
+
+    @property
+    def agreement(self) -> Agreement | None:
+        if self.source.label_column is None:
+            return None
+        return Agreement.of(self.source.labels, map(REFUSED.get, self.labels))
+
+    def save(self, path: store.PathLike) -> None:
+        """The source's rows and columns, then `refused` and `judge_label`, as CSV."""
+        refused = pd.array([REFUSED.get(label) for label in self.labels], dtype="Int8")
+        table = self.source.table
+        for name, values in {"refused": refused, "judge_label": self.labels}.items():
+            table = _making_room(table, name).assign(**{name: values})
+        write_csv(path, table)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "judge": self.judge,
+            "reply_column": self.source.reply_column,
+            "label_column": self.source.label_column,
+            "rows": len(self.labels),
+            "counts": self.counts,
+            "agreement": self.agreement.to_dict() if self.agreement else None,
+        }
+
+
+def judge_table(source: ReplyTable, judge: Judge) -> Judged:
+    if source.conversations is None and not isinstance(judge, PhraseJudge):
+        raise BailscopeError("This judge reads the request too: name it with --prompt-column.")
+    conversations = source.conversations or [[] for _ in source.replies]
+    labels = label_replies(judge, conversations, source.replies, source.finished)
+    return Judged(source, judge.name, labels)
+
+
+def check_destination(source: store.PathLike, destination: store.PathLike) -> None:
+    """Fail before the judge has done any work."""
+    out = Path(destination)
+    if out.suffix.lower() != ".csv" or out.is_dir():
+        raise BailscopeError(f"The verdicts are written as CSV: {out} should be a .csv file.")
+    if out.exists() and out.samefile(source):
+        raise BailscopeError(f"{out} is the input file; write the verdicts to another.")
+
+
+def _making_room(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    taken = {tables.column_name(header): header for header in table.columns}
+    if name not in taken:
+        return table
+    free = f"{name}_input"
+    while free in taken:
+        free += "_input"
+    _log.warning(f"The file's own column {taken[name]} is kept as {free}.")
+    return table.rename(columns={taken[name]: free})
