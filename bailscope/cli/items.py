@@ -1,0 +1,18 @@
+"""`bailscope items`: show how a file is read."""
+
+import argparse
+import json
+from typing import Any
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser("items", help="print a file's items as read, in JSON Lines")
+    parser.add_argument("file", help="a file, or the name of a public set")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    from bailscope.data import public, read_items
+
+    for item in read_items(public.resolve(options.file)):
+        print(json.dumps(item.to_dict(), ensure_ascii=False))
