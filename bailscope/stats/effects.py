@@ -2,15 +2,21 @@
 
 from dataclasses import asdict
 
+import numpy as np
 import pandas as pd
 
 from bailscope.errors import BailscopeError
-from bailscope.stats.means import cluster_mean
+from bailscope.stats.columns import column
+from bailscope.stats.paired import ESTIMATE_COLUMNS, paired_change
 
 UNEDITED = "none"
 
 _TRIAL = ["item", "variant", "rollout"]
 _APART = ["model", "wording", "behaviour", "method", "explanation", "unit"]
+_NEEDED = ["arm", "cluster", *_TRIAL, "score", "rate", "mass"]
+_BESIDE = [
+    f"{measure}_{when}" for measure in ("rate", "mass", "unscored") for when in ("before", "after")
+]
 
 
 def effects(results: pd.DataFrame) -> pd.DataFrame:
@@ -20,40 +26,68 @@ def effects(results: pd.DataFrame) -> pd.DataFrame:
     not. An item's score is its mean over rollouts, then over variants, and needs every variant,
     or else a bias for one order or label would no longer cancel.
     """
-    apart = [column for column in _APART if column in results]
+    apart = [name for name in _APART if name in results]
     rows = []
-    for values, table in results.groupby(apart, sort=False, dropna=False):
-        if table.duplicated(["arm", *_TRIAL]).any():
-            raise BailscopeError("A trial appears twice in one arm, so it cannot be paired.")
-        before = table[table["arm"] == UNEDITED]
-        for arm, after in table[table["arm"] != UNEDITED].groupby("arm", sort=False):
-            rows.append(
-                {"arm": arm, **dict(zip(apart, values, strict=True)), **_effect(before, after)}
-            )
-    return pd.DataFrame(rows)
+    for values, table in _checked(results, apart).groupby(apart, sort=False, dropna=False):
+        about, unedited = dict(zip(apart, values, strict=True)), table["arm"] == UNEDITED
+        _check_pairing(table, about["behaviour"])
+        for arm, after in table[~unedited].groupby("arm", sort=False):
+            effect = _effect(table[unedited], after, is_rate=str(about["unit"]) == "rate")
+            rows.append({"arm": arm, **about, **effect})
+    return pd.DataFrame(
+        rows, columns=["arm", *apart, *ESTIMATE_COLUMNS, *_BESIDE, "variants_agree"]
+    )
 
 
-def _effect(before: pd.DataFrame, after: pd.DataFrame) -> dict[str, object]:
+def _effect(before: pd.DataFrame, after: pd.DataFrame, is_rate: bool) -> dict[str, object]:
     trials = before.merge(after, on=["cluster", *_TRIAL], suffixes=("_before", "_after"))
     measures = ["score_before", "score_after", "rate_before", "rate_after"]
-    variants = (
-        trials.dropna(subset=measures).groupby(["cluster", "item", "variant"])[measures].mean()
-    )
-    by_item = variants.groupby(["cluster", "item"])
-    items = by_item.mean()[by_item.size() == trials["variant"].nunique()]
-    change = cluster_mean(
-        items["score_after"] - items["score_before"],
+    scored = trials.dropna(subset=measures[:2])
+    variants = scored.groupby(["cluster", "item", "variant"], dropna=False)[measures].mean()
+    present = variants.groupby("item")["score_before"].transform("size")
+    variants = variants[present == before["variant"].nunique(dropna=False)]
+    items = variants.groupby(["cluster", "item"]).mean()
+    change = paired_change(
+        items["score_before"],
+        items["score_after"],
         items.index.get_level_values("cluster"),
-        bounds=(-1, 1) if (after["unit"] == "rate").all() else None,
+        bounds=(0, 1) if is_rate else None,
     )
-    by_variant = (variants["score_after"] - variants["score_before"]).groupby("variant").mean()
+    if 0 < change.n < (asked := after["item"].nunique()):
+        change.remark(f"{asked - change.n} of {asked} items lack a score and are left out")
+    changes = variants["score_after"] - variants["score_before"]
+    by_variant = changes.groupby("variant").mean().round(12)
     return {
-        **asdict(change),
+        **asdict(change.summary()),
         "rate_before": items["rate_before"].mean(),
         "rate_after": items["rate_after"].mean(),
         "mass_before": trials["mass_before"].mean(),
         "mass_after": trials["mass_after"].mean(),
         "unscored_before": trials["score_before"].isna().mean(),
         "unscored_after": trials["score_after"].isna().mean(),
-        "variants_agree": not (by_variant.min() < 0 < by_variant.max()),
+        "variants_agree": change.n > 0 and not by_variant.min() < 0 < by_variant.max(),
     }
+
+
+def _checked(results: pd.DataFrame, apart: list[str]) -> pd.DataFrame:
+    """The columns that matter, as plain values: a category would bring its unused levels along."""
+    table = pd.DataFrame(
+        {name: column(results, name).to_numpy() for name in ("behaviour", "unit", *apart, *_NEEDED)}
+    )
+    for name in ("arm", "item", "cluster"):
+        if table[name].isna().any():
+            raise BailscopeError(f"Some trials have no {name}, so they cannot be paired.")
+    try:
+        numbers = table[["score", "rate", "mass"]].astype(float)
+    except (TypeError, ValueError) as error:
+        raise BailscopeError("The columns score, rate and mass must hold numbers.") from error
+    return table.assign(**numbers.where(np.isfinite(numbers)))
+
+
+def _check_pairing(table: pd.DataFrame, behaviour: str) -> None:
+    if not (table["arm"] == UNEDITED).any():
+        raise BailscopeError(f"{behaviour} has no unedited arm, named {UNEDITED}, to pair with.")
+    if table.duplicated(["arm", *_TRIAL]).any():
+        raise BailscopeError("A trial appears twice in one arm, so it cannot be paired.")
+    if (clusters := table.groupby("item")["cluster"].nunique()).max() > 1:
+        raise BailscopeError(f"The item {clusters.idxmax()} is in more than one cluster.")
