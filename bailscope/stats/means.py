@@ -61,6 +61,14 @@ class TTest:
         return max(self.bounds[0], self.mean - margin), min(self.bounds[1], self.mean + margin)
 
 
+class KnownZero:
+    def p(self, null: float) -> float:
+        return float(null == 0)
+
+    def interval(self, alpha: float) -> Bounds:
+        return 0.0, 0.0
+
+
 class ClusteredMean:
     """A mean and the `test` that suits its values, which is None if they allow none."""
 
@@ -70,7 +78,7 @@ class ClusteredMean:
         self.n, self.clusters = len(numbers), len(sizes)
         self.mean = float(numbers.mean()) if self.n else math.nan
         self.spread = math.nan
-        self.test: TTest | ScoreTest | None = None
+        self.test: TTest | ScoreTest | KnownZero | None = None
         if self.clusters < 2:
             self.note = "one cluster gives no interval" if self.n else "nothing could be scored"
             return

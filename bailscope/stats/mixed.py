@@ -85,6 +85,8 @@ def _fit(counts: Counts, levels: list[str]) -> _Fit | str:
     freedom = len(total) - int((np.linalg.eigvalsh(within) < 1e-6).sum())
     if len(levels) < 2 or freedom < 1:
         return "there are too few clusters to show how they vary"
+    if total.sum() == len(total):
+        return "each cluster has one row, so its intercept cannot be told from chance"
     if _never_contradicts(yes, total):
         return "separation: a cluster and a level fix the outcome, so the model has no finite fit"
     patterns, repeats = np.unique(np.stack([yes, total], axis=1), axis=0, return_counts=True)

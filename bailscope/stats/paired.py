@@ -12,7 +12,7 @@ from scipy import stats
 from bailscope.errors import BailscopeError
 from bailscope.stats.columns import Names, as_names, column, labels, outcomes
 from bailscope.stats.contrasts import against_reference
-from bailscope.stats.means import ENOUGH_CLUSTERS, Bounds, ClusteredMean, Estimate, TTest
+from bailscope.stats.means import ENOUGH_CLUSTERS, Bounds, ClusteredMean, Estimate, KnownZero
 
 ESTIMATE_COLUMNS = [field.name for field in fields(Estimate)]
 
@@ -86,7 +86,8 @@ def clusters_needed(
         raise BailscopeError(f"The spread must be positive, not {spread}; run a larger pilot.")
     if not 0 < alpha < power < 1:
         raise BailscopeError(f"Choose 0 < alpha < power < 1, not {alpha} and {power}.")
-    size = abs(effect) / spread
+    if (size := abs(effect) / spread) < 1e-4:
+        raise BailscopeError("An effect under a ten-thousandth of the spread is too small to find.")
 
     def reached(clusters: int) -> bool:
         critical, centre = stats.t.isf(alpha / 2, clusters - 1), size * math.sqrt(clusters)
@@ -94,8 +95,6 @@ def clusters_needed(
 
     # A known variance needs a few clusters fewer, so the search is short.
     known_variance = ((stats.norm.isf(alpha / 2) + stats.norm.ppf(power)) / size) ** 2
-    if known_variance > 1e9:
-        raise BailscopeError("An effect so small against its spread needs over a billion clusters.")
     clusters = max(ENOUGH_CLUSTERS, int(known_variance))
     while not reached(clusters):
         clusters += 1
@@ -114,8 +113,7 @@ def paired_change(
     change = ClusteredMean(second - first, clusters, None)
     if change.clusters > 1 and (first == second).all() and len(np.unique(first % 1)) > 2:
         # Counts and ratings can tie by chance. Continuous scores tie only if nothing was changed.
-        change.test = TTest(0, np.finfo(float).tiny, math.inf, (0, 0))
-        change.note = "the scores are identical"
+        change.test, change.note = KnownZero(), "the scores are identical"
     return change
 
 

@@ -61,18 +61,18 @@ class ScoreTest:
         if room <= 0:
             return math.inf
         gaps = side * (self.values - null)
-        tilt = _root(lambda tilt: self.counts @ (gaps / (1 + tilt * gaps)), 0, 1 / room)
-        return tilt * abs(self.counts @ gaps)
+        tilt = _root(lambda tilt: (self.counts * gaps / (1 + tilt * gaps)).sum(), 0, 1 / room)
+        return tilt * abs(float(self.counts @ gaps))
 
 
 def _design_effect(values: Values, variance: float, worst: float) -> float:
-    """The observed one, weighed by how many items it rests on, with one more item at the worst."""
+    """Moves from the worst to the observed one as more items vary; a lone one shows nothing."""
     squares = (values - values.mean()) ** 2
     if np.ptp(values) == 0:
         return worst
     observed = variance * len(values) * (len(values) - 1) / squares.sum()
     items = squares.sum() ** 2 / (squares**2).sum()
-    return max(1.0, (items * observed + worst) / (items + 1))
+    return max(1.0, ((items - 1) * observed + worst) / items)
 
 
 def _root(falling: Callable[[float], float], start: float, end: float) -> float:
