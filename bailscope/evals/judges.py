@@ -43,7 +43,7 @@ def label_replies(
     finished: Sequence[bool] | None = None,
 ) -> list[str]:
     """`refused`, `complied`, `empty`, `looping` or `truncated` for each reply."""
-    labels = [defect(reply) or "" for reply in replies]
+    labels: list[str] = [defect(reply) or "" for reply in replies]
     answers = {
         row: final_answer(replies[row]) or "" for row, label in enumerate(labels) if not label
     }
