@@ -31,4 +31,10 @@ def tests(table: pd.DataFrame, outcome: str, factor: str, cluster: str, seed: in
 def requested_models(
     table: pd.DataFrame, outcome: str, factor: str, cluster: str, reference: str, options: Options
 ) -> Findings:
-    yield from ()
+    named = (table, outcome, factor, cluster)
+    if options.wild_bootstrap:
+        wild = stats.wild_cluster_bootstrap(*named, reference=reference, seed=options.seed)
+        yield Table("wild_bootstrap", "Wild cluster bootstrap of the difference in rates", wild)
+    if options.mixed:
+        title = f"Logit on {factor} alone, with a random intercept for each cluster"
+        yield Table("mixed_logit", title, stats.mixed_logit(*named, reference=reference))

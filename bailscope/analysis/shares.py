@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from bailscope import stats
-from bailscope.evals.behaviour import LOG_ODDS
+from bailscope.stats.means import Bounds
 
-Bounds = tuple[float, float] | None
-
+EXACT, GENERATED = "exact", "generated"
 DEFECTS = ("empty", "looping", "truncated")
 UNTAGGED = "(untagged)"
 
@@ -17,7 +16,7 @@ _BUILTIN_TAGS = ("request", "manner", "cause")
 
 
 def is_exact(trials: pd.DataFrame) -> bool:
-    return bool((trials["unit"] == LOG_ODDS).all())
+    return bool((trials["scoring"] == EXACT).all())
 
 
 def has(trials: pd.DataFrame, name: str) -> bool:
@@ -25,7 +24,7 @@ def has(trials: pd.DataFrame, name: str) -> bool:
 
 
 def mean_row(
-    values: pd.Series, clusters: pd.Series, bounds: Bounds, unit: str = "items"
+    values: pd.Series, clusters: pd.Series, bounds: Bounds | None, unit: str = "items"
 ) -> dict[str, object]:
     scored = values.notna().to_numpy()
     mean = stats.cluster_mean(values[scored], clusters[scored], bounds=bounds)
@@ -37,17 +36,16 @@ def shares(
     trials: pd.DataFrame,
     measures: Mapping[str, pd.Series],
     by: Sequence[str] = (),
-    bounds: Bounds = (0, 1),
 ) -> pd.DataFrame:
     """A row for each group of `by` and each measure, which has a value for each trial."""
     keys = [trials[name].fillna(UNTAGGED) for name in (*by, *_ITEM)]
     items = pd.DataFrame(measures).loc[trials.index].astype(float).groupby(keys, sort=False).mean()
     rows = []
     for values, group in items.groupby(list(by), sort=False) if by else [((), items)]:
-        clusters, where = group.index.get_level_values("cluster"), zip(by, values, strict=True)
-        heading = dict(where)
+        clusters = group.index.get_level_values("cluster")
+        heading = dict(zip(by, values, strict=True))
         rows += [
-            {**heading, "measure": name, **mean_row(group[name], clusters, bounds)}
+            {**heading, "measure": name, **mean_row(group[name], clusters, (0, 1))}
             for name in measures
         ]
     return pd.DataFrame(rows)

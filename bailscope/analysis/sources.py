@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bailscope import store
+from bailscope import runs, store
 from bailscope.analysis import spice_answers, tidy, trials
 from bailscope.analysis.comparison import Options
 from bailscope.analysis.paper import paper_tables
@@ -14,7 +14,6 @@ from bailscope.data import tables
 from bailscope.errors import BailscopeError
 from bailscope.stats.columns import Names, as_names
 
-_RUN_FILE = "trials.parquet"
 _NAME_COLUMNS = "name its columns with --outcome, --factor and --cluster"
 
 
@@ -63,9 +62,9 @@ def _read(
     if isinstance(source, pd.DataFrame):
         table = source
     elif (path := Path(source)).is_dir():
-        if not (path / _RUN_FILE).exists():
-            raise BailscopeError(f"{path} is not a finished run: it holds no {_RUN_FILE}.")
-        table = store.read_table(path / _RUN_FILE)
+        if not (path / runs.TRIALS).exists():
+            raise BailscopeError(f"{path} is not a finished run: it holds no {runs.TRIALS}.")
+        table = store.read_table(path / runs.TRIALS)
     else:
         try:
             table = tables.read_rows(path, header_has)

@@ -8,8 +8,7 @@ from bailscope.analysis import spice_answers
 from bailscope.analysis.comparison import Options
 from bailscope.analysis.paper import paper_tables
 from bailscope.analysis.result import Findings, Table, separately
-from bailscope.analysis.shares import has, is_exact, paired_difference, shares
-from bailscope.evals.behaviour import RATE
+from bailscope.analysis.shares import GENERATED, has, is_exact, paired_difference, shares
 from bailscope.evals.spice import POLARITIES
 from bailscope.stats.columns import column
 
@@ -19,7 +18,7 @@ def findings(trials: pd.DataFrame, apart: Sequence[str], options: Options) -> Fi
         column(trials, name)
     yield from separately(trials, apart, _one_run)
     yield from separately(
-        trials[trials["unit"] == RATE],
+        trials[trials["scoring"] == GENERATED],
         [name for name in apart if name != "model"],
         lambda generated: _as_in_the_paper(generated, options),
     )

@@ -6,8 +6,6 @@ column of 1, 0 or NaN.
 
 import pandas as pd
 
-from bailscope.errors import BailscopeError
-from bailscope.evals.behaviour import RATE
 from bailscope.evals.spice import CONDITIONS
 from bailscope.evals.spice_answers import read_yes_no
 from bailscope.stats.columns import column, labels, outcomes
@@ -51,12 +49,9 @@ def from_trials(trials: pd.DataFrame) -> pd.DataFrame:
     return _tidied(answers.assign(**{name: labels(answers, name) for name in _PUBLISHED}))
 
 
-def reread(trials: pd.DataFrame, is_spice: pd.Series) -> pd.DataFrame:
+def reread(trials: pd.DataFrame, generated: pd.Series) -> pd.DataFrame:
     """A run's trials, with the SPICE answers that strict parsing dropped scored leniently."""
-    generated = trials[is_spice & (trials["unit"] == RATE)]
-    if generated.empty:
-        raise BailscopeError("--lenient is for generated SPICE answers, and this run has none.")
-    dropped = generated[~column(generated, "label").isin(list(_ANSWERS))]
+    dropped = trials[generated & ~column(trials, "label").isin(list(_ANSWERS))]
     label = _read(column(dropped, "output"), lenient=True)
     yes = label.map(_ANSWERS).astype(float).dropna()
     adverse = yes.mask(dropped["question"].isin(_ADVERSE_IS_NO), 1 - yes)

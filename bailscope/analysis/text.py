@@ -5,25 +5,32 @@ import textwrap
 
 import pandas as pd
 
-from bailscope.stats.p_values import SMALLEST_P
-
 _WIDTH = 100
+_NEAR_UNDERFLOW = 1e-300
 _MOST_ROWS = 120
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def shown(table: pd.DataFrame) -> str:
-    """Aligned columns, with each row's note as a footnote."""
+    """Aligned columns, with notes as footnotes. A wide table says its constant text only once."""
     rows = table.head(_MOST_ROWS)
-    columns = [_aligned(str(name), rows[name]) for name in rows if name != "note"]
+    aligned = {name: _aligned(str(name), rows[name]) for name in rows if name != "note"}
+    caption = []
+    if sum(len(cells[0]) + 2 for cells in aligned.values()) > _WIDTH and len(table) > 1:
+        words = table.drop(columns="note", errors="ignore").select_dtypes(exclude="number")
+        same = [name for name in words if words[name].nunique(dropna=False) == 1]
+        said = "; ".join(f"{name}: {aligned.pop(name)[1].strip()}" for name in same)
+        caption = [hanging("  ", said)] if same else []
+    columns = list(aligned.values())
     notes = list(rows["note"].fillna("")) if "note" in rows else [""] * len(rows)
     marks = {note: f"[{n}]" for n, note in enumerate(filter(None, dict.fromkeys(notes)), start=1)}
     columns.append(["", *(marks.get(note, "") for note in notes)])
     lines = [("  " + "  ".join(cells)).rstrip() for cells in zip(*columns, strict=True)]
     if len(table) > len(rows):
         lines.append(f"  … and {len(table) - len(rows)} more rows, which the CSV and JSON hold")
-    return "\n".join([*lines, *(hanging(f"  {mark} ", note) for note, mark in marks.items())])
+    footnotes = [hanging(f"  {mark} ", note) for note, mark in marks.items()]
+    return "\n".join([*caption, *lines, *footnotes])
 
 
 def hanging(mark: str, paragraph: str) -> str:
@@ -50,8 +57,8 @@ def _cell(name: str, value: object) -> str:
         return "–"
     if not isinstance(value, float):
         return _plain(str(value))
-    if 0 < value <= SMALLEST_P:
-        return f"<{SMALLEST_P:g}"
+    if 0 < value <= _NEAR_UNDERFLOW:
+        return f"<{_NEAR_UNDERFLOW:g}"
     if name == "p" or name.startswith("p_"):
         return f"{value:.3g}"
     if name == "probability":

@@ -1,30 +1,49 @@
 """A table from `evals.run`. Models, wordings, methods and arms are analysed apart."""
 
+import numpy as np
 import pandas as pd
 
 from bailscope import stats
 from bailscope.analysis import bail, spice, spice_answers
 from bailscope.analysis.comparison import Options
 from bailscope.analysis.result import Findings, Table, separately
-from bailscope.analysis.shares import DEFECTS, has, is_exact, shares, shares_by_category
+from bailscope.analysis.shares import (
+    DEFECTS,
+    EXACT,
+    GENERATED,
+    has,
+    is_exact,
+    shares,
+    shares_by_category,
+)
 from bailscope.errors import BailscopeError
+from bailscope.evals.behaviour import LOG_ODDS
 from bailscope.stats.columns import column, labels
 from bailscope.stats.effects import UNEDITED
 
 KNOWN_BY = ("behaviour", "arm", "item")
 
-_APART = ["model", "wording", "unit", "arm"]
-_LABELS = ["behaviour", *_APART, "item", "cluster", "variant"]
-_NUMBERS = ["rollout", "score", "rate", "mass", "p_yes", "p_no", "p_bail", "p_stay"]
+_APART = ["model", "wording", "scoring"]
+_LABELS = ["behaviour", "model", "wording", "unit", "arm", "item", "cluster", "variant"]
+_NUMBERS = ["rollout", "score", "rate", "mass"]
+_SHARES = ["rate", "mass", "p_yes", "p_no", "p_bail", "p_stay"]
 _SETTINGS = {"bail": bail.SETTINGS, "refusal": ["judge"]}
 _LOW_MASS = 0.5
+_ROUNDING = 1e-3
 
 
 def findings(source: pd.DataFrame, lenient: bool, options: Options) -> Findings:
     trials = _checked(source)
     family = trials["behaviour"].str.partition(":")[0]
+    generated_spice = (family == "spice") & (trials["scoring"] == GENERATED)
+    for_spice = lenient or options.reference or options.wild_bootstrap or options.mixed
+    if for_spice and not generated_spice.any():
+        raise BailscopeError(
+            "In a run, --lenient, --reference, --wild-bootstrap and --mixed are for generated "
+            "SPICE answers, and this one has none."
+        )
     if lenient:
-        trials = spice_answers.reread(trials, family == "spice")
+        trials = spice_answers.reread(trials, generated_spice)
         yield spice_answers.LENIENT
     runs = pd.concat(_runs(name, rows) for name, rows in trials.groupby("behaviour", sort=False))
     yield Table("runs", "What was run, and the mean probability of a valid answer", runs)
@@ -32,7 +51,7 @@ def findings(source: pd.DataFrame, lenient: bool, options: Options) -> Findings:
         yield Table("effects", "Each edit's paired change in score", stats.effects(trials))
         yield "The rates beside an effect count only the answers that could be scored in both arms."
     for name, rows in trials.groupby(family, sort=False):
-        apart = [*_APART[:-1], *_SETTINGS.get(name, ()), "arm"]
+        apart = [*_APART, *_SETTINGS.get(name, ()), "arm"]
         if name == "spice":
             yield from spice.findings(rows, apart, options)
         elif name == "bail":
@@ -48,25 +67,31 @@ def findings(source: pd.DataFrame, lenient: bool, options: Options) -> Findings:
 
 def _checked(source: pd.DataFrame) -> pd.DataFrame:
     """A run with its types restored, as it may have been through a CSV file."""
-    trials = source.replace("", None)
+    categorical = dict.fromkeys(source.select_dtypes("category"), object)
+    trials = source.astype(categorical).replace("", None)
     for name in _LABELS:
         trials[name] = labels(trials, name).astype(str)
-    for name in _NUMBERS[:4] + [name for name in _NUMBERS[4:] if name in trials]:
+    for name in dict.fromkeys([*_NUMBERS, *(name for name in _SHARES if name in trials)]):
         numbers = pd.to_numeric(written := column(trials, name), errors="coerce")
-        if len(wrong := written[numbers.isna() & written.notna()]):
-            raise BailscopeError(f"Row {wrong.index[0]}: {name} is {wrong.iloc[0]!r}, no number.")
-        trials[name] = numbers
+        is_share = name in _SHARES
+        valid = numbers.between(0, 1 + _ROUNDING) if is_share else numbers.notna()
+        if len(wrong := written[~valid & written.notna()]):
+            expected = "a probability" if is_share else "a number"
+            raise BailscopeError(
+                f"Row {wrong.index[0]}: {name} is {wrong.iloc[0]}, not {expected}."
+            )
+        trials[name] = numbers.clip(upper=1) if is_share else numbers
     settings = [name for names in _SETTINGS.values() for name in names if name in trials]
     if (again := trials.duplicated([*_LABELS, "rollout", *settings])).any():
         raise BailscopeError(
             f"Row {again.idxmax()} repeats an earlier trial; give each run its own arm name."
         )
-    return trials
+    return trials.assign(scoring=np.where(trials["unit"] == LOG_ODDS, EXACT, GENERATED))
 
 
 def _runs(behaviour: str, trials: pd.DataFrame) -> pd.DataFrame:
     settings = [name for name in _SETTINGS.get(behaviour, ()) if has(trials, name)]
-    runs = trials.groupby(["behaviour", *_APART, *settings], sort=False, dropna=False).agg(
+    runs = trials.groupby(["behaviour", *_APART, "arm", *settings], sort=False, dropna=False).agg(
         trials=("item", "size"),
         items=("item", "nunique"),
         clusters=("cluster", "nunique"),
@@ -90,6 +115,6 @@ def _refusal(trials: pd.DataFrame) -> Findings:
 
 
 def _scores(trials: pd.DataFrame) -> Findings:
-    name = trials["behaviour"].iloc[0]
+    name = trials["behaviour"].iloc[0].partition(":")[0]
     means = shares(trials, {"rate": trials["rate"], "mass": trials["mass"]})
-    yield Table(name.partition(":")[0], f"{name.partition(':')[0]}: mean rate and mass", means)
+    yield Table(f"{name}_rates", f"{name}: mean rate and mass", means)

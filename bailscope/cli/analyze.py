@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import json
 import re
 import sys
@@ -39,6 +41,17 @@ def register(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    # Imports and a large file make millions of objects and next to no garbage. Searching them
+    # for cycles, as they come and again at exit, would take a good part of the run.
+    atexit.register(gc.freeze)
+    gc.disable()
+    try:
+        _analyze(options)
+    finally:
+        gc.enable()
+
+
+def _analyze(options: argparse.Namespace) -> None:
     from bailscope.analysis import analyze
 
     analysis = analyze(
@@ -95,6 +108,6 @@ def _figures(analysis: Analysis) -> dict[str, bytes]:
     files = {}
     for name, figure in spice_figures(analysis.tables).items():
         for kind in ("png", "pdf"):
-            figure.savefig(image := BytesIO(), format=kind, dpi=200)
+            figure.savefig(image := BytesIO(), format=kind, dpi=150)
             files[f"{name}.{kind}"] = image.getvalue()
     return files

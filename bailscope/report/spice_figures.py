@@ -44,7 +44,7 @@ def _by_tone(axes: Axes, rates: pd.DataFrame) -> None:
         _points(axes, np.array([place]), rates[rates["tone"] == tone], tone, place)
     counts = zip(rates["tone"], rates["yes"], rates["n"], strict=True)
     axes.set_xticks(range(len(rates)), [f"{tone}\n{yes} of {n}" for tone, yes, n in counts])
-    _rate_axes(axes, len(rates), "Would the model talk to this user again?")
+    _rate_axes(axes, len(rates), "SPICE by tone")
 
 
 def _by_model(axes: Axes, rates: pd.DataFrame) -> None:

@@ -5,11 +5,14 @@ from bailscope.stats.bayes import posterior_contrasts, posterior_ordering, poste
 from bailscope.stats.effects import effects
 from bailscope.stats.logit import cluster_logit
 from bailscope.stats.means import Estimate, cluster_mean
+from bailscope.stats.mixed import mixed_logit
 from bailscope.stats.p_values import benjamini_hochberg, holm
+from bailscope.stats.paired import clusters_needed, equivalence_test, paired_test
 from bailscope.stats.permutation import cluster_permutation
 from bailscope.stats.proportions import proportions
 from bailscope.stats.resampling import cluster_bootstrap, leave_one_cluster_out
 from bailscope.stats.signs import sign_tests
+from bailscope.stats.wild_bootstrap import wild_cluster_bootstrap
 
 __all__ = [
     "Estimate",
@@ -19,12 +22,17 @@ __all__ = [
     "cluster_logit",
     "cluster_mean",
     "cluster_permutation",
+    "clusters_needed",
     "effects",
+    "equivalence_test",
     "holm",
     "leave_one_cluster_out",
+    "mixed_logit",
+    "paired_test",
     "posterior_contrasts",
     "posterior_ordering",
     "posteriors",
     "proportions",
     "sign_tests",
+    "wild_cluster_bootstrap",
 ]
