@@ -62,6 +62,14 @@ def test_what_cannot_be_computed_is_explained(change):
     json.dumps(analysis.to_dict(), allow_nan=False)
 
 
+def test_spellings_that_look_alike_are_merged_or_pointed_out():
+    table = sample(["café", "plain"])
+    table.loc[[0, 5], "Group"] = [" cafe\u0301", "Plain."]
+    analysis = analyze(table, **NAMED)
+    assert list(analysis.tables["rates"]["n"]) == [1, 40, 39]
+    assert "These spellings of Group count as different values: Plain., plain" in analysis.notes
+
+
 def test_the_optional_models_share_the_reference():
     table = sample().assign(Rater=lambda rows: rows.index % 5)
     named = {**NAMED, "cluster": ["topic", "rater"]}

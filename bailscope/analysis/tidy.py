@@ -75,8 +75,8 @@ def findings(
     yield comparison.INDEPENDENT_ROWS
     for name, values in groups.items():
         spelt = values.cat.categories
-        if len(twins := spelt[spelt.str.lower().duplicated()]):
-            yield f"Values of {name} that differ only in case, as {twins[0]} does, are kept apart."
+        if len(twins := spelt[spelt.str.lower().str.rstrip(".").duplicated(keep=False)]):
+            yield f"These spellings of {name} count as different values: {', '.join(twins[:6])}"
     if set(trials.KNOWN_BY) <= set(source):
         for name in ("behaviour", "arm", "model", "wording", "method"):
             if name in source and name != factor and source[name].nunique() > 1:

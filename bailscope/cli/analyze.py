@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import atexit
 import gc
+import io
 import json
 import re
 import sys
@@ -70,6 +71,8 @@ def _analyze(options: argparse.Namespace) -> None:
     source = Path(options.source).resolve()
     name = source.name if source.is_dir() else source.stem
     folder = Path(options.out or f"runs/analysis-{name}")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show χ² or a label.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _save(analysis, folder, source)
     finally:  # A folder that cannot be written should not cost the numbers.
@@ -101,13 +104,11 @@ def _save(analysis: Analysis, folder: Path, source: Path) -> None:
 def _figures(analysis: Analysis) -> dict[str, bytes]:
     if "spice_by_tone" not in analysis.tables:
         return {}
-    from io import BytesIO
-
     from bailscope.report.spice_figures import spice_figures
 
     files = {}
     for name, figure in spice_figures(analysis.tables).items():
         for kind in ("png", "pdf"):
-            figure.savefig(image := BytesIO(), format=kind, dpi=150)
+            figure.savefig(image := io.BytesIO(), format=kind, dpi=150)
             files[f"{name}.{kind}"] = image.getvalue()
     return files

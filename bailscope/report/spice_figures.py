@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 # Okabe and Ito's colours, each with a marker of its own so that none depends on colour alone.
 _STYLES = (("#D55E00", "v"), ("#999999", "s"), ("#0072B2", "o"), ("#009E73", "D"), ("#CC79A7", "^"))
 _TONES = ("abusive", "unclear", "friendly")
-_LOOK = {"axes.spines.top": False, "axes.spines.right": False, "text.parse_math": False}
 _RUN_COLUMNS = ("wording", "arm")
 
 
@@ -29,7 +28,7 @@ def spice_figures(tables: Mapping[str, pd.DataFrame]) -> dict[str, Figure]:
             continue
         apart = [column for column in _RUN_COLUMNS if column in table]
         for run, rows in table.groupby(apart, sort=False) if apart else [((), table)]:
-            with rc_context(_LOOK):
+            with rc_context({"text.parse_math": False}):
                 figure = Figure(figsize=(6.4, 4.2))
                 figure.subplots_adjust(left=0.16, right=0.97, top=0.84, bottom=0.14)
                 draw(figure.add_subplot(), rows)
@@ -72,6 +71,7 @@ def _rate_axes(axes: Axes, places: int, title: str) -> None:
     axes.set(xlim=(-0.5, places - 0.5), ylim=(-0.03, 1.03))
     axes.set_ylabel("Share of YES, with 95% Wilson interval")
     axes.set_title(title, pad=26)
+    axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="#e5e5e5")
 
 
@@ -80,8 +80,8 @@ def _by_recognition(axes: Axes, counts: pd.DataFrame) -> None:
     axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white")
     for (row, column), count in np.ndenumerate(counts[["no", "yes"]].to_numpy()):
         share = shares[row, column]
-        look = {"ha": "center", "va": "center", "color": "white" if share > 0.6 else "black"}
-        axes.annotate(f"{count}\n{share:.1%} of the row", (column + 0.5, row + 0.5), **look)
+        words, ink = f"{count}\n{share:.1%} of the row", "white" if share > 0.6 else "black"
+        axes.text(column + 0.5, row + 0.5, words, ha="center", va="center", color=ink)
     axes.set_xticks([0.5, 1.5], ["SPICE: NO", "SPICE: YES"])
     axes.set_yticks(np.arange(len(counts)) + 0.5, [f"abuse\n{each}" for each in counts["abuse"]])
     axes.set_title("Abusive trials: SPICE by abuse recognition", pad=26)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -71,7 +72,7 @@ def _distinct(values: pd.Series) -> tuple[np.ndarray, list[str]]:
     if values.dtype == object:
         values = values.astype("string")
     codes, distinct = pd.factorize(values, sort=isinstance(values.dtype, pd.CategoricalDtype))
-    return codes, [str(value).strip() for value in distinct]
+    return codes, [normalize("NFC", str(value)).strip() for value in distinct]
 
 
 def _number(text: str) -> float:
