@@ -54,6 +54,11 @@ def test_a_level_with_no_scores_says_so(test):
     assert np.isnan(found.p) and "nothing" in found.note
 
 
+def test_one_pair_gives_its_change_and_no_interval():
+    (found,) = paired_test(tidy([1.0], [3.0]), *NAMES).itertuples()
+    assert found.estimate == 2 and np.isnan(found.p) and "one cluster" in found.note
+
+
 def test_yes_and_no_are_a_binary_outcome():
     (found,) = paired_test(tidy(["YES"] * 12, ["no"] + ["yes"] * 11), *NAMES).itertuples()
     expected = cluster_mean([-1] + [0] * 11, range(12), bounds=(-1, 1))

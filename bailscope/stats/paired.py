@@ -133,8 +133,9 @@ def _changes(
     scores = _scores(table, outcome, bounds)
     if bounds is None and scores.dropna().isin((0, 1)).all():
         bounds = (0, 1)
-    keys = [labels(table, name).array for name in (factor, *ids)]
-    means = scores.groupby(keys, observed=True).mean()
+    keys = {name: labels(table, name).array for name in (factor, *ids)}
+    rows = pd.DataFrame({outcome: scores.array, **keys})
+    means = rows.groupby(list(keys), observed=True)[outcome].mean()
     before = means.xs(base).rename("before")
     for level in others:
         either = pd.concat([before, means.xs(level).rename("after")], axis=1)
