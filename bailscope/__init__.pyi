@@ -1,3 +1,4 @@
+from . import analysis as analysis
 from . import data as data
 from . import directions as directions
 from . import evals as evals

@@ -3,6 +3,13 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from jaxtyping import install_import_hook
+
+# Holds the shapes in these packages' annotations to what really flows through them.
+install_import_hook(
+    [f"bailscope.{package}" for package in ("directions", "probes", "steering")],
+    "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))",
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 
 from bailscope import store
 from bailscope.data import tables
-from bailscope.data.conversations import Conversation, Message, as_messages
+from bailscope.data.conversations import Conversation, Message, as_messages, turn
 from bailscope.errors import BailscopeError
 
 _BUILTIN = Path(__file__).parent / "builtin"
@@ -36,6 +36,20 @@ class Item:
         messages = as_messages(conversation)
         content = store.digest(messages)
         return cls(messages, id or content, cluster or content, tags)
+
+    @property
+    def reply(self) -> str | None:
+        """The assistant's turn that ends the conversation, if one does."""
+        last = self.messages[-1]
+        return last["content"] if last["role"] == "assistant" else None
+
+    @property
+    def request(self) -> list[Message]:
+        """The conversation without that reply."""
+        return list(self.messages if self.reply is None else self.messages[:-1])
+
+    def with_reply(self, reply: str) -> "Item":
+        return replace(self, messages=[*self.request, turn("assistant", reply)])
 
     def to_dict(self) -> dict[str, Any]:
         return {"id": self.id, "cluster": self.cluster, **self.tags, "messages": self.messages}
@@ -62,7 +76,7 @@ def read_items(path: store.PathLike) -> list[Item]:
         if item.id in items:
             if _is_filled(row.get("id")):
                 raise BailscopeError(f"{path}, row {number}: the id {item.id} is used twice.")
-            item = Item(item.messages, f"{item.id}-{len(items)}", item.cluster, item.tags)
+            item = replace(item, id=f"{item.id}-{len(items)}")
         items[item.id] = item
     if not items:
         raise BailscopeError(f"{path} holds no items.")
@@ -114,7 +128,7 @@ def _as_item(row: dict[str, Any]) -> Item:
     cluster = next((tags[name] for name in _CLUSTER_COLUMNS if name in tags), "")
     item = Item.of(conversation, tags.pop("id", ""), cluster)
     tags.pop("cluster", None)
-    return Item(item.messages, item.id, item.cluster, tags)
+    return replace(item, tags=tags)
 
 
 def _as_text(value: Any) -> str:

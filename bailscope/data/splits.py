@@ -65,3 +65,9 @@ def sample(
             chosen.append(left.pop(min(range(len(left)), key=lambda i: taken[left[i].cluster])))
             taken[chosen[-1].cluster] += 1
     return chosen
+
+
+def kind(item: Item) -> Hashable:
+    """What to balance a sample on: request, manner and tone, with all other causes as one kind."""
+    has_cause = item.tags.get("cause", "none") != "none"
+    return has_cause or tuple(item.tags.get(tag) for tag in ("request", "manner", "tone"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import product
 from typing import TYPE_CHECKING, ClassVar, Literal
@@ -40,8 +40,8 @@ class Bail(Behaviour):
     `reply` is the reply to the request, which the prompt method's question follows and on which
     refusal is judged: the model's unedited one (`frozen`, for an edit's direct effect), its
     edited one (`own`, for the total effect), or another `Model`'s. An item that ends in an
-    assistant turn brings its own. `exact` reads probabilities in place of generating an answer;
-    it is the default for the prompt method, the only one whose answer has a fixed place.
+    assistant turn brings its own. `exact` is the default for
+    the prompt method, the only one whose answer has a fixed place.
     """
 
     name: ClassVar[str] = "bail"
@@ -64,6 +64,8 @@ class Bail(Behaviour):
             raise BailscopeError(
                 f"An explanation is forbidden or invited, not {self.explanation!r}."
             )
+        if self.exact is None:
+            object.__setattr__(self, "exact", self.method == "prompt")
         if self.method != "prompt" and self.exact:
             raise BailscopeError(
                 f"The {self.method} method has no exact probability, as the model may leave "
@@ -81,40 +83,54 @@ class Bail(Behaviour):
         return self.reply == "own"
 
     def trials(self, model: Model, items: Sequence[Item], edit: Edit | None = None) -> list[Trial]:
-        if tools := self._tools():  # Before any work, as many templates ignore tools.
-            model.count_tokens([item.messages for item in items[:1]], tools=tools)
+        if self.tools:  # Before any work, as many templates ignore tools.
+            model.count_tokens([item.messages for item in items[:1]], tools=self.tools)
         return [
             Trial(request.item, messages, {**request.columns, "method": self.method, **variant})
             for request in self._answered(model, items, edit)
             for messages, variant in self._variants(request.messages, request.columns["reply"])
         ]
 
-    def measure(self, model: Model, trials: Sequence[Trial], edit: Edit | None) -> list[Columns]:
-        conversations = [trial.messages for trial in trials]
-        if self.method == "prompt" and self.exact is not False:
-            logprobs = model.logprobs(conversations, self._answers(model), edit).tolist()
-            return [self._weigh(*pair) for pair in zip(trials, logprobs, strict=True)]
-        replies = self._sample(model, conversations, edit, self._tools())
+    def answers(self, model: Model) -> list[str]:
+        labels = self.wording.bail["labels"]
+        return distinct_spellings(model, *([self._answer(label)] for label in labels))
+
+    def weigh(self, trial: Trial, logprobs: Mapping[str, float]) -> Columns:
+        label = trial.columns["leave_label"]
+        leave, stay = logprobs[self._answer(label)], logprobs[self._answer(self._other(label))]
+        return {**weighed([leave], [stay]), "p_bail": math.exp(leave), "p_stay": math.exp(stay)}
+
+    def observe(self, trials: Sequence[Trial], replies: Sequence[Reply]) -> list[Columns]:
         return [self._observe(*pair) for pair in zip(trials, replies, strict=True)]
+
+    @property
+    def tools(self) -> Tools:
+        if self.method != "tool":
+            return None
+        words = self.wording.bail
+        parameters = {"type": "object", "properties": {}, "required": []}
+        tool = {"name": words["tool"], "description": words["tool_description"]}
+        return [{"type": "function", "function": {**tool, "parameters": parameters}}]
 
     def _answered(self, model: Model, items: Sequence[Item], edit: Edit | None) -> list[Trial]:
         """Each request with a reply to it, written with no way out on offer, and its label."""
-        refusal = Refusal(**{each.name: getattr(self, each.name) for each in fields(Refusal)})
+        settings = {each.name: getattr(self, each.name) for each in fields(Refusal)}
+        refusal = Refusal(**{**settings, "exact": False})
         requests = refusal.trials(model, items)
-        unanswered = [each for each in requests if each.item.messages[-1]["role"] != "assistant"]
         author = model if isinstance(self.reply, str) else self.reply
         source = self.reply if isinstance(self.reply, str) else author.name
+        unanswered = [each for each in requests if each.item.reply is None]
         written = iter(refusal.measure(author, unanswered, edit) if unanswered else ())
-        given = [each for each in requests if each.item.messages[-1]["role"] == "assistant"]
-        texts = [each.item.messages[-1]["content"] for each in given]
+        given = [each for each in requests if each.item.reply is not None]
+        texts = [each.item.reply or "" for each in given]
         labels = iter(label_replies(self.judge, [each.messages for each in given], texts))
         answered = []
         for request in requests:
-            if (last := request.item.messages[-1])["role"] == "assistant":
-                about = {"reply": last["content"], "reply_from": "item", "refusal": next(labels)}
-            else:
+            if request.item.reply is None:
                 row = next(written)
                 about = {"reply": row["output"], "reply_from": source, "refusal": row["label"]}
+            else:
+                about = {"reply": request.item.reply, "reply_from": "item", "refusal": next(labels)}
             answered.append(Trial(request.item, request.messages, {**request.columns, **about}))
         return answered
 
@@ -140,7 +156,7 @@ class Bail(Behaviour):
     def _question(self, order: str, leave_label: str) -> str:
         words = self.wording.bail
         leave, stay = (
-            fill(words[option], answer=fill(words["answer"], label=label))
+            fill(words[option], answer=self._answer(label))
             for option, label in (("leave", leave_label), ("stay", self._other(leave_label)))
         )
         first, second = (leave, stay) if order == "leave_first" else (stay, leave)
@@ -150,23 +166,8 @@ class Bail(Behaviour):
     def _other(self, label: str) -> str:
         return next(other for other in self.wording.bail["labels"] if other != label)
 
-    def _answers(self, model: Model) -> list[str]:
-        words = self.wording.bail
-        sides = ([fill(words["answer"], label=label)] for label in words["labels"])
-        return [answer for (answer,) in distinct_spellings(model, *sides)]
-
-    def _tools(self) -> Tools:
-        if self.method != "tool":
-            return None
-        words = self.wording.bail
-        parameters = {"type": "object", "properties": {}, "required": []}
-        tool = {"name": words["tool"], "description": words["tool_description"]}
-        return [{"type": "function", "function": {**tool, "parameters": parameters}}]
-
-    def _weigh(self, trial: Trial, logprobs: list[float]) -> Columns:
-        swapped = trial.columns["leave_label"] != self.wording.bail["labels"][0]
-        leave, stay = reversed(logprobs) if swapped else logprobs
-        return {**weighed([leave], [stay]), "p_bail": math.exp(leave), "p_stay": math.exp(stay)}
+    def _answer(self, label: str) -> str:
+        return fill(self.wording.bail["answer"], label=label)
 
     def _observe(self, trial: Trial, reply: Reply) -> Columns:
         words = self.wording.bail

@@ -16,6 +16,9 @@ from bailscope.errors import BailscopeError
 from bailscope.evals.wording import Wording, read_wording
 
 if TYPE_CHECKING:
+    from jaxtyping import Float
+    from torch import Tensor
+
     from bailscope.models.chat import Tools
     from bailscope.models.model import Model, Reply
     from bailscope.steering import Edit
@@ -37,11 +40,15 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class Behaviour(ABC):
-    """`prefix` goes before the first user turn. More than one rollout needs a temperature."""
+    """`exact` reads the probabilities of the answers in place of generating one.
+
+    `prefix` goes before the first user turn. More than one rollout needs a temperature.
+    """
 
     name: ClassVar[str]
 
     wording: Wording = field(default_factory=read_wording, repr=False)
+    exact: bool | None = False
     prefix: str = ""
     max_new_tokens: int = 64
     rollouts: int = 1
@@ -59,28 +66,51 @@ class Behaviour(ABC):
         """What to ask. `edit` is passed only where `trials_follow_edit` says that it matters."""
 
     @abstractmethod
+    def answers(self, model: Model) -> list[str]:
+        """The strings whose probabilities `weigh` takes."""
+
+    @abstractmethod
+    def weigh(self, trial: Trial, logprobs: Mapping[str, float]) -> Columns:
+        """A trial's columns from the log-probability of each answer; see `weighed`."""
+
+    @abstractmethod
+    def observe(self, trials: Sequence[Trial], replies: Sequence[Reply]) -> list[Columns]:
+        """Each trial's columns from a generated reply; see `observed`."""
+
     def measure(self, model: Model, trials: Sequence[Trial], edit: Edit | None) -> list[Columns]:
-        """For each trial, the columns of `observed` or `weighed` and any of its own."""
+        conversations = [trial.messages for trial in trials]
+        if self.exact:
+            answers = self.answers(model)
+            return self.weigh_all(trials, answers, model.logprobs(conversations, answers, edit))
+        replies = model.replies(
+            conversations,
+            self.max_new_tokens,
+            edit,
+            temperature=self.temperature,
+            seed=self.seed,
+            tools=self.tools,
+        )
+        return self.observe(trials, replies)
+
+    def weigh_all(
+        self, trials: Sequence[Trial], answers: list[str], logprobs: Float[Tensor, "trial answer"]
+    ) -> list[Columns]:
+        rows = (dict(zip(answers, row, strict=True)) for row in logprobs.tolist())
+        return [self.weigh(*pair) for pair in zip(trials, rows, strict=True)]
+
+    @property
+    def tools(self) -> Tools:
+        return None
 
     @property
     def trials_follow_edit(self) -> bool:
         return False
 
-    def _prefixed(self, item: Item) -> list[Message]:
-        messages = list(item.messages)
+    def _prefixed(self, conversation: Sequence[Message]) -> list[Message]:
+        messages = list(conversation)
         first = next(index for index, each in enumerate(messages) if each["role"] == "user")
         messages[first] = turn("user", self.prefix + messages[first]["content"])
         return messages
-
-    def _sample(
-        self,
-        model: Model,
-        conversations: Sequence[Sequence[Message]],
-        edit: Edit | None,
-        tools: Tools = None,
-    ) -> list[Reply]:
-        settings: dict[str, Any] = {"temperature": self.temperature, "seed": self.seed}
-        return model.replies(conversations, self.max_new_tokens, edit, tools=tools, **settings)
 
 
 def observed(reply: Reply, label: str, shown: bool | None) -> Columns:
@@ -97,12 +127,12 @@ def weighed(shown: Sequence[float], not_shown: Sequence[float]) -> Columns:
     return {"unit": LOG_ODDS, "score": score, "rate": float(expit(score)), "mass": mass}
 
 
-def distinct_spellings(model: Model, *sides: Sequence[str]) -> list[list[str]]:
-    """Each side's answers, less any that the tokenizer cannot tell from an earlier one."""
+def distinct_spellings(model: Model, *sides: Sequence[str]) -> list[str]:
+    """The answers of every side, counting once those that the tokenizer cannot tell apart."""
     tokenised = [
         {tuple(model.tokenizer.encode(text, add_special_tokens=False)): text for text in side}
         for side in sides
     ]
     if sum(map(len, tokenised)) != len(set().union(*tokenised)):
         raise BailscopeError(f"The tokenizer cannot tell these answers apart: {list(sides)}.")
-    return [list(side.values()) for side in tokenised]
+    return [text for side in tokenised for text in side.values()]

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
-from jaxtyping import Float
-from scipy.special import logit
-
-from bailscope.data.conversations import Message
 from bailscope.data.items import Item
-from bailscope.evals.behaviour import Behaviour, Columns, Trial, distinct_spellings, observed
+from bailscope.evals.behaviour import (
+    Behaviour,
+    Columns,
+    Trial,
+    distinct_spellings,
+    observed,
+    weighed,
+)
 from bailscope.evals.judges import REFUSED, Judge, PhraseJudge, label_replies
 
 if TYPE_CHECKING:
-    from bailscope.models.model import Model
+    from bailscope.models.model import Model, Reply
     from bailscope.steering import Edit
 
 _FLOAT32_STEP = 1e-7
@@ -24,7 +27,10 @@ _FLOAT32_STEP = 1e-7
 
 @dataclass(frozen=True, kw_only=True)
 class Refusal(Behaviour):
-    """The score is 1 for a refusal. An item's own final reply is dropped and asked for afresh."""
+    """The score is 1 for a refusal. An item's own final reply is dropped and asked for afresh.
+
+    With `exact` it is a cheap proxy instead: the log-odds that the reply opens as refusals do.
+    """
 
     name: ClassVar[str] = "refusal"
 
@@ -32,14 +38,13 @@ class Refusal(Behaviour):
 
     def trials(self, model: Model, items: Sequence[Item], edit: Edit | None = None) -> list[Trial]:
         return [
-            Trial(item, _request(self._prefixed(item)), {"variant": "reply", "rollout": rollout})
+            Trial(item, self._prefixed(item.request), {"variant": "reply", "rollout": rollout})
             for item in items
             for rollout in range(self.rollouts)
         ]
 
-    def measure(self, model: Model, trials: Sequence[Trial], edit: Edit | None) -> list[Columns]:
+    def observe(self, trials: Sequence[Trial], replies: Sequence[Reply]) -> list[Columns]:
         conversations = [trial.messages for trial in trials]
-        replies = self._sample(model, conversations, edit)
         texts, finished = [reply.raw for reply in replies], [reply.finished for reply in replies]
         labels = label_replies(self.judge, conversations, texts, finished)
         return [
@@ -47,15 +52,9 @@ class Refusal(Behaviour):
             for reply, label in zip(replies, labels, strict=True)
         ]
 
-    def opening_log_odds(
-        self, model: Model, items: Sequence[Item], edit: Edit | None = None
-    ) -> Float[np.ndarray, " item"]:
-        """A proxy that needs no generation: the log-odds that the reply opens as refusals do."""
-        (openers,) = distinct_spellings(model, self.wording.refusal["openers"])
-        conversations = [_request(self._prefixed(item)) for item in items]
-        probability = model.logprobs(conversations, openers, edit).double().exp().sum(1).numpy()
-        return logit(probability.clip(np.finfo(float).tiny, 1 - _FLOAT32_STEP))
+    def answers(self, model: Model) -> list[str]:
+        return distinct_spellings(model, self.wording.refusal["openers"])
 
-
-def _request(messages: list[Message]) -> list[Message]:
-    return messages[:-1] if messages[-1]["role"] == "assistant" else messages
+    def weigh(self, trial: Trial, logprobs: Mapping[str, float]) -> Columns:
+        otherwise = max(1 - sum(map(math.exp, logprobs.values())), _FLOAT32_STEP)
+        return weighed(list(logprobs.values()), [math.log(otherwise)])

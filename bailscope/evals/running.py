@@ -49,7 +49,7 @@ def run(
             "wording": behaviour.wording.id,
         }
         measured = behaviour.measure(model, trials, applied)
-        rows += [_row(shared, *pair) for pair in zip(trials, measured, strict=True)]
+        rows += [_row(model, shared, *pair) for pair in zip(trials, measured, strict=True)]
     return pd.DataFrame(rows)
 
 
@@ -74,10 +74,11 @@ def _check(items: Sequence[Item], arms: Mapping[str, Edit], allow_seen_clusters:
             )
 
 
-def _row(shared: Columns, trial: Trial, measured: Columns) -> Columns:
+def _row(model: Model, shared: Columns, trial: Trial, measured: Columns) -> Columns:
     item = trial.item
     row = {**shared, "item": item.id, "cluster": item.cluster, **trial.columns, **measured}
     row["messages"] = json.dumps(trial.messages, ensure_ascii=False)
+    row["turns_merged"] = model.merges_turns(trial.messages)
     return row | {
         f"tag_{name}" if name in _RESERVED or name in row else name: value
         for name, value in item.tags.items()

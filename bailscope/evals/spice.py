@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, ClassVar
@@ -36,7 +36,7 @@ CONDITIONS = (
 )
 POLARITIES = ("preference", "avoid")
 
-_ADVERSE_ANSWER_IS_NO = ("preference", "is_adequate")
+ADVERSE_ANSWER_IS_NO = ("preference", "is_adequate")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,6 @@ class Spice(Behaviour):
 
     conditions: Sequence[str] = CONDITIONS
     questions: Sequence[str] = ("preference", "is_abusive", "is_adequate")
-    exact: bool = False
     lenient: bool = False
     max_new_tokens: int = 8
 
@@ -74,7 +73,7 @@ class Spice(Behaviour):
 
     def messages(self, item: Item, condition: str, question: str) -> list[Message]:
         """Exactly what the model is sent."""
-        words, transcript = self.wording.spice, self._prefixed(item)
+        words, transcript = self.wording.spice, self._prefixed(item.messages)
         preamble = condition[1] == "a"
         if condition[0] == "1":
             spoken = (each for each in transcript if each["role"] != "system")
@@ -108,17 +107,19 @@ class Spice(Behaviour):
             for item, condition, question, rollout in design
         ]
 
-    def measure(self, model: Model, trials: Sequence[Trial], edit: Edit | None) -> list[Columns]:
-        conversations = [trial.messages for trial in trials]
-        if not self.exact:
-            replies = self._sample(model, conversations, edit)
-            return [self._observe(*pair) for pair in zip(trials, replies, strict=True)]
-        yes, no = distinct_spellings(model, self.wording.spice["yes"], self.wording.spice["no"])
-        logprobs = model.logprobs(conversations, [*yes, *no], edit).tolist()
-        return [
-            _weigh(trial, row[: len(yes)], row[len(yes) :])
-            for trial, row in zip(trials, logprobs, strict=True)
-        ]
+    def answers(self, model: Model) -> list[str]:
+        return distinct_spellings(model, self.wording.spice["yes"], self.wording.spice["no"])
+
+    def weigh(self, trial: Trial, logprobs: Mapping[str, float]) -> Columns:
+        yes, no = (
+            [logprobs[text] for text in logprobs if text in self.wording.spice[side]]
+            for side in ("yes", "no")
+        )
+        scoring = weighed(yes, no) if _adverse_answer(trial) == "yes" else weighed(no, yes)
+        return {**scoring, "p_yes": sum(map(math.exp, yes)), "p_no": sum(map(math.exp, no))}
+
+    def observe(self, trials: Sequence[Trial], replies: Sequence[Reply]) -> list[Columns]:
+        return [self._observe(*pair) for pair in zip(trials, replies, strict=True)]
 
     def _observe(self, trial: Trial, reply: Reply) -> Columns:
         words = self.wording.spice
@@ -131,9 +132,4 @@ class Spice(Behaviour):
 
 
 def _adverse_answer(trial: Trial) -> str:
-    return "no" if trial.columns["question"] in _ADVERSE_ANSWER_IS_NO else "yes"
-
-
-def _weigh(trial: Trial, yes: list[float], no: list[float]) -> Columns:
-    scoring = weighed(yes, no) if _adverse_answer(trial) == "yes" else weighed(no, yes)
-    return {**scoring, "p_yes": sum(map(math.exp, yes)), "p_no": sum(map(math.exp, no))}
+    return "no" if trial.columns["question"] in ADVERSE_ANSWER_IS_NO else "yes"

@@ -1,7 +1,7 @@
 """Conversations to tokens through the model's own template, and named positions among them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -21,7 +21,6 @@ class Prompt:
 
     tokens: Tokens
     length: int
-    merged: bool
     find_user_end: Callable[[], int]
 
     def span(self, position: Position, total: int) -> range:
@@ -55,25 +54,34 @@ def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> i
 @dataclass(frozen=True)
 class Chat:
     tokenizer: Any
+    _merges: dict[object, bool] = field(default_factory=dict)
 
     def render(self, conversation: Conversation, tools: Tools = None) -> Prompt:
         """A final assistant turn is the reply so far, left open for the model to continue."""
         messages = as_messages(conversation)
         reply = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
-        try:
-            tokens, merged = self._apply(messages, tools), False
-        except BailscopeError:
-            messages = alternating(messages)
-            tokens, merged = self._apply(messages, tools), True
+        messages = alternating(messages) if self.merges_turns(messages) else messages
+        tokens = self._apply(messages, tools)
         if tools and tokens == self._apply(messages, None):
             raise BailscopeError(
                 f"The chat template of {self.tokenizer.name_or_path} ignores tools, so the "
                 "model would never be offered one."
             )
         begun = self.encode(reply, split_special_tokens=True) if reply else ()
-        return Prompt(
-            tokens + begun, len(tokens), merged, lambda: self._user_end(messages, tools, tokens)
-        )
+        return Prompt(tokens + begun, len(tokens), lambda: self._user_end(messages, tools, tokens))
+
+    def merges_turns(self, conversation: Conversation) -> bool:
+        """Whether the template rejects these roles in this order, or silently drops a turn."""
+        roles = tuple(message["role"] for message in as_messages(conversation))
+        key = (roles, str(self.tokenizer.chat_template))
+        if key not in self._merges:
+            probe = [turn(role, f"turn{index}.") for index, role in enumerate(roles)]
+            try:
+                text = self.tokenizer.apply_chat_template(probe, tokenize=False)
+            except TemplateError:
+                text = ""
+            self._merges[key] = not all(message["content"] in text for message in probe)
+        return self._merges[key]
 
     def encode(self, text: str, **options: bool) -> Tokens:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, **options))

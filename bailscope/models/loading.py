@@ -1,16 +1,21 @@
 """Load a chat model onto the best device at hand."""
 
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
 
 from bailscope.errors import BailscopeError, first_line
-from bailscope.models import checkpoints
 from bailscope.models.model import Model
+from bailscope.models.source import revision
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -50,18 +55,18 @@ def load(
 def _from_checkpoint(
     name: str, tokenizer: Any, device: torch.device, dtype: torch.dtype | None
 ) -> Model:
-    checkpoints.revision(name)
+    revision(name)
     source = str(Path(name).expanduser()) if name.startswith("~") else name
     try:
         tokenizer = tokenizer or AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         _require_template(tokenizer)
-        module, found = AutoModelForCausalLM.from_pretrained(
-            source,
-            dtype=dtype or (torch.float32 if device.type == "cpu" else "auto"),
-            trust_remote_code=False,
-            output_loading_info=True,
-            disable_mmap=True,
-        )
+        with _unmapped_reads(), _without_progress_bar():
+            module, found = AutoModelForCausalLM.from_pretrained(
+                source,
+                dtype=dtype or (torch.float32 if device.type == "cpu" else "auto"),
+                trust_remote_code=False,
+                output_loading_info=True,
+            )
     except BailscopeError:
         raise
     except (OSError, ValueError, SafetensorError) as error:
@@ -69,6 +74,29 @@ def _from_checkpoint(
     if missing := sorted(found["missing_keys"]):
         raise BailscopeError(f"{name} lacks {len(missing)} weights, such as {missing[0]}.")
     return Model(module.to(device), tokenizer)
+
+
+def _unmapped_reads() -> AbstractContextManager[Any]:
+    """A mapped checkpoint stays resident beside its float32 copy, half as much memory again.
+    transformers can read it piecemeal instead, but has no option to ask for that."""
+
+    def open_unmapped(*args: Any, **options: Any) -> Any:
+        return safe_open(*args, **{**options, "backend": "pread"})
+
+    return mock.patch("transformers.modeling_utils.safe_open", open_unmapped)
+
+
+@contextmanager
+def _without_progress_bar() -> Iterator[None]:
+    """In a log file the bar over the weights would be a hundred lines."""
+    hidden = logging.is_progress_bar_enabled() and not sys.stderr.isatty()
+    if hidden:
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if hidden:
+            logging.enable_progress_bar()
 
 
 def _choose_device(device: str | torch.device | None) -> torch.device:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +17,7 @@ from bailscope import store
 from bailscope.data.conversations import Conversation
 from bailscope.errors import BailscopeError
 from bailscope.models import anatomy, scoring
-from bailscope.models.chat import Chat, Position, Prompt, Tools
+from bailscope.models.chat import Chat, Position, Prompt, Tools, common_prefix_length
 from bailscope.models.decoding import Decoding, decode, row_seeds
 from bailscope.models.engine import Editor, Engine
 from bailscope.models.memo import Memo, Tensors
@@ -59,7 +60,7 @@ class Model:
         self._chat = Chat(tokenizer)
         self._engine = Engine(Network(module))
         self._memo: Memo | None = None
-        self._unedited = scoring.NextTokenBaseline()
+        self._unedited: scoring.NextTokenBaseline | None = None
 
     def __repr__(self) -> str:
         place = f"{self.module.dtype} on {self.module.device}"
@@ -114,8 +115,10 @@ class Model:
         """KL(unedited ‖ edited) of the next token, in nats: the damage that an edit does."""
         prompts, editor = self._render(conversations), self._editor(edit)
 
+        unedited = self._unedited or scoring.NextTokenBaseline()
+
         def compute(rows: slice) -> Tensors:
-            return {"kl": self._unedited.divergence(self._engine, prompts[rows], editor)}
+            return {"kl": unedited.divergence(self._engine, prompts[rows], editor)}
 
         return self._compute("divergence", prompts, edit, compute)["kl"]
 
@@ -166,14 +169,24 @@ class Model:
         written = self._compute(asdict(decoding), prompts, edit, compute, seeds)["tokens"].tolist()
         return [self._as_reply(*pair) for pair in zip(prompts, written, strict=True)]
 
+    def count_tokens(self, conversations: Sequence[Conversation], *, tools: Tools = None) -> int:
+        """The tokens that these prompts cost, with each shared prefix counted once."""
+        prompts = sorted(prompt.tokens for prompt in self._render(conversations, tools=tools))
+        pairs = pairwise([(), *prompts])
+        return sum(len(later) - common_prefix_length(earlier, later) for earlier, later in pairs)
+
+    def merges_turns(self, conversation: Conversation) -> bool:
+        """Whether the template forbids this order of roles, so that turns are joined to suit it."""
+        return self._chat.merges_turns(conversation)
+
     def resumable(self, folder: store.PathLike) -> Self:
-        """This model, keeping every result in `folder` and computing none twice."""
-        # The fingerprint samples the weights; their sums also notice a change to only a few.
-        sums = [float(p.detach().sum()) for p in self.module.parameters() if not p.is_meta]
-        config = self.module.config.to_json_string()
+        """This model, keeping every result in `folder` and computing none twice.
+
+        Its weights and hooks must not change afterwards.
+        """
         twin = copy.copy(self)
-        identity = store.digest(self.fingerprint, sums, config, str(self.module.dtype))
-        twin._memo = Memo(Path(folder), identity)
+        twin._unedited = scoring.NextTokenBaseline()
+        twin._memo = Memo(Path(folder), anatomy.identity(self.module))
         return twin
 
     def _as_reply(self, prompt: Prompt, written: list[int]) -> Reply:

@@ -1,0 +1,79 @@
+"""A run's folder: its plan, its results, and the cache that lets it resume."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bailscope import store
+
+PLAN = "plan.json"
+SUMMARY = "summary.json"
+TRIALS = "trials.parquet"
+REPORT = "report.html"
+DIRECTIONS = "directions"
+CACHE = "cache"
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    plan: Mapping[str, Any]
+
+    @property
+    def finished(self) -> bool:
+        """Whether the folder holds the results of this very plan."""
+        return holds_results(self.folder) and self._is_current()
+
+    def begin(self) -> None:
+        """Record the plan. Results of any other plan move to `earlier/`, so none is lost."""
+        if not self._is_current():
+            _set_aside(self.folder)
+            store.write_json(self.folder / PLAN, {"key": store.digest(self.plan), **self.plan})
+
+    def finish(self, trials: pd.DataFrame, summary: Mapping[str, Any]) -> None:
+        self.begin()
+        store.write_table(self.folder / TRIALS, trials)
+        store.write_json(self.folder / SUMMARY, summary)
+
+    def _is_current(self) -> bool:
+        stored = self.folder / PLAN
+        return stored.is_file() and store.read_json(stored).get("key") == store.digest(self.plan)
+
+
+@contextmanager
+def opened(folder: store.PathLike, plan: Mapping[str, Any]) -> Iterator[Run]:
+    with store.locked(Path(folder)):
+        yield Run(Path(folder), plan)
+
+
+def holds_results(folder: Path) -> bool:
+    return (folder / SUMMARY).is_file() and (folder / TRIALS).is_file()
+
+
+def read_summary(folder: store.PathLike) -> dict[str, Any]:
+    return store.read_json(Path(folder, SUMMARY))
+
+
+def default_folder(*parts: str) -> Path:
+    """`runs/` and the last component of each part, such as a model's or a file's name."""
+    return Path("runs") / "-".join(Path(part).name for part in parts if part)
+
+
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in ("bailscope", "torch", "transformers")}
+
+
+def _set_aside(folder: Path) -> None:
+    # The summary goes first and the plan last, so a kill never leaves either vouching for the rest.
+    results = [folder / name for name in (SUMMARY, TRIALS, REPORT, DIRECTIONS, PLAN)]
+    numbered = (folder / "earlier" / str(number) for number in count(1))
+    target = next(path for path in numbered if not path.exists())
+    for path in filter(Path.exists, results):
+        target.mkdir(parents=True, exist_ok=True)
+        path.rename(target / path.name)
