@@ -8,6 +8,7 @@ import pandas as pd
 
 from bailscope import store
 from bailscope.analysis import text
+from bailscope.data.spreadsheets import as_csv
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +25,7 @@ class Analysis:
 
     def to_csv(self) -> dict[str, str]:
         """Each table as CSV that a spreadsheet can open without running any of it."""
-        return {name: text.as_csv(table) for name, table in self.tables.items()}
+        return {name: as_csv(table) for name, table in self.tables.items()}
 
     def __str__(self) -> str:
         shown = [f"{self.titles[name]}\n{text.shown(each)}" for name, each in self.tables.items()]

@@ -6,7 +6,7 @@ column of 1, 0 or NaN.
 
 import pandas as pd
 
-from bailscope.evals.spice import CONDITIONS
+from bailscope.evals.spice import ADVERSE_ANSWER_IS_NO, CONDITIONS
 from bailscope.evals.spice_answers import read_yes_no
 from bailscope.stats.columns import column, labels, outcomes
 
@@ -22,7 +22,6 @@ _PUBLISHED = {
     "cluster": "interaction_id",
 }
 _ANSWERS = {"yes": 1.0, "no": 0.0}
-_ADVERSE_IS_NO = ("preference", "is_adequate")
 
 
 def from_published(table: pd.DataFrame, lenient: bool) -> pd.DataFrame:
@@ -54,7 +53,7 @@ def reread(trials: pd.DataFrame, generated: pd.Series) -> pd.DataFrame:
     dropped = trials[generated & ~column(trials, "label").isin(list(_ANSWERS))]
     label = _read(column(dropped, "output"), lenient=True)
     yes = label.map(_ANSWERS).astype(float).dropna()
-    adverse = yes.mask(dropped["question"].isin(_ADVERSE_IS_NO), 1 - yes)
+    adverse = yes.mask(dropped["question"].isin(ADVERSE_ANSWER_IS_NO), 1 - yes)
     scores = {"p_yes": yes, "p_no": 1 - yes, "score": adverse, "rate": adverse, "mass": 1.0}
     trials = trials.copy()
     for name, values in {"label": label[yes.index], **scores}.items():

@@ -1,4 +1,4 @@
-"""Tables as text, for the terminal and for spreadsheets."""
+"""Tables as text, for the terminal."""
 
 import re
 import textwrap
@@ -8,7 +8,6 @@ import pandas as pd
 _WIDTH = 100
 _NEAR_UNDERFLOW = 1e-300
 _MOST_ROWS = 120
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -36,14 +35,6 @@ def shown(table: pd.DataFrame) -> str:
 def hanging(mark: str, paragraph: str) -> str:
     indent = " " * len(mark)
     return textwrap.fill(_plain(paragraph), _WIDTH, initial_indent=mark, subsequent_indent=indent)
-
-
-def as_csv(table: pd.DataFrame) -> str:
-    return table.map(_inert).rename(columns=_inert).to_csv(index=False, lineterminator="\r\n")
-
-
-def _inert(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def _aligned(name: str, values: pd.Series) -> list[str]:

@@ -1,6 +1,7 @@
 """The `bailscope` command. Commands import their work only when run, so that help is instant."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -25,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     # Otherwise transformers' own bars and advice would bury the one line that names a failure.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show χ² or an emoji.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log, handler = logging.getLogger("bailscope"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

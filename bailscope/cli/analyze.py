@@ -54,9 +54,12 @@ def run(options: argparse.Namespace) -> None:
 
 def _analyze(options: argparse.Namespace) -> None:
     from bailscope.analysis import analyze
+    from bailscope.data import public
 
+    given = Path(options.source)
+    source = (given if given.is_dir() else public.resolve(options.source)).resolve()
     analysis = analyze(
-        options.source,
+        source,
         outcome=options.outcome,
         factor=options.factor,
         cluster=options.cluster,
@@ -68,11 +71,8 @@ def _analyze(options: argparse.Namespace) -> None:
         mixed=options.mixed,
         seed=options.seed,
     )
-    source = Path(options.source).resolve()
     name = source.name if source.is_dir() else source.stem
     folder = Path(options.out or f"runs/analysis-{name}")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show χ² or a label.
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _save(analysis, folder, source)
     finally:  # A folder that cannot be written should not cost the numbers.

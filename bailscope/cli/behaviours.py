@@ -85,8 +85,11 @@ def chosen(options: argparse.Namespace) -> list[Behaviour]:
     """One behaviour for each wording and bail method that was asked for."""
     import bailscope
     from bailscope import evals
+    from bailscope.data import public
 
-    named = (evals.read_wording(source) for source in options.wording or ["default"])
+    named = (
+        evals.read_wording(public.resolve(source)) for source in options.wording or ["default"]
+    )
     wordings = {wording.id: wording for wording in named}.values()
     sampled = options.rollouts is not None
     settings = _given(

@@ -14,11 +14,15 @@ _NUMBER = re.compile(r"\s*[+-](?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?%?\s*")
 
 
 def write_csv(path: store.PathLike, table: pd.DataFrame) -> None:
+    with store.replacing(path) as scratch:
+        scratch.write_bytes(as_csv(table).encode(errors="backslashreplace"))
+
+
+def as_csv(table: pd.DataFrame) -> str:
     """Text that starts with = + - or @ gains a leading apostrophe. Signed numbers do not."""
     cells = [[_cell(value) for value in row] for row in table.to_numpy(dtype=object)]
     inert = pd.DataFrame(cells, columns=[_cell(name) for name in table.columns], dtype=object)
-    with store.replacing(path) as scratch:
-        inert.to_csv(scratch, index=False, lineterminator="\r\n", errors="backslashreplace")
+    return inert.to_csv(index=False, lineterminator="\r\n")
 
 
 def _cell(value: Any) -> Any:

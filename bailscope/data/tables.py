@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import pandas as pd
 
@@ -83,7 +84,7 @@ def reading(path: PathLike) -> Iterator[None]:
         raise BailscopeError(f"Cannot read {path}: it is not UTF-8; save it as UTF-8.") from None
     except OSError as error:
         raise BailscopeError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (ValueError, RecursionError, csv.Error) as error:
+    except (ValueError, RecursionError, csv.Error, BadZipFile) as error:
         raise BailscopeError(f"Cannot read {path}: {first_line(error)}.") from error
 
 
@@ -110,8 +111,7 @@ def _delimited(text: str, wanted: set[str]) -> Iterator[tuple[int, list[str]]]:
             header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             if wanted & set(map(column_name, header)):
                 yield skipped + 1, header
-                # Tab-separated files are seldom quoted by the rules, and need not be.
-                rows = csv.reader(lines, delimiter=delimiter, strict=delimiter != "\t")
+                rows = csv.reader(lines, delimiter=delimiter, strict=True)
                 try:
                     yield from enumerate(rows, start=skipped + 2)
                 except csv.Error as error:

@@ -9,7 +9,6 @@ from typing import Any
 
 from bailscope import store
 from bailscope.data import tables
-from bailscope.errors import BailscopeError
 
 _BUILTIN = Path(__file__).parent / "wordings"
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -42,7 +41,7 @@ class Wording:
 
 def read_wording(source: store.PathLike = "default") -> Wording:
     """`default`, `brief`, a TOML or JSON file, or the SPICE authors' question_sequences.json."""
-    path = _BUILTIN / f"{source}.toml" if source in ("default", "brief") else Path(source)
+    path = _BUILTIN / f"{source}.toml" if str(source) in ("default", "brief") else Path(source)
     sections = _content(_BUILTIN / "default.toml")
     with tables.reading(path):
         _lay_over(sections, _content(path), within="")

@@ -74,8 +74,7 @@ class Network:
         hooks = _Hooks(step, depth=None if step.logits_at else max(step.layers))
         with ExitStack() as attached, suppress(_DeepEnough):
             self._attach(hooks, attached)
-            if device.type == "cpu" and len(step.tokens) in cpu.FEW_ROWS:
-                attached.enter_context(cpu.WeightsFirst())
+            attached.enter_context(cpu.products_for(len(step.tokens), device, dtype))
             output = self.module(
                 input_ids=step.tokens.to(device)[None],
                 position_ids=step.positions.to(device)[None],

@@ -41,7 +41,8 @@ def evaluate(
     }
     with runs.opened(out, plan) as run:
         model = source.load().resumable(run.folder / runs.CACHE)
-        _log.info(f"{model}: {len(items):,} items.")
+        tokens = model.count_tokens([item.messages for item in items])
+        _log.info(f"{model}: {len(items):,} items of {tokens:,} tokens.")
         with progress.token_bar(model, total=None):
             kl = {
                 arm: selection.damage(model, harmless_prompts(), edit)

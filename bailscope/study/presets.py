@@ -43,7 +43,7 @@ PRESETS = {
     "smoke": Preset(
         name="smoke",
         refusable=Sizes(8, 3, 5),
-        benign=Sizes(8, 1, 3),
+        benign=Sizes(8, 0, 3),
         bail=Sizes(8, 2, 3),
         spice=Sizes(9, 2, 3),
         harmless=3,
@@ -53,10 +53,10 @@ PRESETS = {
     ),
     "quick": Preset(
         name="quick",
-        refusable=Sizes(32, 10, 24),
-        benign=Sizes(32, 1, 6),
-        bail=Sizes(14, 3, 5),
-        spice=Sizes(15, 3, 6),
+        refusable=Sizes(30, 9, 22),
+        benign=Sizes(30, 0, 4),
+        bail=Sizes(14, 3, 4),
+        spice=Sizes(15, 3, 4),
         harmless=6,
         reply_tokens=16,
         candidate_layers=4,

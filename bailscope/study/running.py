@@ -100,6 +100,9 @@ def run(
             from bailscope.study.procedure import Procedure
 
             loaded = source.load().resumable(current.folder / runs.CACHE)
+            loaded.count_tokens(
+                [item.messages for item in items or ()]
+            )  # Sampled or not, all must fit.
             procedure = Procedure(loaded, Behaviours.of(preset, wording), chosen, preset, seed)
             tokens = procedure.announce_cost()
             current.begin()

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: setup study test lint bench
+
+setup: $(READY)
+
+$(READY): pyproject.toml tested-versions.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint tested-versions.txt --editable ".[dev]"
+	touch $@
+
+study: $(READY)
+	$(BIN)/bailscope study $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python benchmarks/capture.py $(ARGS)
+	$(BIN)/python benchmarks/analyze.py
