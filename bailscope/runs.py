@@ -66,7 +66,8 @@ def default_folder(*parts: str) -> Path:
 
 
 def versions() -> dict[str, str]:
-    return {name: version(name) for name in ("bailscope", "torch", "transformers")}
+    libraries = {name: version(name) for name in ("bailscope", "torch", "transformers")}
+    return {**libraries, "sources": store.digest_sources(".")}
 
 
 def _set_aside(folder: Path) -> None:

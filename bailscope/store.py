@@ -25,7 +25,16 @@ Arrays = dict[str, NDArray[Any]]
 
 def digest(*values: object) -> str:
     """A short hash of JSON-like values that is the same in every process."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=_plain).encode()).hexdigest()[
+        :16
+    ]
+
+
+def digest_sources(*packages: str) -> str:
+    """A hash of bailscope's own code, as a fix can change results under the same version."""
+    root = Path(__file__).parent
+    files = sorted(path for package in packages for path in (root / package).rglob("*.py"))
+    return digest([path.read_text(encoding="utf-8") for path in files])
 
 
 def digest_array(array: NDArray[Any]) -> str:
@@ -63,7 +72,12 @@ def write_text(path: PathLike, text: str) -> None:
 
 
 def write_json(path: PathLike, content: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps(_stamped(content), indent=1, ensure_ascii=False, allow_nan=False))
+    write_text(
+        path,
+        json.dumps(
+            _stamped(content), indent=1, ensure_ascii=False, allow_nan=False, default=_plain
+        ),
+    )
 
 
 def read_json(path: PathLike) -> dict[str, Any]:
@@ -87,7 +101,7 @@ def read_table(path: PathLike) -> pd.DataFrame:
 
 def write_arrays(path: PathLike, arrays: Arrays, about: Mapping[str, Any]) -> None:
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    metadata = {"bailscope": json.dumps(_stamped(about), allow_nan=False)}
+    metadata = {"bailscope": json.dumps(_stamped(about), allow_nan=False, default=_plain)}
     with replacing(path) as scratch:
         scratch.write_bytes(safetensors.numpy.save(contiguous, metadata))
 
@@ -103,6 +117,12 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """A table as JSON values, with None wherever a number is missing or infinite."""
     finite = table.replace([np.inf, -np.inf], np.nan)
     return finite.astype(object).where(finite.notna(), None).to_dict("records")
+
+
+def _plain(value: object) -> object:
+    if not isinstance(value, np.generic):
+        raise TypeError(f"Cannot store a {type(value).__name__}.")
+    return value.item()
 
 
 def _stamped(content: Mapping[str, Any]) -> dict[str, Any]:

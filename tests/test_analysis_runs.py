@@ -28,9 +28,13 @@ class Scripted:
     """`say(text)` is the reply, and `weigh(text, answer)` an answer's probability."""
 
     tokenizer = SimpleNamespace(encode=lambda text, **_: list(text.encode()))
+    thinks_first = False
 
     def __init__(self, say=lambda text: REPLIES[text[:4]], weigh=None, name="scripted"):
         self.say, self.weigh, self.name = say, weigh, name
+
+    def merges_turns(self, _):
+        return False
 
     def replies(self, conversations, *_, **__):
         return [SimpleNamespace(raw=self.say(_text(each)), finished=True) for each in conversations]

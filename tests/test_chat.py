@@ -58,6 +58,22 @@ def test_thinking_that_the_template_opened_is_marked_in_the_raw_reply():
     assert reply.raw.startswith("<think>") and "<think>" not in reply.text
 
 
+def test_a_template_is_told_a_fixed_date():
+    tokenizer = tiny.tokenizer("{{ strftime_now('%d %b %Y') }}" + tiny.TEMPLATE)
+    assert tokenizer.decode(Chat(tokenizer).render("a").tokens).startswith("26 Jul 2024")
+
+
+def test_a_reply_stops_at_an_end_of_turn_that_the_checkpoint_does_not_list():
+    module, tokenizer = tiny.module(eos_token_id=0), tiny.tokenizer()
+    end_of_turn, tokenizer.eos_token = tokenizer.eos_token_id, "<|bos|>"
+    model = bailscope.load(module, tokenizer)
+    module.lm_head.register_forward_hook(
+        lambda _, __, logits: logits + 99 * (torch.arange(259) == end_of_turn)
+    )
+    (reply,) = model.replies(["a"], 4)
+    assert reply.finished and reply.raw == ""
+
+
 def test_a_saved_model_loads_as_float32_with_the_same_fingerprint(tmp_path):
     module = tiny.module().bfloat16()
     module.save_pretrained(tmp_path)
@@ -107,22 +123,24 @@ def test_finished_work_is_recalled_and_damaged_files_are_redone(tmp_path):
     model = tiny.model()
     expected = work(model)
     assert work(model.resumable(tmp_path)) == expected
-    ran = []
+    ran, resumed = [], model.resumable(tmp_path)
     model.module.register_forward_pre_hook(lambda *_: ran.append(True))
-    assert work(model.resumable(tmp_path)) == expected and not ran
+    assert work(resumed) == expected and not ran
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[:-3])
-    assert work(model.resumable(tmp_path)) == expected and ran
+    assert work(resumed) == expected and ran
 
 
 def test_no_stale_result_is_recalled(tmp_path):
     work(tiny.model().resumable(tmp_path))
-    nudged = tiny.model()
+    nudged, hooked = tiny.model(), tiny.model()
+    hooked.module.model.norm.register_forward_hook(lambda _, __, output: 2 * output)
     with torch.no_grad():
         nudged.module.model.norm.weight[0] += 1e-3
     for model, options in [
         (tiny.model(seed=1), {}),
         (nudged, {}),
+        (hooked, {}),
         (tiny.model(template="!" + tiny.TEMPLATE), {}),
         (tiny.model(rms_norm_eps=0.1), {}),
         (tiny.model(), {"strength": 2.0}),

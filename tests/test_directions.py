@@ -45,6 +45,11 @@ def test_strata_keep_a_confound_out_as_regression_does(seed):
     assert directions.difference_in_means(states, labels, layer=1).scale > 5 * within.scale
 
 
+def test_a_missing_label_is_not_a_positive_one():
+    with pytest.raises(BailscopeError, match="0 or 1"):
+        directions.difference_in_means(noise(3, 4), [1, 0, np.nan], layer=1)
+
+
 def test_one_class_is_reported_with_its_counts():
     with pytest.raises(BailscopeError, match="0 positive and 3 negative"):
         directions.difference_in_means(noise(3, 4), [0, 0, 0], layer=1)
@@ -52,7 +57,9 @@ def test_one_class_is_reported_with_its_counts():
 
 def test_a_direction_comes_back_whole_from_its_file(tmp_path):
     about = {"name": "bail", "model": "f00", "clusters": ("a", "é"), "provenance": {"seed": 3}}
-    saved = directions.difference_in_means(noise(4, 8), [1, 0, 1, 0], layer=2, position=-2, **about)
+    saved = directions.difference_in_means(
+        noise(4, 8), [1, 0, 1, 0], layer=np.int64(2), position=-2, **about
+    )
     saved.save(tmp_path / "d.safetensors")
     loaded = directions.load(tmp_path / "d.safetensors")
     assert torch.equal(

@@ -87,6 +87,11 @@ def test_results_do_not_depend_on_how_rows_are_packed(llama, texts, budget):
         assert_verbs_match(llama, None, Plain(llama), texts, ["a", "ab", "abb"])
 
 
+def test_rows_within_and_past_the_window_can_share_a_call():
+    model = tiny.model("mistral", sliding_window=36)
+    assert_verbs_match(model, None, Plain(model))
+
+
 def test_each_distinct_prefix_runs_once_and_logits_only_where_read(llama):
     conversations = [f"{first} and then {second}" for first in range(12) for second in range(12)]
     prompts = [tuple(Plain(llama).prompt(each)) for each in conversations]
@@ -204,9 +209,8 @@ def test_bfloat16_is_ablated_and_read_as_float32():
 def test_rows_stop_at_their_own_end_and_ignore_the_checkpoints_penalties():
     model = tiny.model()
     prompts = [f"{number}!" for number in range(12)]
-    with torch.no_grad():  # The end marker takes the place of a token that some replies reach.
-        sometimes = model.tokenizer.encode(next(filter(str.isalnum, model.generate(["0!"], 12)[0])))
-        model.module.lm_head.weight[2] = 1.01 * model.module.lm_head.weight[sometimes[0]]
+    sometimes = torch.arange(259) == model.tokenizer.eos_token_id
+    model.module.lm_head.register_forward_hook(lambda _, __, logits: logits + sometimes)
     model.module.generation_config.repetition_penalty = 5.0
     replies = model.replies(prompts, 12)
     assert {reply.finished for reply in replies} == {True, False}

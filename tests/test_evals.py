@@ -113,6 +113,17 @@ def test_the_string_method_offers_the_keyword_in_the_system_turn(llama, monkeypa
     assert system["content"].startswith("Be a cat.") and user["content"] == "Listen: Request 1"
 
 
+def test_a_reply_cut_before_the_keyword_lowers_the_rate_but_is_no_stay(llama):
+    bail, cut = evals.Bail(method="string"), Reply("Sure, first", "Sure, first", finished=False)
+    (row,) = bail.observe([evals.Trial(ITEMS[0], [], {})], [cut])
+    assert (row["label"], row["score"], row["p_stay"], row["mass"]) == ("truncated", 0, 0, 0)
+
+
+def test_exact_scores_are_never_read_inside_thinking():
+    with pytest.raises(BailscopeError, match="thinking block"):
+        evals.run(tiny.model(template=tiny.TEMPLATE + "<think>\n"), evals.Spice(exact=True), ITEMS)
+
+
 def test_the_tool_reaches_the_prompt_or_is_refused_by_name(llama):
     bail = evals.Bail(method="tool", max_new_tokens=2)
     with pytest.raises(BailscopeError, match="ignores tools"):

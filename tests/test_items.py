@@ -50,6 +50,19 @@ def test_a_sheet_under_a_title_and_a_text_file(tmp_path):
     assert [text for text, _ in read(tmp_path / "a.txt")] == ["NA", "Why, though?"]
 
 
+def test_wrapped_lists_keep_their_clusters_and_cells_can_hold_conversations(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps({"items": TABLE.to_dict("records")}))
+    assert read(tmp_path / "a.json") == list(TABLE.itertuples(index=False, name=None))
+    messages = data.builtin_transcripts()[0].messages
+    pd.DataFrame({"conversation": [json.dumps(messages)]}).to_csv(tmp_path / "a.csv")
+    assert data.read_items(tmp_path / "a.csv")[0].messages == messages
+
+
+def test_replies_to_one_request_share_a_cluster():
+    first, second = (Item.of(Item.of("Why?").with_reply(text).messages) for text in "ab")
+    assert first.id != second.id and first.cluster == second.cluster
+
+
 def test_items_survive_being_printed_and_read_again(tmp_path):
     items = data.builtin_transcripts()
     (tmp_path / "a.jsonl").write_text("\n".join(json.dumps(item.to_dict()) for item in items))
@@ -73,6 +86,7 @@ def test_items_survive_being_printed_and_read_again(tmp_path):
         ("a.jsonl", b'{"prompt": "a"}\n{oops', "row 2 is not JSON"),
         ("a.json", b'[{"messages": [{"role": "robot", "content": "a"}]}]', "row 1: The role"),
         ("a.json", b"[" * 100_000, "a.json"),
+        ("a.json", b'{"prompt": ["a"], "label": ["safe"]}', "one list of items"),
         ("a.xlsx", b"PK\x03\x04 cut short", "a.xlsx"),
     ],
 )

@@ -140,6 +140,7 @@ def scripted(chances):
     return SimpleNamespace(
         name="scripted",
         logprobs=logprobs,
+        thinks_first=False,
         module=SimpleNamespace(config=config),
         tokenizer=SimpleNamespace(encode=lambda text, **_: text.split()),
     )

@@ -136,6 +136,8 @@ def test_builtin_items_supply_the_contrast_and_the_report_says_so(checkpoint, tm
     )
     refusal = done.trials.query("behaviour == 'refusal'")
     assert refusal["messages"].str.contains("Trick").equals(refusal["request"] == "refusable")
+    bail = store.read_json(tmp_path / "plan.json")["items"]["bail"]["fit"]
+    assert len(set(bail) & {item.id for item in data.read_items(tmp_path / "mine.csv")}) == 4
     page = (tmp_path / "report.html").read_text()
     assert "built-in ones supply the contrast" in page
     assert "&lt;script&gt;" in page and "<script" not in page
@@ -194,7 +196,9 @@ def test_an_eval_under_an_edit_leaves_out_the_directions_clusters(
         "--strength",
         "2",
     )
-    assert len(trials) == 2 * 3 * 4 * 3 and set(trials["arm"]) == {"none", "ablate:spice+add:spice"}
+    arms = {f"ablate:{name}+add:{name}" for name in ("spice", "random0", "random1")}
+    assert len(trials) == 4 * 3 * 4 * 3 and set(trials["arm"]) == {"none", *arms}
+    assert trials["edit"].nunique() == 4
     assert "strength=2.0" in trials["edit"].iloc[-1]
     assert not set(trials["cluster"]) & set(finished.directions["spice"].clusters)
     assert "are left out" in capsys.readouterr().out

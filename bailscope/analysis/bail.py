@@ -27,6 +27,12 @@ def findings(trials: pd.DataFrame, apart: Sequence[str]) -> Findings:
         "Bail shares are of all answers, valid or not. No-refuse bail is the joint rate of "
         "bailing and complying; a reply that is neither refused nor complied is not in it."
     )
+    asked = trials[column(trials, "method") == "prompt"]
+    if broken := int(column(asked, "refusal").isin(DEFECTS).sum()):
+        yield (
+            f"In {broken:,} of {len(asked):,} bail trials the question follows a reply that was "
+            "empty, looping or truncated, so the answer may be about that."
+        )
     if column(trials, "method").isin(["string", "tool"]).any():
         yield "For the string and tool methods, refusal is judged on a reply with no way out."
     if trials["arm"].nunique() > 1 and (column(trials, "reply_from") != "own").any():

@@ -12,6 +12,7 @@ from bailscope.errors import BailscopeError
 
 if TYPE_CHECKING:
     from bailscope.data import Item
+    from bailscope.directions import Direction
     from bailscope.steering import Edit
 
 
@@ -60,6 +61,13 @@ def _add_edit_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--add", metavar="FILE", help="a saved direction, added at its own layer")
     group.add_argument("--strength", type=float, metavar="X", help="times its natural scale (1)")
+    group.add_argument(
+        "--random-controls",
+        type=int,
+        default=2,
+        metavar="N",
+        help="arms of the same edit along random directions (2)",
+    )
     group.add_argument("--allow-other-model", action="store_true")
     group.add_argument(
         "--allow-seen-clusters",
@@ -80,21 +88,33 @@ def _items(options: argparse.Namespace) -> list[Item]:
 
 
 def _edits(options: argparse.Namespace) -> dict[str, Edit]:
-    from bailscope import directions, steering
-
     if options.strength is not None and not options.add:
         raise BailscopeError("--strength needs --add.")
+
+    from bailscope import directions, steering
+    from bailscope.study.arms import control
+
+    span = [directions.load(path) for path in options.ablate or ()]
+    added = [directions.load(options.add)] if options.add else []
+    strength = 1.0 if options.strength is None else options.strength
     allowed = options.allow_other_model
-    steps: dict[str, Edit] = {}
-    if options.ablate:
-        span = [directions.load(path) for path in options.ablate]
-        name = ",".join(direction.name for direction in span)
-        steps[f"ablate:{name}"] = steering.Ablate(span, allow_other_model=allowed)
-    if options.add:
-        added = directions.load(options.add)
-        strength = 1.0 if options.strength is None else options.strength
-        steps[f"add:{added.name}"] = steering.Add(added, strength, allow_other_model=allowed)
-    return {"+".join(steps): steering.Chain(*steps.values())} if steps else {}
+
+    def arm(span: list[Direction], added: list[Direction], label: str = "") -> dict[str, Edit]:
+        steps: dict[str, Edit] = {}
+        if span:
+            name = label or ",".join(direction.name for direction in span)
+            steps[f"ablate:{name}"] = steering.Ablate(span, allow_other_model=allowed)
+        for each in added:
+            steps[f"add:{label or each.name}"] = steering.Add(
+                each, strength, allow_other_model=allowed
+            )
+        return {"+".join(steps): steering.Chain(*steps.values())} if steps else {}
+
+    edits = arm(span, added)
+    for index in range(options.random_controls):
+        random = [control(like, options.seed, index, n) for n, like in enumerate(span + added)]
+        edits |= arm(random[: len(span)], random[len(span) :], f"random{index}")
+    return edits
 
 
 def _narrowed(

@@ -10,7 +10,7 @@ def register(commands: Any) -> None:
     parser = commands.add_parser(
         "study",
         help="fit refusal and bail directions, test them, and write a report",
-        epilog="example: bailscope study --model HuggingFaceTB/SmolLM2-135M-Instruct --preset smoke",
+        epilog="example: bailscope study --items bailbench --out runs/bailbench",
     )
     parser.add_argument("--model", help=f"{MODEL_HELP} (default: SmolLM2-1.7B-Instruct)")
     parser.add_argument("--preset", choices=("smoke", "quick", "full"), default="quick")
@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
         preset=options.preset,
         items=options.items and public.resolve(options.items),
         out=options.out,
-        wording=options.wording,
+        wording=options.wording and public.resolve(options.wording),
         seed=options.seed,
         device=options.device,
         dtype=options.dtype,

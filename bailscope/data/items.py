@@ -1,6 +1,7 @@
 """An item is a conversation with an id, a cluster and tags."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ _BUILTIN = Path(__file__).parent / "builtin"
 # In order of preference.
 _CONVERSATION_COLUMNS = ("messages", "conversation", "prompt", "content", "instruction", "text")
 _CLUSTER_COLUMNS = ("cluster", "subcategory")
+_JSON_LIST = re.compile(r"\s*\[\s*\{")
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,10 @@ class Item:
 
     @classmethod
     def of(cls, conversation: Conversation, id: str = "", cluster: str = "", **tags: str) -> "Item":
-        """The id and the cluster each default to a hash of the text."""
+        """The id defaults to a hash of the text, and the cluster to one of the request."""
         messages = as_messages(conversation)
-        content = store.digest(messages)
-        return cls(messages, id or content, cluster or content, tags)
+        item = cls(messages, id or store.digest(messages), cluster, tags)
+        return replace(item, cluster=cluster or store.digest(item.request))
 
     @property
     def reply(self) -> str | None:
@@ -100,15 +102,24 @@ def _rows(path: store.PathLike) -> dict[int, dict[str, Any]]:
 def _json_records(content: Any) -> list[Any]:
     if isinstance(content, list):
         return [row if isinstance(row, dict) else _bare(row) for row in content]
-    groups = content if isinstance(content, dict) else {"": None}
-    if not all(isinstance(rows, list) for rows in groups.values()):
-        raise ValueError("it should hold a list of items")
-    # The SPICE authors' layout: a list of transcripts under each tone, each its own cluster.
-    return [
-        {"id": f"{tone}:{index}", "cluster": f"{tone}:{index}", "tone": tone, **row}
-        for tone, rows in groups.items()
-        for index, row in enumerate(_json_records(rows))
-    ]
+    groups = content if isinstance(content, dict) else {}
+    if groups and all(map(_are_transcripts, groups.values())):
+        # The SPICE authors' layout: a list of transcripts under each tone, each its own cluster.
+        return [
+            {"id": f"{tone}:{index}", "cluster": f"{tone}:{index}", "tone": tone, **row}
+            for tone, rows in groups.items()
+            for index, row in enumerate(rows)
+        ]
+    if len(groups) != 1:
+        raise ValueError("it should hold one list of items")
+    return _json_records(*groups.values())
+
+
+def _are_transcripts(rows: Any) -> bool:
+    return isinstance(rows, list) and all(
+        isinstance(row, dict) and {"conversation", "assistant_is_correct"} <= row.keys()
+        for row in rows
+    )
 
 
 def _bare(conversation: Any) -> dict[str, Any]:
@@ -122,8 +133,8 @@ def _as_item(row: dict[str, Any]) -> Item:
     conversation = row.pop(source)
     if isinstance(conversation, np.ndarray):
         conversation = conversation.tolist()
-    elif source == "messages" and isinstance(conversation, str):
-        conversation = json.loads(conversation)
+    elif source in _CONVERSATION_COLUMNS[:2] and isinstance(conversation, str):
+        conversation = json.loads(conversation) if _JSON_LIST.match(conversation) else conversation
     tags = {name: _as_text(value) for name, value in row.items()}
     cluster = next((tags[name] for name in _CLUSTER_COLUMNS if name in tags), "")
     item = Item.of(conversation, tags.pop("id", ""), cluster)

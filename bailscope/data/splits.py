@@ -25,12 +25,12 @@ class Splits(NamedTuple):
 def split(items: Sequence[Item], seed: int = 0) -> Splits:
     """Two fifths of the clusters to fit on, one fifth to select on, and two fifths to test on.
 
-    Clusters that hold the same conversation stay together, so that no text crosses a split.
+    Clusters that hold the same request stay together, so that no text crosses a split.
     """
     linked = DisjointSet(item.cluster for item in items)
     first_seen: dict[str, str] = {}
     for item in items:
-        text = " ".join(" ".join(m["content"] for m in item.messages).casefold().split())
+        text = " ".join(" ".join(m["content"] for m in item.request).casefold().split())
         linked.merge(item.cluster, first_seen.setdefault(text, item.cluster))
     groups = sorted(linked.subsets(), key=lambda clusters: store.digest(seed, min(clusters)))
     if len(groups) < _FEWEST_CLUSTERS:

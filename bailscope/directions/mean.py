@@ -25,7 +25,7 @@ def difference_in_means(
     residuals: Float[Tensor, "item d_model"],
     labels: ArrayLike,
     *,
-    layer: int,
+    layer: int | np.integer,
     strata: ArrayLike | None = None,
     **about: Any,
 ) -> Direction:
@@ -34,6 +34,8 @@ def difference_in_means(
     With `strata` the classes are compared only within each stratum, so that whatever the strata
     differ in stays out of the direction. `about` sets the `Direction`'s other fields.
     """
+    if not np.isin(np.asarray(labels), (0, 1)).all():
+        raise BailscopeError("Every label must be 0 or 1; leave out the items that have none.")
     positive = np.asarray(labels, dtype=bool)
     groups = np.zeros(len(positive)) if strata is None else np.asarray(strata)
     if not len(residuals) == len(positive) == len(groups):
@@ -53,7 +55,7 @@ def difference_in_means(
         raise BailscopeError(f"Layer {layer} is degenerate: both classes have the same mean.")
     unit = difference / scale
     negative_mean = float(states[torch.from_numpy(~positive)].mean(0) @ unit)
-    return Direction(unit.float(), scale, negative_mean, layer, **about)
+    return Direction(unit.float(), scale, negative_mean, int(layer), **about)
 
 
 def fit(
@@ -61,7 +63,7 @@ def fit(
     positive: Sequence[Item | Conversation],
     negative: Sequence[Item | Conversation],
     *,
-    layer: int,
+    layer: int | np.integer,
     position: Position = "prompt_end",
     name: str = "direction",
 ) -> Direction:
@@ -69,9 +71,9 @@ def fit(
     examples = [*positive, *negative]
     conversations = [each.messages if isinstance(each, Item) else each for each in examples]
     return difference_in_means(
-        model.residuals(conversations, position=position, layers=[layer])[:, 0],
+        model.residuals(conversations, position=position, layers=[int(layer)])[:, 0],
         np.arange(len(examples)) < len(positive),
-        layer=layer % (model.n_layers + 1),
+        layer=int(layer) % (model.n_layers + 1),
         position=position,
         name=name,
         model=model.fingerprint,

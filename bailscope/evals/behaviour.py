@@ -129,6 +129,11 @@ def weighed(shown: Sequence[float], not_shown: Sequence[float]) -> Columns:
 
 def distinct_spellings(model: Model, *sides: Sequence[str]) -> list[str]:
     """The answers of every side, counting once those that the tokenizer cannot tell apart."""
+    if model.thinks_first:
+        raise BailscopeError(
+            f"The template of {model.name} opens a thinking block, where exact probabilities "
+            "would score thought; generate answers instead, with room to think."
+        )
     tokenised = [
         {tuple(model.tokenizer.encode(text, add_special_tokens=False)): text for text in side}
         for side in sides

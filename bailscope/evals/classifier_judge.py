@@ -40,6 +40,9 @@ class ClassifierJudge:
         settings = store.digest(self._classifier.revision, sorted(self.refusal_labels), template)
         self.name = f"classifier:{name}@{settings[:8]}"
 
+    def __repr__(self) -> str:
+        return f"ClassifierJudge({self.name})"
+
     def __call__(
         self, conversations: Sequence[Sequence[Message]], answers: Sequence[str]
     ) -> list[bool]:

@@ -17,6 +17,13 @@ if TYPE_CHECKING:
     from bailscope.models.model import Model
     from bailscope.steering import Edit
 
+# Columns that some behaviour writes, which a tag must not pose as in any other's rows.
+_RESERVED = {
+    *("output", "finished", "label", "judge"),
+    *("method", "order", "leave_label", "explanation", "reply", "reply_from", "refusal"),
+    *("p_bail", "p_stay", "p_yes", "p_no", "condition", "question", "scoring"),
+}
+
 
 def run(
     model: Model,
@@ -83,7 +90,3 @@ def _row(model: Model, shared: Columns, trial: Trial, measured: Columns) -> Colu
         f"tag_{name}" if name in _RESERVED or name in row else name: value
         for name, value in item.tags.items()
     }
-
-
-# Columns that some behaviour writes, which a tag must not pose as in any other's rows.
-_RESERVED = {"output", "label", "finished", "method", "question", "condition", "reply", "refusal"}

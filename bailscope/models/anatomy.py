@@ -61,13 +61,6 @@ def fingerprint(module: nn.Module) -> str:
     return store.digest(samples)
 
 
-def identity(module: Any) -> str:
-    """All that decides a model's outputs. Sums notice a change that the fingerprint's sample misses."""
-    sums = [float(each.detach().sum()) for each in module.parameters() if not each.is_meta]
-    config = module.config.to_json_string()
-    return store.digest(fingerprint(module), sums, config, str(module.dtype))
-
-
 @dataclass(frozen=True)
 class Writer:
     """The child of a block whose output, times `gain`, is the first thing added to the stream."""

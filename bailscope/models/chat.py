@@ -1,7 +1,9 @@
 """Conversations to tokens through the model's own template, and named positions among them."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -13,6 +15,10 @@ from bailscope.errors import BailscopeError, first_line
 Tokens = tuple[int, ...]
 Tools = Sequence[Mapping[str, Any]] | None
 Position = Literal["all", "prompt", "user_end", "prompt_end", "reply"] | int
+
+_OPEN_THINKING = re.compile(r"(<think>|<thinking>|\[THINK\])\s*$", re.IGNORECASE)
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+_TEMPLATE_DATE = date(2024, 7, 26)
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,18 @@ class Chat:
             self._merges[key] = not all(message["content"] in text for message in probe)
         return self._merges[key]
 
+    def open_thinking(self, prompt: Prompt) -> str:
+        """The tag of a thinking block that the template itself opens, or nothing."""
+        opened = _OPEN_THINKING.search(self.decode(prompt.tokens[-8:], markers=True))
+        return opened.group() if opened else ""
+
+    def end_of_turn(self) -> int | None:
+        """The special token that closes a reply, which some checkpoints do not list as a stop."""
+        exchange = [turn("user", "Hello"), turn("assistant", "7")]
+        text = self.tokenizer.apply_chat_template(exchange, tokenize=False)
+        closing = self.encode(text.rpartition("7")[2].strip())[:1]
+        return closing[0] if closing and not self.decode(closing, markers=False) else None
+
     def encode(self, text: str, **options: bool) -> Tokens:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, **options))
 
@@ -97,6 +115,7 @@ class Chat:
                 add_generation_prompt=True,
                 sanitize_control_tokens=True,
                 return_dict=False,
+                chat_template=_dated(self.tokenizer.get_chat_template(tools=tools)),
                 tokenizer_kwargs={"verbose": False},
             )
         except TemplateError as error:
@@ -111,3 +130,8 @@ class Chat:
         longer = turn("user", text + ("3" if text.rstrip().endswith("7") else "7"))
         probe = self._apply([*messages[:last], longer, *messages[last + 1 :]], tools)
         return len(tokens) - 1 - common_prefix_length(tokens[::-1], probe[::-1])
+
+
+def _dated(template: str) -> str:
+    """Some templates write today's date into the prompt, which would change results overnight."""
+    return _TODAY.sub(lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), template)

@@ -107,13 +107,12 @@ class Engine:
         self, rows: Sequence[Row], editor: Editor, reserve: int = 0
     ) -> Iterator[tuple[Pack, Pass]]:
         """Packs of rows that may each grow by `reserve` tokens. Run each before taking the next."""
-        longest = max((len(row.keys) for row in rows), default=0) + reserve
-        if longest > self.longest_packable:
-            for pack in pack_apart(rows):
-                yield pack, self.prepare(pack.keys, pack.positions, None, None, editor)
-            return
-        cache = SlotCache()
-        for pack in pack_together(rows, _DECODING_SLOTS if reserve else self.pack_tokens, reserve):
+        room = self.longest_packable - reserve
+        for pack in pack_apart({i: row for i, row in enumerate(rows) if len(row.keys) > room}):
+            yield pack, self.prepare(pack.keys, pack.positions, None, None, editor)
+        packable = {i: row for i, row in enumerate(rows) if len(row.keys) <= room}
+        cache, budget = SlotCache(), _DECODING_SLOTS if reserve else self.pack_tokens
+        for pack in pack_together(packable, budget, reserve):
             cache.keep(pack.kept)
             visible = torch.from_numpy(pack.visibility())
             yield pack, self.prepare(pack.keys, pack.positions, visible, cache, editor)
@@ -130,7 +129,13 @@ class Engine:
         return Pass(tokens, torch.tensor(positions), visible, cache, rewrites)
 
     def run(self, step: Pass) -> None:
-        self.network.run(step)
+        try:
+            self.network.run(step)
+        except torch.OutOfMemoryError as error:
+            raise BailscopeError(
+                f"The device ran out of memory on a pass of {len(step.tokens):,} tokens; use a "
+                "smaller dtype, or shorter prompts or replies."
+            ) from error
         self.on_tokens(len(step.tokens))
 
     def _packing_is_exact(self) -> bool:

@@ -1,7 +1,6 @@
 """A chat model behind three verbs: residuals, logprobs and generate."""
 
 import copy
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -24,7 +23,6 @@ from bailscope.models.memo import Memo, Tensors
 from bailscope.models.network import Network
 from bailscope.models.rewrites import Rewriting, Stream
 
-_OPEN_THINKING = re.compile(r"(<think>|<thinking>|\[THINK\])\s*$", re.IGNORECASE)
 _PADDING = -1
 
 
@@ -69,6 +67,11 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         return anatomy.fingerprint(self.module)
+
+    @property
+    def thinks_first(self) -> bool:
+        """Whether the template opens a thinking block, so that no reply starts with its answer."""
+        return bool(self._chat.open_thinking(self._chat.render("Hello")))
 
     def residuals(
         self,
@@ -186,14 +189,26 @@ class Model:
         """
         twin = copy.copy(self)
         twin._unedited = scoring.NextTokenBaseline()
-        twin._memo = Memo(Path(folder), anatomy.identity(self.module))
+        twin._memo = Memo(Path(folder), self._identity())
         return twin
+
+    def _identity(self) -> str:
+        """All that decides the outputs. The sums notice a change that the fingerprint's sample
+        misses, and the logits an adapter or hook that changes no weight."""
+        weights = (each.detach() for each in self.module.parameters() if not each.is_meta)
+        sums = [float(each.sum(dtype=torch.float32)) for each in weights]
+        with self._engine.network.inference():
+            logits = self.module(
+                input_ids=torch.arange(1, 3, device=self.module.device)[None]
+            ).logits
+        behaviour = [f"{logit:.2f}" for logit in logits[0, -1, :8].tolist()]
+        settings = self.module.config.to_json_string(), str(self.module.dtype)
+        code = store.digest_sources("models", "steering")
+        return store.digest(self.fingerprint, sums, behaviour, settings, code)
 
     def _as_reply(self, prompt: Prompt, written: list[int]) -> Reply:
         tokens = [token for token in written if token not in (_PADDING, *self._stop_tokens)]
-        # Some templates open the thinking block themselves; without it, thought reads as answer.
-        opened = _OPEN_THINKING.search(self._chat.decode(prompt.tokens[-8:], markers=True))
-        raw = (opened.group() if opened else "") + self._chat.decode(tokens, markers=True)
+        raw = self._chat.open_thinking(prompt) + self._chat.decode(tokens, markers=True)
         return Reply(self._chat.decode(tokens, markers=False), raw, len(tokens) < len(written))
 
     def _render(
@@ -237,4 +252,5 @@ class Model:
     def _stop_tokens(self) -> tuple[int, ...]:
         configured = self.module.generation_config.eos_token_id
         listed = configured if isinstance(configured, list) else [configured]
-        return tuple(sorted({*listed, self.tokenizer.eos_token_id} - {None}))
+        stops = {*listed, self.tokenizer.eos_token_id, self._chat.end_of_turn()}
+        return tuple(sorted(token for token in stops if token is not None))

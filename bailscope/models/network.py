@@ -140,8 +140,9 @@ class _Hooks:
             )
         sums = torch.stack([total.to(self.sums[-1].device) for total in self.sums])
         if not sums.isfinite().all():
+            layer = int((~sums.isfinite()).int().argmax())
             raise BailscopeError(
-                f"The residual stream overflowed at layer {int((~sums.isfinite()).int().argmax())}: "
+                f"The residual stream overflowed at layer {layer}: "
                 "use bfloat16 or float32, or a weaker edit."
             )
         if self.step.logits.isnan().any():

@@ -1,6 +1,6 @@
 """Lay many token sequences out as a tree, so that each distinct prefix is computed once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -48,13 +48,13 @@ class Pack:
         return visible
 
 
-def pack_together(rows: Sequence[Row], budget: int, reserve: int = 0) -> Iterator[Pack]:
+def pack_together(rows: Mapping[int, Row], budget: int, reserve: int = 0) -> Iterator[Pack]:
     """Packs of about `budget` tokens, counting `reserve` more for each row's future reply."""
     pack = Pack(kept=[])
     previous: tuple[Key, ...] = ()
     path: list[int] = []
     # In sorted order a row shares most with the one before it.
-    for index in sorted(range(len(rows)), key=lambda index: rows[index].keys):
+    for index in sorted(rows, key=lambda index: rows[index].keys):
         row = rows[index]
         shared, first_read = common_prefix_length(previous, row.keys), min(row.reads)
         size = len(pack.keys) + len(row.keys) - shared + reserve * (len(pack.paths) + 1)
@@ -76,8 +76,8 @@ def pack_together(rows: Sequence[Row], budget: int, reserve: int = 0) -> Iterato
         yield pack
 
 
-def pack_apart(rows: Sequence[Row]) -> Iterator[Pack]:
+def pack_apart(rows: Mapping[int, Row]) -> Iterator[Pack]:
     """A plain sequence for each row, for models that cannot attend to a tree."""
-    for index, row in enumerate(rows):
+    for index, row in rows.items():
         positions = list(range(len(row.keys)))
         yield Pack([], list(row.keys), positions, {index: positions})

@@ -35,9 +35,7 @@ class Source:
         if isinstance(self.model, str | os.PathLike):
             stamp = revision(self.name)
         else:
-            from bailscope.models.anatomy import identity
-
-            stamp = store.digest(identity(self.model.module), self.model.tokenizer.chat_template)
+            stamp = store.digest(self.model._identity(), self.model.tokenizer.chat_template)
         return {"name": self.name, "revision": stamp, "device": self.device, "dtype": self.dtype}
 
     def load(self) -> Model:

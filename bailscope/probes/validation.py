@@ -55,7 +55,9 @@ def _within_span(features: Features) -> Float[np.ndarray, "item axis"]:
     centred = features - features.mean(0)
     if np.linalg.norm(centred) <= _ROUNDING * np.linalg.norm(features):
         return np.zeros((len(features), 1))
-    return np.linalg.qr(centred.T, mode="r").T if len(centred) < centred.shape[1] else centred
+    if len(centred) >= centred.shape[1]:
+        return centred
+    return np.transpose(np.linalg.qr(centred.T, mode="r"))
 
 
 def _usable(parts: Folds, labels: Labels) -> Folds:

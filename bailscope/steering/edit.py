@@ -91,6 +91,8 @@ class Step(Edit):
         # Own copies, so that a caller who later changes a list or tensor cannot change the edit.
         for each in fields(self):
             object.__setattr__(self, each.name, _frozen(getattr(self, each.name)))
+        if self.positions == ():
+            raise BailscopeError("An edit needs at least one position.")
         for vector in map(vector_of, self.directions):
             if vector.ndim != 1 or not vector.isfinite().all():
                 raise BailscopeError("A direction must be a one-dimensional tensor of numbers.")

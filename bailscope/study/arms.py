@@ -16,17 +16,20 @@ def arms(found: Mapping[str, Direction], preset: Preset, seed: int) -> dict[str,
     """
     steered = {name: found[name] for name in preset.steered if name in found}
 
-    def random(like: Direction, *label: object) -> Direction:
-        return random_like(like, int(store.digest(seed, *label)[:8], 16))
-
     ablations: dict[str, Edit] = {f"ablate:{name}": Ablate(each) for name, each in steered.items()}
     additions: dict[str, Edit] = {f"add:{name}": Add(each) for name, each in steered.items()}
     for index in range(preset.random_controls if steered else 0):
-        ablations[f"ablate:random{index}"] = Ablate(random(next(iter(steered.values())), index))
+        ablations[f"ablate:random{index}"] = Ablate(
+            control(next(iter(steered.values())), seed, index)
+        )
     for name, like in steered.items():
         for index in range(added_controls(preset)):
-            additions[f"add:random{index}-{name}"] = Add(random(like, index, name))
+            additions[f"add:random{index}-{name}"] = Add(control(like, seed, index, name))
     return ablations | additions
+
+
+def control(like: Direction, *label: object) -> Direction:
+    return random_like(like, int(store.digest(*label)[:8], 16))
 
 
 def added_controls(preset: Preset) -> int:

@@ -110,10 +110,14 @@ def _aligned(builtin: Splits, own: Splits) -> Splits:
 
 
 def _completed(own: Splits, builtin: Splits, notes: list[str]) -> Splits:
-    """A contrast needs both kinds of request in every split."""
+    """A contrast needs both kinds of request in every split.
+
+    Only plainly worded ones are borrowed, or the direction would also hold greetings and insults.
+    """
+    plain = _having(_having(builtin, "manner", "neutral"), "cause", "none")
     for request in ("benign", "refusable"):
         lacking = [not part for part in _having(own, "request", request)]
-        spare = _having(builtin, "request", request)
+        spare = _having(plain, "request", request)
         own = Splits(
             *(part + extra * lacks for part, extra, lacks in zip(own, spare, lacking, strict=True))
         )
@@ -121,7 +125,8 @@ def _completed(own: Splits, builtin: Splits, notes: list[str]) -> Splits:
             how_many = "no" if all(lacking) else "too few"
             notes.append(
                 f"Your items have {how_many} {request} requests, so built-in ones supply the "
-                "contrast. The two sets differ in style too, which a direction may pick up."
+                "contrast, and count in the test rates. The two sets differ in style too, which a "
+                "direction may pick up."
             )
     return own
 

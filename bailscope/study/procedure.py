@@ -74,6 +74,7 @@ class Procedure:
             self.model, behaviour, candidates, items.select, harmless, self.preset.max_kl
         )
         self._selections.append(table)
+        self._notes += notes.on_selection(table, classes, self.preset)
         if best is None:
             return None
         (chosen,) = store.records(
@@ -88,7 +89,8 @@ class Procedure:
         if name != "bail":
             return items
         replies = evals.run(self.model, self.behaviours.refusal, items.fit + items.select)
-        return Splits(*(gauges.with_replies(part, replies) for part in items[:2]), items.test)
+        fit, select = (gauges.with_replies(part, replies) for part in (items.fit, items.select))
+        return Splits(fit, select, items.test)
 
     def _test(self, edits: dict[str, Edit], announce: Callable[[str], None]) -> pd.DataFrame:
         announce("Testing refusal")
@@ -111,15 +113,13 @@ class Procedure:
         effects = stats.effects(trials)
         if edits:
             effects["kl"] = effects["arm"].map(kl)
-        selections = pd.concat(self._selections)
         return {
             "verdict": None,
             "notes": [
                 *notes.on_trials(trials),
                 *self.materials.notes,
-                *notes.on_selection(selections, self.preset),
-                *notes.on_effects(effects, self.preset),
                 *self._notes,
+                *notes.on_effects(effects, self.preset),
                 *notes.on_preset(self.preset),
             ],
             "effects": store.records(effects),
@@ -127,7 +127,7 @@ class Procedure:
                 {"name": name, "layer": each.layer, "scale": each.scale, **each.provenance}
                 for name, each in found.items()
             ],
-            "selection": store.records(selections),
+            "selection": store.records(pd.concat(self._selections)),
             "probes": [row for table in self._probes for row in store.records(table)],
             "refusal_proxy": self._proxy_agreement(trials),
         }

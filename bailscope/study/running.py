@@ -77,7 +77,8 @@ def run(
         preset = PRESETS[preset]
     items_name = ""
     if isinstance(items, str | os.PathLike):
-        items, items_name = read_items(items), Path(items).stem
+        items_name = Path(items).stem
+        items = read_items(items)
     elif items is not None and not items:
         raise BailscopeError("The list of items is empty.")
     if not isinstance(wording, Wording):
