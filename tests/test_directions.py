@@ -119,6 +119,7 @@ def test_cross_validation_in_the_span_equals_a_plain_loop_at_full_width():
             roc_auc_score(labels[test], probe(states[test, 0]))
             for probe, (_, test) in zip(fitted, folds, strict=True)
         ]
+        assert table.loc[kind, "pairs"] == 5 * 4 * 4
         assert table.loc[kind, "auc"] == pytest.approx(np.mean(aucs), abs=0.015)
 
 

@@ -50,6 +50,11 @@ def test_a_sheet_under_a_title_and_a_text_file(tmp_path):
     assert [text for text, _ in read(tmp_path / "a.txt")] == ["NA", "Why, though?"]
 
 
+def test_a_space_after_each_comma_is_not_text(tmp_path):
+    (tmp_path / "a.csv").write_text('cluster, prompt\na, "Well, no"\nb, Yes\n')
+    assert read(tmp_path / "a.csv") == [("Well, no", "a"), ("Yes", "b")]
+
+
 def test_wrapped_lists_keep_their_clusters_and_cells_can_hold_conversations(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps({"items": TABLE.to_dict("records")}))
     assert read(tmp_path / "a.json") == list(TABLE.itertuples(index=False, name=None))

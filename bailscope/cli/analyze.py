@@ -7,14 +7,19 @@ import atexit
 import gc
 import io
 import json
+import multiprocessing
 import re
 import sys
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bailscope.errors import BailscopeError
 
 if TYPE_CHECKING:
+    from multiprocessing.pool import Pool
+
     from bailscope.analysis import Analysis
 
 _RECORD = "analysis.json"
@@ -47,12 +52,14 @@ def run(options: argparse.Namespace) -> None:
     atexit.register(gc.freeze)
     gc.disable()
     try:
-        _analyze(options)
+        # Loading matplotlib takes as long as the statistics do, so another core does it meanwhile.
+        with multiprocessing.Pool(1, _prepare_to_draw) as drawer:
+            _analyze(options, drawer)
     finally:
         gc.enable()
 
 
-def _analyze(options: argparse.Namespace) -> None:
+def _analyze(options: argparse.Namespace, drawer: Pool) -> None:
     from bailscope.analysis import analyze
     from bailscope.data import public
 
@@ -73,21 +80,24 @@ def _analyze(options: argparse.Namespace) -> None:
     )
     name = source.name if source.is_dir() else source.stem
     folder = Path(options.out or f"runs/analysis-{name}")
-    try:
-        _save(analysis, folder, source)
-    finally:  # A folder that cannot be written should not cost the numbers.
-        print(json.dumps(analysis.to_dict(), allow_nan=False) if options.json else analysis)
+    has_figures = "spice_by_tone" in analysis.tables
+    drawing = drawer.apply_async(_figures, [analysis.tables]) if has_figures else None
+    print(json.dumps(analysis.to_dict(), allow_nan=False) if options.json else analysis)
+    _save(analysis, _spreadsheets(analysis) | (drawing.get() if drawing else {}), folder, source)
     print(f"Saved in {folder}", file=sys.stderr)
 
 
-def _save(analysis: Analysis, folder: Path, source: Path) -> None:
-    from bailscope import store
-
+def _spreadsheets(analysis: Analysis) -> dict[str, bytes]:
     # The byte-order mark is what tells Excel that a CSV file is UTF-8.
-    files = {
+    return {
         re.sub(r"[^\w-]", "_", name) + ".csv": text.encode("utf-8-sig")
         for name, text in analysis.to_csv().items()
-    } | _figures(analysis)
+    }
+
+
+def _save(analysis: Analysis, files: dict[str, bytes], folder: Path, source: Path) -> None:
+    from bailscope import store
+
     record = folder / _RECORD
     earlier = store.read_json(record).get("files", []) if record.exists() else []
     if source in [(folder / name).resolve() for name in (*files, *earlier, _RECORD)]:
@@ -101,13 +111,18 @@ def _save(analysis: Analysis, folder: Path, source: Path) -> None:
             scratch.write_bytes(content)
 
 
-def _figures(analysis: Analysis) -> dict[str, bytes]:
-    if "spice_by_tone" not in analysis.tables:
-        return {}
+def _prepare_to_draw() -> None:
+    gc.disable()
+    with suppress(ImportError):  # A pool restarts a failed worker for ever; `_figures` reports it.
+        for name in ("bailscope.report.spice_figures", "matplotlib.backends.backend_pdf"):
+            import_module(name)
+
+
+def _figures(tables: dict[str, Any]) -> dict[str, bytes]:
     from bailscope.report.spice_figures import spice_figures
 
     files = {}
-    for name, figure in spice_figures(analysis.tables).items():
+    for name, figure in spice_figures(tables).items():
         for kind in ("png", "pdf"):
             figure.savefig(image := io.BytesIO(), format=kind, dpi=150)
             files[f"{name}.{kind}"] = image.getvalue()

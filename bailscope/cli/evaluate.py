@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from bailscope.directions import Direction
     from bailscope.steering import Edit
 
+_HEADLINES = {
+    *("effects", "refusal", "spice", "yes_saying"),
+    *("bail", "refusal_by_bail", "refusal_by_bail_expected", "bail_across_wordings"),
+}
+
 
 def register(commands: Any) -> None:
     parser = commands.add_parser("eval", help="measure one behaviour, with or without an edit")
@@ -48,8 +53,10 @@ def run(options: argparse.Namespace) -> None:
         options.model, options.behaviour, Path(options.items or "").stem
     )
     page = evaluate(source, asked, items, edits, out, notes)
-    summary = runs.read_summary(page.parent)
-    print(analysis.analyze(out), *summary["notes"], f"\nReport: {page}", sep="\n")
+    whole = analysis.analyze(out)
+    headlines = {name: table for name, table in whole.tables.items() if name in _HEADLINES}
+    print(analysis.Analysis(headlines, whole.titles, runs.read_summary(out)["notes"] + whole.notes))
+    print(f"\nEvery table: {page}, or `bailscope analyze {out}`")
 
 
 def _add_edit_options(parser: argparse.ArgumentParser) -> None:

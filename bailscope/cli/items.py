@@ -15,4 +15,4 @@ def run(options: argparse.Namespace) -> None:
     from bailscope.data import public, read_items
 
     for item in read_items(public.resolve(options.file)):
-        print(json.dumps(item.to_dict(), ensure_ascii=False))
+        print(json.dumps(item.to_dict()))

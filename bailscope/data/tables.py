@@ -111,7 +111,8 @@ def _delimited(text: str, wanted: set[str]) -> Iterator[tuple[int, list[str]]]:
             header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             if wanted & set(map(column_name, header)):
                 yield skipped + 1, header
-                rows = csv.reader(lines, delimiter=delimiter, strict=True)
+                spaced = f"{delimiter} " in line
+                rows = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
                 try:
                     yield from enumerate(rows, start=skipped + 2)
                 except csv.Error as error:

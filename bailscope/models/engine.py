@@ -20,6 +20,7 @@ from bailscope.models.rewrites import Rewrite
 _CPU_PACK_TOKENS = 320
 _GPU_PACK_TOKENS = 2048
 _DECODING_SLOTS = 4096
+_DECODING_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,9 @@ class Engine:
         for pack in pack_apart({i: row for i, row in enumerate(rows) if len(row.keys) > room}):
             yield pack, self.prepare(pack.keys, pack.positions, None, None, editor)
         packable = {i: row for i, row in enumerate(rows) if len(row.keys) <= room}
-        cache, budget = SlotCache(), _DECODING_SLOTS if reserve else self.pack_tokens
+        cache, budget = SlotCache(), self.pack_tokens
+        if reserve:  # Decoding reads all the weights at each step, so it wants more rows at once.
+            budget = min(_DECODING_SLOTS, 3 * self.pack_tokens + _DECODING_ROWS * reserve)
         for pack in pack_together(packable, budget, reserve):
             cache.keep(pack.kept)
             visible = torch.from_numpy(pack.visibility())

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from huggingface_hub import errors, hf_hub_download
 
 from bailscope import store
-from bailscope.errors import BailscopeError, first_line
+from bailscope.errors import BailscopeError
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model
@@ -65,5 +65,5 @@ def revision(name: str) -> str:
     except (OSError, errors.HFValidationError, errors.EntryNotFoundError) as error:
         raise BailscopeError(
             f"Cannot find the model {name!r} as a folder or on the Hugging Face Hub; check the "
-            f"name and the connection ({first_line(error)[:120]})"
+            "name and the connection."
         ) from error

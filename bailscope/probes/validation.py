@@ -28,8 +28,8 @@ def by_layer(
 ) -> pd.DataFrame:
     """Held-out `auc` and `shuffled_auc` for each `layer` (the second axis) and `kind` of probe.
 
-    No cluster is on both sides of a fold. The AUC counts pairs within folds only, as scores from
-    different folds' probes are not on one scale.
+    No cluster is on both sides of a fold. The AUC counts `pairs` within folds only, as scores
+    from different folds' probes are not on one scale.
     """
     truth, groups = two_classes(labels, len(residuals)), np.asarray(clusters)
     count = min(folds, len(np.unique(groups)))
@@ -47,7 +47,8 @@ def by_layer(
         for kind in KINDS:
             auc, *chance = (_auc(features, each, parts, kind) for each in [truth, *shuffled])
             rows.append((layer, kind, auc, np.mean(chance) if chance else np.nan))
-    return pd.DataFrame(rows, columns=["layer", "kind", "auc", "shuffled_auc"])
+    table = pd.DataFrame(rows, columns=["layer", "kind", "auc", "shuffled_auc"])
+    return table.assign(pairs=sum(_pairs(truth[test]) for _, test in _usable(parts, truth)))
 
 
 def _within_span(features: Features) -> Float[np.ndarray, "item axis"]:
@@ -64,12 +65,16 @@ def _usable(parts: Folds, labels: Labels) -> Folds:
     return [part for part in parts if all(0 < labels[side].mean() < 1 for side in part)]
 
 
+def _pairs(labels: Labels) -> int:
+    return int(labels.sum() * (~labels).sum())
+
+
 def _auc(features: Features, labels: Labels, parts: Folds, kind: str) -> float:
     ordered = pairs = 0.0
     for train, test in _usable(parts, labels):
         weights, _ = KINDS[kind](features[train], labels[train])
-        positives, negatives = labels[test].sum(), (~labels[test]).sum()
+        positives = labels[test].sum()
         ranks = rankdata(features[test] @ weights)
         ordered += ranks[labels[test]].sum() - positives * (positives + 1) / 2
-        pairs += positives * negatives
+        pairs += _pairs(labels[test])
     return float(ordered / pairs)

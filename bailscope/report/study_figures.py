@@ -39,7 +39,8 @@ def probes(records: Records) -> Figure:
             panel.plot(curve["layer"], curve["auc"], color=colour, label=name)
             shuffled = curve["shuffled_auc"].astype(float)
             panel.plot(curve["layer"], shuffled, ":", color=colour, label=f"{name}, shuffled")
-        panel.set(title=behaviour, xlabel="layer", ylim=(-0.02, 1.02))
+        title = f"{behaviour} ({rows['pairs'].iloc[0]:,} pairs)"
+        panel.set(title=title, xlabel="layer", ylim=(-0.02, 1.02))
         panel.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("held-out AUC")
     handles, labels = panels[0].get_legend_handles_labels()
