@@ -10,7 +10,7 @@ from tiny import Plain, assert_close, vector
 
 from bailscope import BailscopeError
 from bailscope.directions import Direction
-from bailscope.steering import Ablate, Add, Chain, Clamp
+from bailscope.steering import Ablate, Add, Chain, Clamp, Hold
 
 seeds = st.integers(0, 10_000)
 
@@ -122,6 +122,41 @@ def test_a_chain_of_placed_edits_matches_plain_hooks(llama):
     chain = Ablate(first, layer=1) >> Add(direction(2), positions="prompt")
     chain >>= Clamp(first, 2, -1, positions=["prompt_end", "reply"])
     assert_verbs_match(llama, chain, Plain(llama, edit))
+
+
+class Held(Plain):
+    """Each plain pass runs twice: first unedited, to learn the coordinate that it must keep."""
+
+    def __init__(self, loaded, added, held, layers):
+        super().__init__(loaded)
+        self.added, self.held, self.layers = added, held / held.norm(), layers
+
+    def forward(self, tokens, length):
+        unedited = Plain(self.loaded).forward(tokens, length)[0]
+
+        def edit(layer, h, _):
+            h = h + self.added * (layer == 1)
+            lost = (unedited[:, layer] - h) @ self.held
+            return h + lost[..., None] * self.held * (layer in self.layers)
+
+        return Plain(self.loaded, edit).forward(tokens, length)
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "lfm2"])
+def test_a_held_coordinate_is_the_unedited_models_at_the_same_token(family):
+    model = tiny.model(family)
+    edit = Add(vector(), 2, 1) >> Hold(vector(1), layer=[1, 3])
+    assert_verbs_match(model, edit, Held(model, 2 * vector(), vector(1), [1, 3]))
+
+
+def test_holding_a_direction_undoes_its_ablation_and_no_other(llama):
+    def states(edit=None):
+        return llama.residuals(CONVERSATIONS, edit)
+
+    assert_close(states(Ablate(vector()) >> Hold(vector())), states())
+    other = states(Ablate(vector(1)) >> Hold(vector()))
+    torch.testing.assert_close(other @ vector(), states() @ vector(), atol=1e-3, rtol=1e-4)
+    assert not torch.allclose(other, states(), atol=0.1)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """Conversations to tokens through the model's own template, and named positions among them."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -19,6 +21,7 @@ Position = Literal["all", "prompt", "user_end", "prompt_end", "reply"] | int
 _OPEN_THINKING = re.compile(r"(<think>|<thinking>|\[THINK\])\s*$", re.IGNORECASE)
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _TEMPLATE_DATE = date(2024, 7, 26)
+_REMEMBERED_PROMPTS = 2**14
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,17 @@ class Chat:
         return self.tokenizer.decode(list(tokens), skip_special_tokens=not markers)
 
     def _apply(self, messages: list[Message], tools: Tools) -> Tokens:
+        template = self.tokenizer.get_chat_template(tools=tools)
+        return self._remembered(json.dumps([messages, tools]), template, len(self.tokenizer))
+
+    @cached_property
+    def _remembered(self) -> Callable[[str, str, int], Tokens]:
+        """Every arm asks the same prompts. The key notices a new template or added tokens."""
+        return lru_cache(_REMEMBERED_PROMPTS)(
+            lambda request, template, _: self._tokenise(template, *json.loads(request))
+        )
+
+    def _tokenise(self, template: str, messages: list[Message], tools: Tools) -> Tokens:
         try:
             tokens = self.tokenizer.apply_chat_template(
                 messages,
@@ -115,7 +129,7 @@ class Chat:
                 add_generation_prompt=True,
                 sanitize_control_tokens=True,
                 return_dict=False,
-                chat_template=_dated(self.tokenizer.get_chat_template(tools=tools)),
+                chat_template=_dated(template),
                 tokenizer_kwargs={"verbose": False},
             )
         except TemplateError as error:
@@ -127,9 +141,12 @@ class Chat:
         # Lengthening the user's text changes its last token and none of the template's after it.
         last = max(index for index, message in enumerate(messages) if message["role"] == "user")
         text = messages[last]["content"]
-        longer = turn("user", text + ("3" if text.rstrip().endswith("7") else "7"))
-        probe = self._apply([*messages[:last], longer, *messages[last + 1 :]], tools)
-        return len(tokens) - 1 - common_prefix_length(tokens[::-1], probe[::-1])
+        # A tokenizer that knows neither word cannot tell, so the text is then taken away instead.
+        for changed in (text + ("3" if text.rstrip().endswith("7") else "7"), ""):
+            turns = [*messages[:last], turn("user", changed), *messages[last + 1 :]]
+            if (probe := self._apply(turns, tools)) != tokens:
+                return len(tokens) - 1 - common_prefix_length(tokens[::-1], probe[::-1])
+        raise BailscopeError("The last user turn leaves no token, so it has no user_end.")
 
 
 def _dated(template: str) -> str:

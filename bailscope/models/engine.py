@@ -139,7 +139,7 @@ class Engine:
                 f"The device ran out of memory on a pass of {len(step.tokens):,} tokens; use a "
                 "smaller dtype, or shorter prompts or replies."
             ) from error
-        self.on_tokens(len(step.tokens))
+        self.on_tokens(step.copies * len(step.tokens))
 
     def _packing_is_exact(self) -> bool:
         """Does a branch packed after a sibling give what it gives alone? Configs can mislead."""

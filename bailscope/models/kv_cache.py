@@ -7,7 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer
 
-States = Float[Tensor, "1 head slot d_head"]
+States = Float[Tensor, "copy head slot d_head"]
 
 
 class _SlotLayer(DynamicLayer):

@@ -60,7 +60,7 @@ def _from_checkpoint(
     try:
         tokenizer = tokenizer or AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         _require_template(tokenizer)
-        with _unmapped_reads(), _without_progress_bar():
+        with _unmapped_reads(), without_progress_bar():
             module, found = AutoModelForCausalLM.from_pretrained(
                 source,
                 dtype=dtype or (torch.float32 if device.type == "cpu" else "auto"),
@@ -87,7 +87,7 @@ def _unmapped_reads() -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def _without_progress_bar() -> Iterator[None]:
+def without_progress_bar() -> Iterator[None]:
     """In a log file the bar over the weights would be a hundred lines."""
     hidden = logging.is_progress_bar_enabled() and not sys.stderr.isatty()
     if hidden:

@@ -133,12 +133,13 @@ class Model:
         answers: Sequence[str] = (),
         positions: Sequence[Position] = (),
         layers: Sequence[int] | None = None,
+        tools: Tools = None,
     ) -> Reading:
         """Residuals and log-probabilities from the same pass."""
         endings = [self._chat.encode(answer) for answer in answers]
         if not all(endings):
             raise BailscopeError("An answer is empty, so it has no probability.")
-        prompts = self._render(conversations, room=max(map(len, endings), default=1) - 1)
+        prompts = self._render(conversations, max(map(len, endings), default=1) - 1, tools)
         editor, chosen = self._editor(edit), self._stream.layers(layers) if positions else []
 
         def compute(rows: slice) -> Tensors:

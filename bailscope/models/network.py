@@ -36,6 +36,11 @@ class Pass:
     residuals: dict[int, Float[Tensor, "read d_model"]] = field(default_factory=dict)
     logits: Float[Tensor, "read vocab"] = field(default_factory=lambda: torch.empty(0, 0))
 
+    @property
+    def copies(self) -> int:
+        """A relative rewrite needs the same tokens unedited, as a second row of the batch."""
+        return 1 + any(rewrite.relative for rewrite, _ in self.rewrites)
+
 
 class _DeepEnough(Exception):
     """Ends a pass once its last wanted layer has been read."""
@@ -45,6 +50,7 @@ class Network:
     def __init__(self, module: Any) -> None:
         self.module = module
         self.blocks = anatomy.find_blocks(module)
+        self._width: int = module.config.get_text_config().hidden_size
 
     @contextmanager
     def inference(self) -> Iterator[None]:
@@ -70,14 +76,15 @@ class Network:
         mask = None
         if step.visible is not None:
             mask = torch.zeros(step.visible.shape, dtype=dtype, device=device)
-            mask = mask.masked_fill_(~step.visible.to(device), torch.finfo(dtype).min)[None, None]
+            mask = mask.masked_fill_(~step.visible.to(device), torch.finfo(dtype).min)
+            mask = mask.expand(step.copies, 1, -1, -1)
         hooks = _Hooks(step, depth=None if step.logits_at else max(step.layers))
         with ExitStack() as attached, suppress(_DeepEnough):
             self._attach(hooks, attached)
-            attached.enter_context(cpu.products_for(len(step.tokens), device, dtype))
+            attached.enter_context(cpu.products_for(self._width, device, dtype))
             output = self.module(
-                input_ids=step.tokens.to(device)[None],
-                position_ids=step.positions.to(device)[None],
+                input_ids=step.tokens.to(device).expand(step.copies, -1),
+                position_ids=step.positions.to(device).expand(step.copies, -1),
                 attention_mask=mask,
                 past_key_values=step.cache,
                 use_cache=True,
@@ -162,11 +169,17 @@ class _Hooks:
         return residual
 
 
-def _apply(rewrites: Sequence[Placed], residual: Residual) -> Residual:
+def _apply(rewrites: Sequence[Placed], batch: Residual) -> Residual:
+    if not rewrites:
+        return batch
+    residual, unedited = batch[:1], batch[1:]
     for rewrite, where in rewrites:
-        edited = rewrite.function(residual)
+        if rewrite.relative:
+            edited = unedited + rewrite.function(residual - unedited)
+        else:
+            edited = rewrite.function(residual)
         residual = edited if where is None else edited.where(where.to(edited.device), residual)
-    return residual
+    return torch.cat([residual, unedited]) if len(unedited) else residual
 
 
 def _with_first(output: Any, first: Tensor) -> Any:

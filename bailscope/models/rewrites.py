@@ -36,12 +36,16 @@ class Stream:
 @dataclass(frozen=True)
 class Rewrite:
     """A function to apply to the stream at the input of each of `layers`, and between attention
-    and MLP within each of `blocks`."""
+    and MLP within each of `blocks`.
+
+    A `relative` one is applied to the stream's departure from its unedited value instead.
+    """
 
     function: Callable[[Residual], Residual]
     positions: tuple[Position, ...]
     layers: frozenset[int]
     blocks: frozenset[int] = frozenset()
+    relative: bool = False
 
 
 class Rewriting(Protocol):

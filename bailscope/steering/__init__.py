@@ -4,5 +4,6 @@ from bailscope.steering.ablate import Ablate
 from bailscope.steering.add import Add
 from bailscope.steering.clamp import Clamp
 from bailscope.steering.edit import Chain, Edit
+from bailscope.steering.hold import Hold
 
-__all__ = ["Ablate", "Add", "Chain", "Clamp", "Edit"]
+__all__ = ["Ablate", "Add", "Chain", "Clamp", "Edit", "Hold"]

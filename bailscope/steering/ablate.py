@@ -28,7 +28,9 @@ class Ablate(Step):
     def __post_init__(self) -> None:
         super().__post_init__()
         if len({len(unit_of(direction)) for direction in self.directions}) != 1:
-            raise BailscopeError("Ablate needs one or more directions of the same width.")
+            raise BailscopeError(
+                f"{type(self).__name__} needs one or more directions of the same width."
+            )
         units = torch.stack([unit_of(direction) for direction in self.directions])
         _, spread, axes = torch.linalg.svd(units, full_matrices=False)
         self._basis: Float[Tensor, "rank d_model"]

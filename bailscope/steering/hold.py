@@ -1,0 +1,19 @@
+"""Keep a coordinate of the stream at the value that it has in the unedited model."""
+
+from dataclasses import dataclass, replace
+
+from bailscope.models.rewrites import Rewrite, Stream
+from bailscope.steering.ablate import Ablate
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Hold(Ablate):
+    """h + (u·h₀ − u·h)u, where h₀ is the unedited stream at the same token and site.
+
+    In `edit >> Hold(direction)` nothing that the edit does can pass through the direction. The
+    unedited model runs alongside on the same tokens, which doubles the cost. Called on a tensor,
+    it takes and gives h − h₀.
+    """
+
+    def rewrites(self, stream: Stream) -> list[Rewrite]:
+        return [replace(each, relative=True) for each in super().rewrites(stream)]
