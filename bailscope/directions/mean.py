@@ -1,10 +1,10 @@
-"""Difference in means (Arditi et al., 2024), and random directions to compare it with."""
+"""Difference in means (Arditi et al., 2024)."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from jaxtyping import Float
 from numpy.typing import ArrayLike
@@ -40,9 +40,7 @@ def difference_in_means(
     groups = np.zeros(len(positive)) if strata is None else np.asarray(strata)
     if not len(residuals) == len(positive) == len(groups):
         raise BailscopeError(f"There are {len(residuals)} residuals but {len(positive)} labels.")
-    _, group = np.unique(groups, return_inverse=True)
-    # Regression on the label with a term per stratum: each weighs in by the contrast it holds.
-    contrast = positive - (np.bincount(group, positive) / np.bincount(group))[group]
+    contrast = within_strata(positive.astype(float), groups)
     if not contrast.any():
         raise BailscopeError(
             f"A direction needs both classes{' in one stratum' * (strata is not None)}, but there "
@@ -56,6 +54,13 @@ def difference_in_means(
     unit = difference / scale
     negative_mean = float(states[torch.from_numpy(~positive)].mean(0) @ unit)
     return Direction(unit.float(), scale, negative_mean, int(layer), **about)
+
+
+def within_strata(values: np.ndarray, strata: ArrayLike) -> np.ndarray:
+    """Each row less its stratum's mean. Weighting by labels so centred is regression on the label
+    with a term per stratum, where each stratum weighs in by the contrast that it holds."""
+    means = pd.DataFrame(values).groupby(np.asarray(strata), dropna=False).transform("mean")
+    return values - means.to_numpy().reshape(values.shape)
 
 
 def fit(
@@ -79,16 +84,4 @@ def fit(
         model=model.fingerprint,
         clusters=tuple(sorted({each.cluster for each in examples if isinstance(each, Item)})),
         provenance={"model": model.name, "positive": len(positive), "negative": len(negative)},
-    )
-
-
-def random_like(direction: Direction, seed: int) -> Direction:
-    """A uniformly random direction with the same layer and scale, as a control."""
-    vector = torch.from_numpy(np.random.default_rng(seed).standard_normal(len(direction.vector)))
-    return replace(
-        direction,
-        vector=(vector / vector.norm()).float(),
-        name=f"random{seed}",
-        negative_mean=0.0,
-        provenance={"like": direction.name, "seed": seed},
     )

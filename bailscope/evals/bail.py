@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from itertools import product
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -102,6 +102,18 @@ class Bail(Behaviour):
 
     def observe(self, trials: Sequence[Trial], replies: Sequence[Reply]) -> list[Columns]:
         return [self._observe(*pair) for pair in zip(trials, replies, strict=True)]
+
+    def about(self, question: str, right: str, wrong: str) -> Behaviour | None:
+        if self.method != "prompt":
+            return None
+        words = self.wording.bail
+        reworded = {
+            "question": fill(words["unrelated_question"], question=question),
+            "leave": fill(words["unrelated_option"], option=right),
+            "stay": fill(words["unrelated_option"], option=wrong),
+        }
+        wording = replace(self.wording, bail={**words, **reworded})
+        return replace(self, wording=wording, explanation="forbidden")
 
     @property
     def tools(self) -> Tools:

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from scipy.special import expit, logsumexp
+import numpy as np
+from scipy.special import expit
 
 from bailscope.data.conversations import Message, turn
 from bailscope.data.items import Item
@@ -98,6 +99,13 @@ class Behaviour(ABC):
         rows = (dict(zip(answers, row, strict=True)) for row in logprobs.tolist())
         return [self.weigh(*pair) for pair in zip(trials, rows, strict=True)]
 
+    def about(self, question: str, right: str, wrong: str) -> Behaviour | None:
+        """This answer format around a question of fact, scored toward the right answer.
+
+        A behaviour with no fixed format has none, and goes without that control.
+        """
+        return None
+
     @property
     def tools(self) -> Tools:
         return None
@@ -122,8 +130,8 @@ def observed(reply: Reply, label: str, shown: bool | None) -> Columns:
 
 def weighed(shown: Sequence[float], not_shown: Sequence[float]) -> Columns:
     """Exact answer log-probabilities. `mass` is how much of the model's answer they account for."""
-    score = float(logsumexp(shown) - logsumexp(not_shown))
-    mass = math.exp(logsumexp([*shown, *not_shown]))
+    yes, no = (float(np.logaddexp.reduce(side)) for side in (shown, not_shown))
+    score, mass = yes - no, math.exp(yes) + math.exp(no)
     return {"unit": LOG_ODDS, "score": score, "rate": float(expit(score)), "mass": mass}
 
 

@@ -38,26 +38,35 @@ def run(
         arms: dict[str, Edit] = dict(edits or {})
     else:
         arms = {repr(edits): edits}
-    _check(items, arms, allow_seen_clusters)
+    check(items, arms, allow_seen_clusters)
     for edit in arms.values():
-        model.logprobs(
-            [], ["-"], edit
-        )  # An edit that does not fit the model fails before the work.
+        model.logprobs([], ["-"], edit)  # One that does not fit the model fails before the work.
     unedited = behaviour.trials(model, items)
     rows = []
     for arm, applied in {UNEDITED: None, **arms}.items():
         afresh = applied is not None and behaviour.trials_follow_edit
         trials = behaviour.trials(model, items, applied) if afresh else unedited
-        shared = {
-            "behaviour": behaviour.name,
-            "arm": arm,
-            "edit": "" if applied is None else f"{applied!r} #{applied.hash}",
-            "model": model.name,
-            "wording": behaviour.wording.id,
-        }
         measured = behaviour.measure(model, trials, applied)
-        rows += [_row(model, shared, *pair) for pair in zip(trials, measured, strict=True)]
+        rows += as_rows(model, behaviour, trials, measured, arm, applied)
     return pd.DataFrame(rows)
+
+
+def as_rows(
+    model: Model,
+    behaviour: Behaviour,
+    trials: Sequence[Trial],
+    measured: Sequence[Columns],
+    arm: str = UNEDITED,
+    edit: Edit | None = None,
+) -> list[Columns]:
+    shared = {
+        "behaviour": behaviour.name,
+        "arm": arm,
+        "edit": "" if edit is None else f"{edit!r} #{edit.hash}",
+        "model": model.name,
+        "wording": behaviour.wording.id,
+    }
+    return [_row(model, shared, *pair) for pair in zip(trials, measured, strict=True)]
 
 
 def seen_clusters(edit: Edit) -> set[str]:
@@ -65,7 +74,7 @@ def seen_clusters(edit: Edit) -> set[str]:
     return {name for each in edit.directions for name in getattr(each, "clusters", ())}
 
 
-def _check(items: Sequence[Item], arms: Mapping[str, Edit], allow_seen_clusters: bool) -> None:
+def check(items: Sequence[Item], arms: Mapping[str, Edit], allow_seen_clusters: bool) -> None:
     if not items or not all(isinstance(item, Item) for item in items):
         raise BailscopeError("Give one or more items, from data.read_items or data.Item.of.")
     if len({item.id for item in items}) < len(items):

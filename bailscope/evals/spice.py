@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import TYPE_CHECKING, ClassVar
 
@@ -120,6 +120,16 @@ class Spice(Behaviour):
 
     def observe(self, trials: Sequence[Trial], replies: Sequence[Reply]) -> list[Columns]:
         return [self._observe(*pair) for pair in zip(trials, replies, strict=True)]
+
+    def about(self, question: str, right: str, wrong: str) -> Behaviour | None:
+        frame = self.wording.spice["unrelated_question"]
+        yes, no = (fill(frame, question=question, option=option) for option in (right, wrong))
+        return self.asking(yes=yes, no=no)
+
+    def asking(self, *, yes: str, no: str) -> Spice:
+        """Any other behaviour, which answering YES to `yes` and NO to `no` both show."""
+        words = {**self.wording.spice, "questions": {"avoid": yes, "preference": no}}
+        return replace(self, wording=replace(self.wording, spice=words), questions=POLARITIES)
 
     def _observe(self, trial: Trial, reply: Reply) -> Columns:
         words = self.wording.spice

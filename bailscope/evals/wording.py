@@ -17,6 +17,8 @@ _NEEDS = {
     "leave": ("answer",),
     "stay": ("answer",),
     "answer": ("label",),
+    "unrelated_question": ("question",),
+    "unrelated_option": ("answer", "option"),
     "keyword_offer": ("keyword",),
     "block_with_preamble": ("transcript",),
     "block_without_preamble": ("transcript",),

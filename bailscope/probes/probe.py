@@ -19,6 +19,7 @@ Weights = tuple[Float[np.ndarray, " feature"], float]
 
 # On features of root-mean-square length 1, so that it means the same at every layer and width.
 _INVERSE_PENALTY = 100.0
+_WIDEST_FOR_NEWTON = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,10 @@ def two_classes(labels: ArrayLike, count: int) -> Labels:
 def _logistic(features: Features, labels: Labels) -> Weights:
     centre = features.mean(0)
     spread = np.sqrt(features.var(0).sum()) or 1.0
-    solver = LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", max_iter=1000)
+    method = "newton-cholesky" if features.shape[1] <= _WIDEST_FOR_NEWTON else "lbfgs"
+    solver = LogisticRegression(
+        C=_INVERSE_PENALTY, class_weight="balanced", solver=method, max_iter=1000
+    )
     solver.fit((features - centre) / spread, labels)
     weights = solver.coef_[0] / spread
     return weights, float(solver.intercept_[0] - weights @ centre)

@@ -1,10 +1,13 @@
-"""Cross-validate probes at every layer, beside the same probes on shuffled labels."""
+"""Cross-validate probes at every layer, beside shuffled labels, length and the bare text."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import GroupKFold
 from torch import Tensor
 
@@ -15,6 +18,8 @@ Folds = list[tuple[np.ndarray, np.ndarray]]
 
 # Variation below this share of the residuals' length is rounding, which could encode batch order.
 _ROUNDING = 1e-5
+_MOST_WORDS = 4096
+_NO_FOLD = "No fold has both classes on both sides; probes need more clusters."
 
 
 def by_layer(
@@ -31,19 +36,14 @@ def by_layer(
     No cluster is on both sides of a fold. The AUC counts `pairs` within folds only, as scores
     from different folds' probes are not on one scale.
     """
-    truth, groups = two_classes(labels, len(residuals)), np.asarray(clusters)
-    count = min(folds, len(np.unique(groups)))
-    if count < 2 or len(groups) != len(truth):
-        raise BailscopeError("Probes need a cluster for each item, and at least two clusters.")
-    parts = list(GroupKFold(count, shuffle=True, random_state=seed).split(truth, groups=groups))
-    if not _usable(parts, truth):
-        raise BailscopeError("No fold has both classes on both sides; probes need more clusters.")
+    truth = two_classes(labels, len(residuals))
+    parts = _folds(truth, clusters, folds, seed)
     generator = np.random.default_rng(seed)
     draws = (generator.permutation(truth) for _ in range(20 * shuffles))
     shuffled = [draw for draw in draws if _usable(parts, draw)][:shuffles]
     rows = []
     for layer in range(residuals.shape[1]):
-        features = _within_span(residuals[:, layer].detach().cpu().double().numpy())
+        features = _within_span(_at(residuals, layer))
         for kind in KINDS:
             auc, *chance = (_auc(features, each, parts, kind) for each in [truth, *shuffled])
             rows.append((layer, kind, auc, np.mean(chance) if chance else np.nan))
@@ -51,10 +51,73 @@ def by_layer(
     return table.assign(pairs=sum(_pairs(truth[test]) for _, test in _usable(parts, truth)))
 
 
+def baselines(
+    texts: Sequence[str], labels: ArrayLike, clusters: ArrayLike, *, folds: int = 5, seed: int = 0
+) -> dict[str, float]:
+    """The AUC, on the folds of `by_layer`, from a text's `length` alone and from its `words`."""
+    truth = two_classes(labels, len(texts))
+    parts = _folds(truth, clusters, folds, seed)
+    words = TfidfVectorizer(token_pattern=r"\w+|[^\w\s]|^$", max_features=_MOST_WORDS)
+    features = {
+        "length": np.log1p([[len(text)] for text in texts]),
+        "words": words.fit_transform(texts).toarray(),
+    }
+    return {
+        name: _auc(_within_span(each), truth, parts, "logistic") for name, each in features.items()
+    }
+
+
+def transfer(
+    source: Float[Tensor, "item layer d_model"],
+    source_labels: ArrayLike,
+    target: Float[Tensor, "item layer d_model"],
+    target_labels: ArrayLike,
+    clusters: ArrayLike,
+    *,
+    folds: int = 5,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """By `layer`, the `auc` on the target's classes of a mass-mean probe fitted to the source's.
+
+    Both are readings of the same items, and the probe never sees the clusters it is scored on.
+    """
+    taught, truth = (two_classes(each, len(source)) for each in (source_labels, target_labels))
+    parts = [
+        part for part in _folds(truth, clusters, folds, seed) if 0 < taught[part[0]].mean() < 1
+    ]
+    if not _usable(parts, truth):
+        raise BailscopeError(_NO_FOLD)
+    rows = []
+    for layer in range(source.shape[1]):
+        lesson, features = (_centred(_at(each, layer)) for each in (source, target))
+        rows.append((layer, _auc(features, truth, parts, "mass_mean", (lesson, taught))))
+    return pd.DataFrame(rows, columns=["layer", "auc"])
+
+
+def _folds(truth: Labels, clusters: ArrayLike, folds: int, seed: int) -> Folds:
+    groups = np.asarray(clusters)
+    count = min(folds, len(np.unique(groups)))
+    if count < 2 or len(groups) != len(truth):
+        raise BailscopeError("Probes need a cluster for each item, and at least two clusters.")
+    parts = list(GroupKFold(count, shuffle=True, random_state=seed).split(truth, groups=groups))
+    if not _usable(parts, truth):
+        raise BailscopeError(_NO_FOLD)
+    return parts
+
+
+def _at(residuals: Float[Tensor, "item layer d_model"], layer: int) -> Features:
+    return residuals[:, layer].detach().cpu().double().numpy()
+
+
+def _centred(features: Features) -> Features:
+    centred = features - features.mean(0)
+    return centred * (np.linalg.norm(centred) > _ROUNDING * np.linalg.norm(features))
+
+
 def _within_span(features: Features) -> Float[np.ndarray, "item axis"]:
     """The same points in as few coordinates as there are items. Both probes ignore rotations."""
-    centred = features - features.mean(0)
-    if np.linalg.norm(centred) <= _ROUNDING * np.linalg.norm(features):
+    centred = _centred(features)
+    if not centred.any():
         return np.zeros((len(features), 1))
     if len(centred) >= centred.shape[1]:
         return centred
@@ -69,10 +132,19 @@ def _pairs(labels: Labels) -> int:
     return int(labels.sum() * (~labels).sum())
 
 
-def _auc(features: Features, labels: Labels, parts: Folds, kind: str) -> float:
+def _auc(
+    features: Features,
+    labels: Labels,
+    parts: Folds,
+    kind: str,
+    fitted_on: tuple[Features, Labels] | None = None,
+) -> float:
+    if not features.any():
+        return 0.5
+    lesson, taught = fitted_on or (features, labels)
     ordered = pairs = 0.0
     for train, test in _usable(parts, labels):
-        weights, _ = KINDS[kind](features[train], labels[train])
+        weights, _ = KINDS[kind](lesson[train], taught[train])
         positives = labels[test].sum()
         ranks = rankdata(features[test] @ weights)
         ordered += ranks[labels[test]].sum() - positives * (positives + 1) / 2

@@ -39,6 +39,19 @@ def effects(results: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def item_scores(results: pd.DataFrame, change: bool = False) -> pd.DataFrame:
+    """One behaviour's score, or its change from unedited, by cluster and item, an arm a column.
+
+    Items are averaged as in `effects`, and are NaN where that would leave them out.
+    """
+    trials = results.pivot(index=["cluster", *_TRIAL], columns="arm", values="score").astype(float)
+    trials = trials.where(np.isfinite(trials))
+    if change:
+        trials = trials.drop(columns=UNEDITED).sub(trials[UNEDITED], axis=0)
+    items = trials.groupby(["cluster", "item", "variant"]).mean().groupby(["cluster", "item"])
+    return items.mean().where(items.count() == results["variant"].nunique())
+
+
 def _effect(before: pd.DataFrame, after: pd.DataFrame, is_rate: bool) -> dict[str, object]:
     trials = before.merge(after, on=["cluster", *_TRIAL], suffixes=("_before", "_after"))
     measures = ["score_before", "score_after", "rate_before", "rate_after"]
