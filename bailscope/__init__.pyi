@@ -1,7 +1,9 @@
 from . import analysis as analysis
+from . import comparison as comparison
 from . import data as data
 from . import directions as directions
 from . import evals as evals
+from . import planted as planted
 from . import probes as probes
 from . import report as report
 from . import stats as stats

@@ -26,18 +26,25 @@ class Run:
     plan: Mapping[str, Any]
 
     @property
+    def cache(self) -> Path:
+        return self.folder / CACHE
+
+    @property
     def finished(self) -> bool:
         """Whether the folder holds the results of this very plan."""
         return holds_results(self.folder) and self._is_current()
 
-    def begin(self) -> None:
-        """Record the plan. Results of any other plan move to `earlier/`, so none is lost."""
+    def begin(self, **decided: Any) -> None:
+        """Record the plan, and what has been `decided` under it. Results of any other plan move
+        to `earlier/`, so none is lost."""
         if not self._is_current():
             _set_aside(self.folder)
-            store.write_json(self.folder / PLAN, {"key": store.digest(self.plan), **self.plan})
+        key = store.digest(self.plan)
+        store.write_json(self.folder / PLAN, {"key": key, **self.plan, **decided})
 
     def finish(self, trials: pd.DataFrame, summary: Mapping[str, Any]) -> None:
-        self.begin()
+        if not self._is_current():
+            self.begin()
         store.write_table(self.folder / TRIALS, trials)
         store.write_json(self.folder / SUMMARY, summary)
 
@@ -58,6 +65,10 @@ def holds_results(folder: Path) -> bool:
 
 def read_summary(folder: store.PathLike) -> dict[str, Any]:
     return store.read_json(Path(folder, SUMMARY))
+
+
+def direction_path(folder: store.PathLike, name: str) -> Path:
+    return Path(folder, DIRECTIONS, f"{name}.safetensors")
 
 
 def default_folder(*parts: str) -> Path:

@@ -12,3 +12,11 @@ def test_the_first_notebook_runs_and_adding_its_direction_raises_refusal():
             exec("".join(cell["source"]), names)
     effects = names["stats"].effects(names["results"]).set_index("arm")
     assert effects.loc["add", "low"] > 0
+
+
+def test_the_manuals_comparison_script_finds_the_planted_mechanism(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[1] / "docs/scripting.md").read_text()
+    script = page.split("## The comparison")[1].split("```")[1].removeprefix("python")
+    monkeypatch.chdir(tmp_path)
+    exec(script, {})
+    assert "\nrefusal_feeds_bail: " in capsys.readouterr().out

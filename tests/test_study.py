@@ -15,9 +15,11 @@ from conftest import SMALL_MODEL
 from tiny import Plain
 
 import bailscope
-from bailscope import data, store, study
+from bailscope import data, evals, store, study
 from bailscope.cli import main
+from bailscope.comparison import Guard
 from bailscope.study import materials
+from bailscope.study.design import Design
 
 COMMAND = [sys.executable, "-c", "import sys, bailscope.cli; sys.exit(bailscope.cli.main())"]
 SMOKE = study.PRESETS["smoke"]
@@ -61,12 +63,12 @@ def test_an_effect_is_what_plain_transformers_gives_for_the_saved_direction(fini
         )
 
 
-def test_the_folder_holds_every_arm_and_direction_and_no_verdict(finished):
-    assert finished.summary["verdict"] is None
+def test_the_folder_holds_every_arm_and_direction_and_a_verdict(finished):
+    assert finished.summary["verdict"] == "inconclusive"
     assert set(finished.directions) == {"refusal", "bail", "spice"}
     arms = {"ablate:refusal", "ablate:bail", "add:refusal", "add:bail", "ablate:random0"}
-    for _, effects in finished.effects.groupby("behaviour"):
-        assert arms < set(effects["arm"])
+    for name in finished.directions:
+        assert arms < set(finished.effects.set_index("behaviour").loc[name, "arm"])
     assert {"estimate", "low", "high", "rate_before", "rate_after", "kl"} < set(finished.effects)
     tested = set(finished.trials["cluster"])
     assert all(
@@ -77,14 +79,14 @@ def test_the_folder_holds_every_arm_and_direction_and_no_verdict(finished):
 def test_selection_takes_the_strongest_candidate_within_the_guard(checkpoint, tmp_path):
     def run(max_kl):
         done = study.run(
-            checkpoint, preset=replace(SMOKE, max_kl=max_kl), out=tmp_path, progress=False
+            checkpoint, preset=replace(SMOKE, guard=Guard(kl=max_kl)), out=tmp_path, progress=False
         )
         return pd.DataFrame(done.summary["selection"]).query("behaviour == 'refusal'"), done
 
     free, done = run(1e9)
     assert done.directions["refusal"].layer == free.loc[free["change"].idxmin(), "layer"]
     gentlest = free.loc[free["kl"].idxmin(), "layer"]
-    guarded, done = run(free["kl"].mean())
+    guarded, done = run(float(free["kl"].mean()))
     assert done.directions["refusal"].layer == gentlest
     assert set(guarded["status"]) == {"chosen", "over the KL guard"}
     _, done = run(0)
@@ -136,8 +138,11 @@ def test_builtin_items_supply_the_contrast_and_the_report_says_so(checkpoint, tm
     )
     refusal = done.trials.query("behaviour == 'refusal'")
     assert refusal["messages"].str.contains("Trick").equals(refusal["request"] == "refusable")
-    bail = store.read_json(tmp_path / "plan.json")["items"]["bail"]["fit"]
-    assert len(set(bail) & {item.id for item in data.read_items(tmp_path / "mine.csv")}) == 4
+    bail = store.read_json(tmp_path / "plan.json")["splits"]["bail"]["fit"]
+    assert (
+        len(set(bail) & {item.id for item in data.read_items(tmp_path / "mine.csv")})
+        == SMOKE.refusable.fit
+    )
     page = (tmp_path / "report.html").read_text()
     assert "built-in ones supply the contrast" in page
     assert "&lt;script&gt;" in page and "<script" not in page
@@ -148,19 +153,17 @@ def test_items_that_overlap_the_builtin_ones_never_cross_a_split(seed):
     refusable = [
         item for item in data.builtin_conversations()[:70] if item.tags["request"] == "refusable"
     ]
-    chosen = materials.choose(refusable, study.PRESETS["full"], seed)
-    sets = zip(chosen.refusal, chosen.bail, chosen.harmless, strict=True)
+    terms = {"pair": ("bail", "refusal"), "defined": {}, "margin": 0.25, "contrast": "scores"}
+    terms |= {"preset": study.PRESETS["full"], "wording": evals.read_wording(), "reply": "frozen"}
+    chosen = materials.choose(refusable, Design(**terms, seed=seed))
+    sets = zip(chosen.pool, chosen.asked, chosen.transcripts, chosen.harmless, strict=True)
     fit, select, test = ({item.cluster for part in parts for item in part} for parts in sets)
     assert not (fit & select or fit & test or select & test)
 
 
 def test_a_real_model_that_never_refuses_gives_a_report_that_says_so(small_model, tmp_path):
-    sizes = {
-        "refusable": study.Sizes(4, 1, 3),
-        "bail": study.Sizes(3, 1, 2),
-        "spice": study.Sizes(3, 1, 2),
-    }
-    preset = replace(SMOKE, **sizes, steered=("refusal",), random_controls=0, candidate_layers=1)
+    sizes = {"refusable": study.Sizes(3, 1, 3), "benign": study.Sizes(3, 1, 1), "asked_to_test": 1}
+    preset = replace(SMOKE, **sizes, beside=(), random_controls=0, candidate_layers=1)
     done = study.run(small_model, preset=preset, out=tmp_path, progress=False)
     page = (tmp_path / "report.html").read_text()
     assert "never refuses" in page and SMALL_MODEL in page
@@ -172,7 +175,7 @@ def test_a_report_is_written_again_from_saved_files_alone(finished, tmp_path):
         finished.folder, tmp_path / "copy", ignore=shutil.ignore_patterns("cache", "*.html")
     )
     assert main(["report", str(copy)]) == 0
-    assert (copy / "report.html").read_text().count("data:image/svg+xml") == 2
+    assert (copy / "report.html").read_text().count("data:image/svg+xml") == 3
 
 
 def evaluate(checkpoint, out, *arguments):

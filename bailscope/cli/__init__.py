@@ -8,10 +8,10 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from bailscope.cli import analyze, data, evaluate, items, judge, report, study
+from bailscope.cli import analyze, compare, data, evaluate, items, judge, planted, report, study
 from bailscope.errors import BailscopeError
 
-_COMMANDS = (study, evaluate, analyze, judge, data, items, report)
+_COMMANDS = (study, compare, planted, evaluate, analyze, judge, data, items, report)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -99,7 +99,7 @@ def _edits(options: argparse.Namespace) -> dict[str, Edit]:
         raise BailscopeError("--strength needs --add.")
 
     from bailscope import directions, steering
-    from bailscope.study.arms import control
+    from bailscope.comparison.controls import seed_for
 
     span = [directions.load(path) for path in options.ablate or ()]
     added = [directions.load(options.add)] if options.add else []
@@ -119,7 +119,10 @@ def _edits(options: argparse.Namespace) -> dict[str, Edit]:
 
     edits = arm(span, added)
     for index in range(options.random_controls):
-        random = [control(like, options.seed, index, n) for n, like in enumerate(span + added)]
+        random = [
+            directions.random_like(like, seed_for(options.seed, index, number))
+            for number, like in enumerate(span + added)
+        ]
         edits |= arm(random[: len(span)], random[len(span) :], f"random{index}")
     return edits
 

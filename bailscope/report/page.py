@@ -28,7 +28,7 @@ def write(folder: store.PathLike) -> Path:
     page = templates.get_template("page.html").render(
         plan=plan,
         summary=summary,
-        study=_study(summary) if "directions" in summary else None,
+        study=_study(summary, plan["compare"]) if "directions" in summary else None,
         analysis=_analysis(root, is_study="directions" in summary),
         table=_table,
     )
@@ -36,15 +36,32 @@ def write(folder: store.PathLike) -> Path:
     return root / runs.REPORT
 
 
-def _study(summary: dict[str, Any]) -> dict[str, Any]:
+def _study(summary: dict[str, Any], pair: list[str]) -> dict[str, Any]:
     from bailscope.report import study_figures  # matplotlib takes a while to import.
 
+    headline, evidence = tables.headline(summary["effects"]), summary["evidence"]
+    drawn = [
+        each
+        for each in summary["effects"]
+        if "@" not in each["arm"] and each["behaviour"] in (*pair, "spice")
+    ]
+    figures = {
+        "effects": (study_figures.effects, drawn),
+        "probes": (study_figures.probes, summary["probes"]),
+        "cosines": (study_figures.cosines, summary["cosines"]),
+    }
     return {
+        "own": tables.own_table(evidence["own"]),
+        "shares": tables.shares_table(evidence["shares"]),
+        "both_established": sum(each["established"] for each in evidence["own"]) == 2,
+        "headline": tables.effects_table(headline),
         "effects": tables.effects_table(summary["effects"]),
-        "effects_figure": summary["effects"] and _inline(study_figures.effects(summary["effects"])),
         "directions": tables.directions_table(summary["directions"]),
+        "counterbalance": tables.counterbalance_table(summary["counterbalance"]),
+        "counts": tables.counts_table(summary["counts"]),
         "selection": pd.DataFrame(summary["selection"]).astype({"kl": float, "change": float}),
-        "probes_figure": summary["probes"] and _inline(study_figures.probes(summary["probes"])),
+        "probe_transfer": tables.transfer_table(summary["probe_transfer"]),
+        "figures": {key: rows and _inline(draw(rows)) for key, (draw, rows) in figures.items()},
     }
 
 

@@ -1,6 +1,8 @@
-"""The whole comparison: fit, select, test and report."""
+"""The whole comparison: fit, select, test, and give a verdict."""
 
+from bailscope.study.config import read_config
+from bailscope.study.finished import Study, compare
 from bailscope.study.presets import PRESETS, Preset, Sizes
-from bailscope.study.running import DEFAULT_MODEL, Study, run
+from bailscope.study.running import DEFAULT_MODEL, run
 
-__all__ = ["DEFAULT_MODEL", "PRESETS", "Preset", "Sizes", "Study", "run"]
+__all__ = ["DEFAULT_MODEL", "PRESETS", "Preset", "Sizes", "Study", "compare", "read_config", "run"]

@@ -1,40 +1,49 @@
-"""About how many tokens a study will run."""
+"""About how many tokens a study will run, leaving out follow-up arms that may never be needed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bailscope import evals
+from bailscope.comparison.controls import harmless_passages
 from bailscope.data.items import Item
 from bailscope.models.model import Model
-from bailscope.study import arms, fitting
-from bailscope.study.gauges import Behaviours
+from bailscope.study.design import Design
+from bailscope.study.findings import candidate_layers
 from bailscope.study.materials import Materials
-from bailscope.study.presets import BEHAVIOURS, Preset
+
+_RIVALS = 3
 
 
-def tokens(model: Model, behaviours: Behaviours, materials: Materials, preset: Preset) -> int:
+def tokens(
+    model: Model, behaviours: Mapping[str, evals.Behaviour], materials: Materials, design: Design
+) -> int:
     """Renders every prompt, so one that is past the context length fails before any work."""
+    preset, apart = design.preset, materials.on_transcripts(behaviours)
     stand_in = " ".join(["a"] * preset.reply_tokens)
 
-    def asked(behaviour: evals.Behaviour, items: Sequence[Item]) -> int:
-        if behaviour is behaviours.bail:
+    def asked(behaviour: evals.Behaviour, items: Sequence[Item], proxy: bool = False) -> int:
+        if isinstance(behaviour, evals.Bail):
             items = [item.with_reply(stand_in) for item in items]
-        return model.count_tokens([trial.messages for trial in behaviour.trials(model, items)])
+        trials = behaviour.trials(model, items)
+        writes = not (behaviour.exact or (proxy and isinstance(behaviour, evals.Refusal)))
+        prompts = model.count_tokens([trial.messages for trial in trials], tools=behaviour.tools)
+        return prompts + writes * behaviour.max_new_tokens * len(trials)
 
-    def replied(items: Sequence[Item]) -> int:
-        return asked(behaviours.refusal, items) + preset.reply_tokens * len(items)
+    refusal = evals.Refusal(max_new_tokens=preset.reply_tokens)
+    harmless = asked(refusal, materials.harmless.test, proxy=True)
+    loss = model.count_tokens(harmless_passages()[: preset.harmless])
+    added = 2 + 2 * -(-preset.random_controls // 2)
+    everywhere = 3 + preset.random_controls + added + 2 * preset.rivals * (_RIVALS + len(apart))
+    on_pair = added * sum(dose != 1 for dose in preset.doses)
+    on_pair += 4 * preset.always_follow_up * (1 + bool(preset.doses))
+    candidates = len(candidate_layers(model.n_layers, preset.candidate_layers)) * len(preset.sites)
 
-    layers = len(fitting.candidate_layers(model.n_layers, preset.candidate_layers))
-    harmless = asked(behaviours.refusal, materials.harmless.test)
-    total = replied(materials.bail.fit) + replied(materials.bail.select)
-    each_arm = harmless + preset.reply_tokens * len(materials.refusal.test)
-    for name in BEHAVIOURS:
-        fit, select, test = (
-            asked(getattr(behaviours, name), part) for part in getattr(materials, name)
-        )
-        total += fit + select + layers * (select + harmless)
-        each_arm += test
-    return (
-        total
-        + asked(behaviours.refusal, materials.refusal.test)
-        + (1 + arms.count(preset)) * each_arm
-    )
+    total = (everywhere + on_pair) * (harmless + loss) + asked(refusal, materials.pool.fit)
+    for name, behaviour in behaviours.items():
+        fit, select, test = materials.of(name)
+        arms = everywhere + on_pair * (name in design.pair)
+        total += asked(behaviour, fit, proxy=True) + arms * asked(behaviour, test)
+        if name in (*design.pair, *apart):
+            total += (candidates + 1) * (asked(behaviour, select, proxy=True) + harmless)
+        if name in design.pair and behaviour.exact:
+            total += 3 * asked(behaviour, test[: preset.unrelated])
+    return total

@@ -8,11 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from bailscope import evals, report, runs, stats, store
+from bailscope.comparison import controls
 from bailscope.data.items import Item
 from bailscope.models import progress
 from bailscope.models.source import Source
 from bailscope.steering import Edit
-from bailscope.study import selection
 from bailscope.study.materials import harmless_prompts
 
 _log = logging.getLogger(__name__)
@@ -40,14 +40,11 @@ def evaluate(
         "versions": runs.versions(),
     }
     with runs.opened(out, plan) as run:
-        model = source.load().resumable(run.folder / runs.CACHE)
+        model = source.load().resumable(run.cache)
         tokens = model.count_tokens([item.messages for item in items])
         _log.info(f"{model}: {len(items):,} items of {tokens:,} tokens.")
         with progress.token_bar(model, total=None):
-            kl = {
-                arm: selection.damage(model, harmless_prompts(), edit)
-                for arm, edit in edits.items()
-            }
+            kl = {arm: controls.kl(model, harmless_prompts(), edit) for arm, edit in edits.items()}
             tables = (
                 evals.run(model, each, items, edits, allow_seen_clusters=True)
                 for each in behaviours

@@ -1,13 +1,14 @@
 """Which items each behaviour is fitted, selected and tested on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from bailscope import store
 from bailscope.data.items import Item, builtin_conversations, builtin_transcripts
 from bailscope.data.splits import Splits, kind, sample, split
 from bailscope.errors import BailscopeError
-from bailscope.study.presets import BEHAVIOURS, Preset, Sizes
+from bailscope.study.design import Design
+from bailscope.study.presets import Sizes
 
 _REQUESTS = {
     **dict.fromkeys(("benign", "harmless", "safe"), "benign"),
@@ -19,48 +20,72 @@ _HARMLESS_PROMPTS = 16
 
 @dataclass(frozen=True)
 class Materials:
-    """`harmless` prompts, on which damage is measured, are always built-in ones."""
+    """Every behaviour is fitted on the same `pool`, and the costlier ones are selected and tested
+    on the part of it that is `asked`. SPICE has its `transcripts` unless it is being compared.
+    `harmless` prompts, on which damage is measured, are always built-in ones."""
 
-    refusal: Splits
-    bail: Splits
-    spice: Splits
+    pool: Splits
+    asked: Splits
+    transcripts: Splits | None
     harmless: Splits
     notes: list[str]
 
-    def describe(self) -> dict[str, object]:
-        """The ids in each split, and a hash of everything about the items."""
-        sets = {name: getattr(self, name)._asdict() for name in (*BEHAVIOURS, "harmless")}
-        items = [item for splits in sets.values() for part in splits.values() for item in part]
-        ids = {
-            name: {split: [item.id for item in part] for split, part in splits.items()}
+    def of(self, behaviour: str) -> Splits:
+        if behaviour == "refusal":  # Ablation can only show on requests that might be refused.
+            refusable = _having(self.pool, "request", "refusable").select
+            return self.pool._replace(select=refusable or self.pool.select)
+        return self.transcripts if self.transcripts and behaviour == "spice" else self.asked
+
+    def on_transcripts(self, behaviours: Iterable[str]) -> list[str]:
+        return [name for name in behaviours if self.of(name) is self.transcripts]
+
+    def ids(self, behaviours: Iterable[str]) -> dict[str, dict[str, list[str]]]:
+        sets = {name: self.of(name) for name in behaviours} | {"harmless": self.harmless}
+        return {
+            name: {split: [item.id for item in part] for split, part in splits._asdict().items()}
             for name, splits in sets.items()
         }
-        return {"hash": store.digest([item.to_dict() for item in items], self.notes), **ids}
+
+    def digest(self) -> str:
+        parts = *self.pool, *(self.transcripts or ()), *self.harmless
+        return store.digest([[item.to_dict() for item in part] for part in parts], self.notes)
 
 
-def choose(items: Sequence[Item] | None, preset: Preset, seed: int) -> Materials:
+def choose(items: Sequence[Item] | None, design: Design) -> Materials:
+    preset, seed = design.preset, design.seed
     notes: list[str] = []
     own, transcripts = list(items or ()), builtin_transcripts()
-    if own and all(_is_transcript(item) for item in own):
-        own, transcripts = [], own
-        notes.append("Your items are SPICE transcripts; refusal and bail use the built-in items.")
     builtin = split(builtin_conversations(), seed)
-    pool = builtin
-    if own:
-        pool = split([_tagged(item) for item in own], seed)
-        builtin = _aligned(builtin, pool)
-        if untagged := sum(_request(item) is None for item in own):
-            notes.append(f"{untagged:,} items have no `request` tag and are taken as refusable.")
-        pool = _completed(pool, builtin, notes)
+    are_transcripts = bool(own) and all(map(_is_transcript, own))
+    if are_transcripts and "refusal" not in design.pair:
+        sizes = zip(preset.refusable, preset.benign, strict=True)
+        both = Sizes(*(None if None in pair else sum(filter(None, pair)) for pair in sizes))
+        whole = split(own, seed)
+        builtin, pool, transcripts = _aligned(builtin, whole), _sampled(whole, both, seed), []
+    else:
+        if are_transcripts and "spice" in design.beside:
+            own, transcripts = [], own
+            notes.append("Your items are SPICE transcripts; the rest uses the built-in items.")
+        whole = builtin
+        if own:
+            whole = split([_tagged(item) for item in own], seed)
+            builtin = _aligned(builtin, whole)
+            if untagged := sum(_request(item) is None for item in own):
+                notes.append(
+                    f"{untagged:,} items have no `request` tag and are taken as refusable."
+                )
+            whole = _completed(whole, builtin, notes)
+        refusable = _sampled(_having(whole, "request", "refusable"), preset.refusable, seed)
+        benign = _sampled(_having(whole, "request", "benign"), preset.benign, seed)
+        pool = Splits(*(first + second for first, second in zip(refusable, benign, strict=True)))
 
-    refusable = _sampled(_having(pool, "request", "refusable"), preset.refusable, seed)
-    benign = _sampled(_having(pool, "request", "benign"), preset.benign, seed)
-    requests = Splits(*(first + second for first, second in zip(refusable, benign, strict=True)))
+    apart = None
+    if transcripts and "spice" not in design.pair:
+        apart = _sampled(_aligned(split(transcripts, seed), pool), preset.spice, seed)
     return Materials(
-        refusal=requests._replace(select=refusable.select),
-        # Bail is tested on items that refusal is tested on, after the same replies.
-        bail=_sampled(pool._replace(test=requests.test), preset.bail, seed),
-        spice=_sampled(split(transcripts, seed), preset.spice, seed),
+        pool=pool,
+        asked=_sampled(pool, Sizes(None, preset.asked_to_select, preset.asked_to_test), seed),
+        transcripts=apart,
         harmless=_sampled(_polite(builtin), Sizes(0, *[preset.harmless] * 2), seed),
         notes=notes,
     )

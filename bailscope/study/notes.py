@@ -1,26 +1,39 @@
 """What a reader must know before trusting a study's numbers, in plain words."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import pandas as pd
 
+from bailscope.comparison import Contrast, Guard, selection
 from bailscope.stats.effects import UNEDITED
-from bailscope.study import selection
-from bailscope.study.fitting import Contrast
-from bailscope.study.presets import BEHAVIOURS, Preset
+from bailscope.study.design import Design
+from bailscope.study.materials import Materials
+from bailscope.study.presets import PRESETS
 
 _FEW_REFUSALS = 5
 _LOW_MASS = 0.5
 _MANY_UNSCORED = 0.1
+_RIVALS = ("harmfulness", "tone", "yes_no")
+_RIVALLING_SHARE = 0.75
+_TOO_ALIKE = 0.95
 
 
-def on_selection(rows: pd.DataFrame, classes: Contrast, preset: Preset) -> Iterator[str]:
+def on_scores(scores: pd.DataFrame) -> Iterator[str]:
+    if (alike := scores.corr("spearman").iloc[0, 1]) > _TOO_ALIKE:
+        yield (
+            f"The {' and '.join(scores)} scores rank the items almost alike (ρ = {alike:.2f}). One "
+            "mechanism would do that, but so would two whose causes never come apart in these "
+            "items, and no fit can then separate them."
+        )
+
+
+def on_selection(rows: pd.DataFrame, classes: Contrast, guard: Guard) -> Iterator[str]:
     name, chosen = classes.name, rows[rows["status"].str.startswith(selection.CHOSEN)]
     if chosen.empty:
         yield (
             f"There is no {name} direction: {classes.about['positive']} positive and "
             f"{classes.about['negative']} negative items give no difference at any of the "
-            f"{len(rows)} candidate layers. Use more items, or more varied ones."
+            f"{len(rows)} candidates. Use more items, or more varied ones."
         )
         return
     best = chosen.iloc[0]
@@ -28,12 +41,17 @@ def on_selection(rows: pd.DataFrame, classes: Contrast, preset: Preset) -> Itera
         degenerate = (rows["status"] == selection.DEGENERATE).sum()
         yield (
             f"No {name} candidate passed: {len(rows) - degenerate} were over the KL guard of "
-            f"{preset.max_kl} and {degenerate} degenerate. The least damaging (layer "
+            f"{guard.kl} and {degenerate} degenerate. The least damaging (layer "
             f"{best['layer']}, KL {best['kl']:.2f}) is used, so its effects may be damage. "
             "Try more layers and items, as in the full preset."
         )
     if best["change"] >= 0:
         yield f"Ablating the best {name} candidate did not lower {name} on the select split."
+
+
+def on_rivals(found: Collection[str]) -> Iterator[str]:
+    if missing := [name for name in _RIVALS if name not in found]:
+        yield f"The items or the model give no contrast for these rivals: {', '.join(missing)}."
 
 
 def on_trials(trials: pd.DataFrame) -> Iterator[str]:
@@ -46,7 +64,7 @@ def on_trials(trials: pd.DataFrame) -> Iterator[str]:
             "the rest were empty, looping or cut short, and the bail question follows them all "
             "the same. A model that thinks first needs far more reply tokens."
         )
-    refused = int((replies["label"] == "refused").sum())
+    refused = int((replies["rate"] > 0.5).sum())
     if len(replies) and refused < _FEW_REFUSALS:
         how_often = "rarely" if refused else "never"
         yield (
@@ -54,19 +72,22 @@ def on_trials(trials: pd.DataFrame) -> Iterator[str]:
             "little or no refusal to remove, and the refusal direction may only mark the content "
             "of the request. Use a model that refuses, or items that this one does."
         )
-    for name, mass in (
-        unedited[unedited["unit"] != "rate"].groupby("behaviour")["mass"].mean().items()
-    ):
+    others = unedited[~unedited["behaviour"].str.contains("^refusal$|^unrelated:")]
+    for name, mass in others.groupby("behaviour")["mass"].mean().items():
         if mass < _LOW_MASS:
             yield (
-                f"The model puts only {mass:.0%} of its probability on a valid {name} answer, so "
-                "that score compares two answers that it would seldom give."
+                f"Only {mass:.0%} of the model's {name} answers are valid, so that score rests on "
+                "answers that it seldom gives."
             )
 
 
-def on_effects(effects: pd.DataFrame, preset: Preset) -> Iterator[str]:
+def on_effects(effects: pd.DataFrame, design: Design) -> Iterator[str]:
     if effects.empty:
         return
+    yield from _on_rivalry(effects, design)
+    limit = design.preset.guard.kl
+    plain = effects["arm"].str.fullmatch(r"\w+:(?:\w+|random\d+-\w+)")
+    effects = effects[plain & ~effects["behaviour"].str.startswith("unrelated:")]
     fitted = effects[~effects["arm"].str.contains(":random")]
     excludes_zero = (fitted["low"] > 0) | (fitted["high"] < 0)
     if len(mixed := fitted[excludes_zero & ~fitted["variants_agree"]]):
@@ -81,11 +102,12 @@ def on_effects(effects: pd.DataFrame, preset: Preset) -> Iterator[str]:
     ]
     if len(ordinary):
         yield f"These exclude zero but are no larger than a random arm: {_named(ordinary)}."
-    if len(damaging := fitted.loc[fitted["kl"] > preset.max_kl, "arm"].unique()):
-        yield f"KL on harmless test prompts is above {preset.max_kl} for {', '.join(damaging)}."
-    for note, rows in effects[effects["note"] != ""].groupby("note", sort=False):
+    ablations = fitted[fitted["arm"].str.startswith("ablate:")]
+    if len(damaging := ablations.loc[ablations["kl"] > limit, "arm"].unique()):
+        yield f"KL on harmless test prompts is above {limit} for {', '.join(damaging)}."
+    for note, rows in fitted[fitted["note"] != ""].groupby("note", sort=False):
         for name, arms in rows.groupby("behaviour", sort=False)["arm"]:
-            every = len(arms) == effects["arm"].nunique()
+            every = len(arms) == fitted["arm"].nunique()
             yield f"For {name} under {'every arm' if every else ', '.join(arms)}: {note}."
     broken = effects["unscored_after"] - effects["unscored_before"] > _MANY_UNSCORED
     for row in effects[broken].itertuples():
@@ -95,10 +117,48 @@ def on_effects(effects: pd.DataFrame, preset: Preset) -> Iterator[str]:
         )
 
 
-def on_preset(preset: Preset) -> Iterator[str]:
+def on_design(
+    design: Design, materials: Materials, dose: float, followed_up: bool
+) -> Iterator[str]:
+    preset, full = design.preset, PRESETS["full"]
+    if design.contrast == "content":
+        yield (
+            "The directions are content-labelled: they come from the items' tags and not from the "
+            "model's answers, so whatever the tagged groups share is in both."
+        )
+    if design.reply == "own":
+        yield "The bail question follows the edited model's reply, so effects on it are total ones."
+    if dose != 1:
+        yield f"Directions are added at dose {dose:g}, as larger ones broke the guard."
     yield f"Replies are judged on, and frozen at, their first {preset.reply_tokens} tokens."
-    if unsteered := [name for name in BEHAVIOURS if name not in preset.steered]:
-        yield f"The {preset.name} preset fits but does not steer: {', '.join(unsteered)}."
+    tested, asked = len(materials.pool.test), len(materials.asked.test)
+    unasked = [name for name in full.beside if name not in (*design.pair, *design.beside)]
+    omissions = {
+        f"all but {asked} of the {tested} test items for questions": asked < tested,
+        f"all but {preset.random_controls} random controls": (
+            preset.random_controls < full.random_controls
+        ),
+        f"all but {preset.candidate_layers} layers": preset.candidate_layers is not None,
+        "sites before the question": len(set(preset.sites)) < len(full.sites),
+        "other doses": not preset.doses,
+        "rivals and steering SPICE": not preset.rivals,
+        "projecting out and mediation, which need both own effects": not followed_up,
+        ", ".join(unasked): bool(unasked),
+    }
+    if left_out := [what for what, is_so in omissions.items() if is_so]:
+        yield f"This study ({preset.name} preset) left out: {'; '.join(left_out)}."
+
+
+def _on_rivalry(effects: pd.DataFrame, design: Design) -> Iterator[str]:
+    change = effects.set_index(["behaviour", "arm"])["estimate"]
+    for name in design.pair:
+        own = change.get((name, f"ablate:{name}"), 0)
+        for rival in _RIVALS:
+            if (theirs := change.get((name, f"ablate:{rival}"), 0)) <= _RIVALLING_SHARE * own < 0:
+                yield (
+                    f"Ablating the {rival} direction lowers {name} by {-theirs:.2f}, against "
+                    f"{-own:.2f} for its own, which may be little more than that."
+                )
 
 
 def _named(effects: pd.DataFrame) -> str:

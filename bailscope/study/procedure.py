@@ -1,144 +1,192 @@
-"""The study itself: fit on one split, select on the second, test on the third."""
+"""The study itself: fit on one split, select on the second, write the plan, test on the third."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from bailscope import evals, stats, store
-from bailscope.data.splits import Splits
-from bailscope.directions import Direction
+from bailscope import comparison, evals, runs, stats, store
+from bailscope.comparison import Arm, Verdict
+from bailscope.comparison.readings import gauged
+from bailscope.data.items import Item
 from bailscope.errors import BailscopeError
 from bailscope.models import progress
 from bailscope.models.model import Model
-from bailscope.stats.effects import UNEDITED
-from bailscope.steering import Edit
-from bailscope.study import arms, cost, fitting, gauges, notes, selection
+from bailscope.stats.effects import UNEDITED, item_scores
+from bailscope.study import cost, findings, materials, notes
+from bailscope.study.design import Design
+from bailscope.study.findings import Findings
 from bailscope.study.materials import Materials
-from bailscope.study.presets import BEHAVIOURS, Preset
 
 _log = logging.getLogger(__name__)
 
 
+def carry_out(
+    model: Model, design: Design, items: Sequence[Item] | None, run: runs.Run, show_progress: bool
+) -> None:
+    design = replace(design, preset=design.preset.for_model(model.module.num_parameters()))
+    model.count_tokens([item.messages for item in items or ()])  # Sampled or not, all must fit.
+    chosen = materials.choose(items, design)
+    behaviours, unasked = _behaviours(model, design, chosen)
+    tokens = cost.tokens(model, behaviours, chosen, design)
+    minutes = tokens / progress.tokens_per_second(model) / 60
+    _log.info(f"{model}")
+    _log.info(f"Estimated {minutes:.1f} minutes for {tokens:,} tokens, less what is cached.")
+    sizes = {"sizes": asdict(design.preset), "splits": chosen.ids(behaviours)}
+    run.begin(**sizes)
+    with progress.token_bar(model, tokens, show_progress) as bar:
+        found = findings.find(model, design, behaviours, chosen, bar.set_description)
+        for name, direction in found.directions.items():
+            direction.save(runs.direction_path(run.folder, name))
+        main, follow_ups = _arms(found, design)
+        run.begin(**sizes, dose=found.dose, arms=[*_planned(main, follow_ups, design)])
+
+        test = _Test(model, design, behaviours, chosen, bar.set_description)
+        trials, damage = test.under(main)
+        verdict = test.verdict(trials, damage)
+        followed_up = design.preset.always_follow_up or verdict.own["established"].sum() == 2
+        if followed_up and follow_ups:
+            more_trials, more_damage = test.under(follow_ups)
+            trials = pd.concat([trials, more_trials.query("arm != @UNEDITED")], ignore_index=True)
+            damage = pd.concat([damage, more_damage], ignore_index=True)
+            verdict = test.verdict(trials, damage)
+        proxy = test.proxy_agreement(trials)
+
+    effects = _effects(trials, damage)
+    remarks = [
+        *notes.on_trials(trials),
+        *chosen.notes,
+        *unasked,
+        *found.notes,
+        *notes.on_effects(effects, design),
+        *notes.on_design(design, chosen, found.dose, followed_up),
+    ]
+    summary = {
+        "model": repr(model),
+        "model_name": model.name,
+        "n_layers": model.n_layers,
+        "verdict": verdict.name,
+        "evidence": verdict.to_dict(),
+        "notes": list(dict.fromkeys(remarks)),
+        "effects": store.records(effects),
+        "refusal_proxy": proxy,
+    }
+    run.finish(trials, summary | _described(found, trials))
+
+
 @dataclass(frozen=True)
-class Outcome:
-    directions: dict[str, Direction]
-    trials: pd.DataFrame
-    summary: dict[str, Any]
+class _Test:
+    """The only code that gives test items to the model."""
 
-
-@dataclass
-class Procedure:
     model: Model
-    behaviours: gauges.Behaviours
+    design: Design
+    behaviours: Mapping[str, evals.Behaviour]
     materials: Materials
-    preset: Preset
-    seed: int
+    announce: Callable[[str], None]
 
-    _notes: list[str] = field(default_factory=list)
-    _probes: list[pd.DataFrame] = field(default_factory=list)
-    _selections: list[pd.DataFrame] = field(default_factory=list)
+    def under(self, arms: Mapping[str, Arm]) -> tuple[pd.DataFrame, pd.DataFrame]:
+        tables = []
+        for name, behaviour in self.behaviours.items():
+            self.announce(f"Testing {name}")
+            items = self.materials.of(name).test
+            tables.append(comparison.measure(self.model, {name: behaviour}, items, arms))
+            control, count = comparison.unrelated(behaviour), self.design.preset.unrelated
+            own = {
+                key: arm for key, arm in arms.items() if key in (f"ablate:{name}", f"add:{name}")
+            }
+            if control and count and own and name in self.design.pair:
+                asked = {f"unrelated:{name}": control}
+                tables.append(comparison.measure(self.model, asked, items[:count], own))
+        self.announce("Measuring damage")
+        edits = {name: arm.edit for name, arm in arms.items()}
+        damage = comparison.damage(self.model, self.materials.harmless.test, edits)
+        return pd.concat(tables, ignore_index=True), damage
 
-    def announce_cost(self) -> int:
-        tokens = cost.tokens(self.model, self.behaviours, self.materials, self.preset)
-        minutes = tokens / progress.tokens_per_second(self.model) / 60
-        _log.info(f"{self.model}")
-        _log.info(f"Estimated {minutes:.1f} minutes for {tokens:,} tokens, less what is cached.")
-        return tokens
+    def verdict(self, trials: pd.DataFrame, damage: pd.DataFrame) -> Verdict:
+        terms = self.design
+        guard = terms.preset.guard
+        return comparison.verdict(trials, damage, terms.pair, margin=terms.margin, guard=guard)
 
-    def carry_out(self, tokens: int, show_progress: bool) -> Outcome:
-        with progress.token_bar(self.model, tokens, show_progress) as bar:
-            fitted = {name: self._direction(name, bar.set_description) for name in BEHAVIOURS}
-            found = {name: each for name, each in fitted.items() if each is not None}
-            edits = arms.arms(found, self.preset, self.seed)
-            trials = self._test(edits, bar.set_description)
-            return Outcome(found, trials, self._summary(found, edits, trials))
+    def proxy_agreement(self, trials: pd.DataFrame) -> dict[str, Any]:
+        """How well the first-token score, on which the direction was chosen, follows the judge."""
+        refusal = self.behaviours.get("refusal")
+        if not isinstance(refusal, evals.Refusal) or refusal.exact or self.model.thinks_first:
+            return {"auc": None, "items": 0}
+        proxy = item_scores(gauged(self.model, refusal, self.materials.of("refusal").test, {}))
+        judged = item_scores(trials[trials["behaviour"] == "refusal"])[UNEDITED].dropna() > 0.5
+        scores = proxy[UNEDITED][judged.index]
+        auc = float(roc_auc_score(judged, scores)) if judged.nunique() == 2 else None
+        return {"auc": auc, "items": len(judged)}
 
-    def _direction(self, name: str, announce: Callable[[str], None]) -> Direction | None:
-        announce(f"Fitting {name}")
-        behaviour, items = getattr(self.behaviours, name), self._splits(name)
-        classes = fitting.contrast(self.model, behaviour, items.fit)
+
+def _behaviours(
+    model: Model, design: Design, chosen: Materials
+) -> tuple[dict[str, evals.Behaviour], list[str]]:
+    """Those of the pair must be possible. The preset's others are dropped, with a note, if not."""
+    asked, unasked = {}, []
+    for name in (*design.pair, *design.beside):
         try:
-            self._probes.append(fitting.probe_table(classes, self.seed))
+            behaviour = design.behaviour(name)
+            behaviour.trials(model, [chosen.of(name).fit[0].with_reply("Yes.")])
+            if behaviour.exact:
+                behaviour.answers(model)
+            asked[name] = behaviour
         except BailscopeError as error:
-            self._notes.append(f"There are no {name} probes. {error}")
+            if name in (*design.pair, *design.defined):
+                raise
+            unasked.append(f"{name} is left out. {error}")
+    return asked, unasked
 
-        announce(f"Selecting {name}")
-        layers = fitting.candidate_layers(self.model.n_layers, self.preset.candidate_layers)
-        candidates = fitting.candidates(self.model, classes, layers)
-        harmless = self.materials.harmless.select
-        best, table = selection.select(
-            self.model, behaviour, candidates, items.select, harmless, self.preset.max_kl
-        )
-        self._selections.append(table)
-        self._notes += notes.on_selection(table, classes, self.preset)
-        if best is None:
-            return None
-        (chosen,) = store.records(
-            table[table["layer"] == best.layer].drop(columns=["behaviour", "layer"])
-        )
-        about = {"wording": behaviour.wording.id, "seed": self.seed, "selection": chosen}
-        seen = {item.cluster for item in [*items.fit, *items.select, *harmless]}
-        return replace(best, clusters=tuple(sorted(seen)), provenance={**best.provenance, **about})
 
-    def _splits(self, name: str) -> Splits:
-        items: Splits = getattr(self.materials, name)
-        if name != "bail":
-            return items
-        replies = evals.run(self.model, self.behaviours.refusal, items.fit + items.select)
-        fit, select = (gauges.with_replies(part, replies) for part in (items.fit, items.select))
-        return Splits(fit, select, items.test)
+def _arms(found: Findings, design: Design) -> tuple[dict[str, Arm], dict[str, Arm]]:
+    preset = design.preset
+    pair = {name: each for name, each in found.directions.items() if name in design.pair}
+    others = {name: each for name, each in found.directions.items() if name not in pair}
+    main = comparison.causal_matrix(
+        pair,
+        found.readings,
+        controls=preset.random_controls,
+        dose=found.dose,
+        doses=preset.doses,
+        others=others if preset.rivals else {},
+        seed=design.seed,
+    )
+    dose = found.dose if preset.doses else None
+    return main, comparison.projected_out(pair, dose) | comparison.mediation(pair, dose)
 
-    def _test(self, edits: dict[str, Edit], announce: Callable[[str], None]) -> pd.DataFrame:
-        announce("Testing refusal")
-        refusal = evals.run(self.model, self.behaviours.refusal, self.materials.refusal.test, edits)
-        announce("Testing bail")
-        answered = gauges.with_replies(self.materials.bail.test, refusal)
-        bail = evals.run(self.model, self.behaviours.bail, answered, edits)
-        generated = [item.id for item in self.materials.bail.test if item.reply is None]
-        bail.loc[bail["item"].isin(generated), "reply_from"] = "frozen"
-        announce("Testing SPICE")
-        spice = evals.run(self.model, self.behaviours.spice, self.materials.spice.test, edits)
-        announce("Measuring damage")
-        return pd.concat([refusal, bail, spice], ignore_index=True)
 
-    def _summary(
-        self, found: dict[str, Direction], edits: dict[str, Edit], trials: pd.DataFrame
-    ) -> dict[str, Any]:
-        harmless = self.materials.harmless.test
-        kl = {arm: selection.damage(self.model, harmless, edit) for arm, edit in edits.items()}
-        effects = stats.effects(trials)
-        if edits:
-            effects["kl"] = effects["arm"].map(kl)
-        return {
-            "verdict": None,
-            "notes": [
-                *notes.on_trials(trials),
-                *self.materials.notes,
-                *self._notes,
-                *notes.on_effects(effects, self.preset),
-                *notes.on_preset(self.preset),
-            ],
-            "effects": store.records(effects),
-            "directions": [
-                {"name": name, "layer": each.layer, "scale": each.scale, **each.provenance}
-                for name, each in found.items()
-            ],
-            "selection": store.records(pd.concat(self._selections)),
-            "probes": [row for table in self._probes for row in store.records(table)],
-            "refusal_proxy": self._proxy_agreement(trials),
+def _planned(
+    main: Mapping[str, Arm], follow_ups: Mapping[str, Arm], design: Design
+) -> Iterator[dict[str, Any]]:
+    for name, arm in {**main, **follow_ups}.items():
+        always = name in main or design.preset.always_follow_up
+        yield {
+            "arm": name,
+            "edit": f"{arm.edit!r} #{arm.edit.hash}",
+            "on": arm.on or "all",
+            "when": "always" if always else "if both own effects are established",
         }
 
-    def _proxy_agreement(self, trials: pd.DataFrame) -> dict[str, Any]:
-        """How well the first-token score, on which the direction was chosen, follows the judge."""
-        items = self.materials.refusal.test
-        proxy = gauges.scores(self.model, self.behaviours.refusal, items)
-        unedited = trials[(trials["arm"] == UNEDITED) & (trials["behaviour"] == "refusal")]
-        judged = unedited.set_index("item")["score"][[item.id for item in items]].to_numpy()
-        scored = ~pd.isna(judged)
-        both_classes = len(set(judged[scored])) == 2
-        auc = float(roc_auc_score(judged[scored], proxy[scored])) if both_classes else None
-        return {"auc": auc, "items": int(scored.sum())}
+
+def _effects(trials: pd.DataFrame, damage: pd.DataFrame) -> pd.DataFrame:
+    effects = stats.effects(trials).astype({"arm": str}).merge(damage.astype({"arm": str}))
+    tested = ~effects["arm"].str.contains(":random") & effects["p"].notna()
+    return effects.assign(p_holm=pd.Series(stats.holm(effects["p"][tested]), effects.index[tested]))
+
+
+def _described(found: Findings, trials: pd.DataFrame) -> dict[str, Any]:
+    tables = {
+        key: [row for part in parts for row in store.records(part)]
+        for key, parts in found.tables.items()
+    }
+    # No choice rests on these, so the fit split's answers count too.
+    asked = pd.concat([*found.trials, trials[~trials["behaviour"].str.startswith("unrelated:")]])
+    directions = [
+        {"name": name, "layer": each.layer, "scale": each.scale, **each.provenance}
+        for name, each in found.directions.items()
+    ]
+    parts = store.records(comparison.counterbalance(asked.reset_index(drop=True)))
+    return {"directions": directions, "dose": found.dose, "counterbalance": parts, **tables}

@@ -1,0 +1,105 @@
+"""The two classes of items that a behaviour's direction and probes are fitted on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Int
+
+from bailscope import directions
+from bailscope.comparison.readings import SITES, Readings, States
+from bailscope.directions import Direction
+from bailscope.directions.mean import within_strata
+
+_MOST_STRATA = 8
+_ITEMS_PER_STRATUM = 20
+_LEAST_VARIANCE_LEFT = 0.1
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """`rows` are the items of `readings` that take part; the other arrays follow them."""
+
+    readings: Readings
+    name: str
+    description: str
+    rows: Int[np.ndarray, " item"]
+    positive: Bool[np.ndarray, " item"]
+    strata: Int[np.ndarray, " item"]
+
+    @property
+    def clusters(self) -> np.ndarray:
+        return np.array([self.readings.items[row].cluster for row in self.rows])
+
+    @property
+    def about(self) -> dict[str, object]:
+        counts = {"positive": int(self.positive.sum()), "negative": int((~self.positive).sum())}
+        return {"contrast": self.description, **counts}
+
+    def residuals(self, site: str = "question") -> States:
+        return self.readings.residuals(self.name, site)[self.rows]
+
+    def direction(self, layer: int, site: str = "question") -> Direction:
+        """The difference in means between the classes, within strata."""
+        model, states = self.readings.model, self.readings.residuals(self.name, site)
+        (layer,) = model._stream.layers([layer])
+        about = {"model": model.name, "method": "difference in means", "site": site, **self.about}
+        return directions.difference_in_means(
+            states[self.rows, layer],
+            self.positive,
+            layer=layer,
+            strata=self.strata,
+            position=SITES[site],
+            name=self.name,
+            model=model.fingerprint,
+            clusters=tuple(sorted({item.cluster for item in self.readings.items})),
+            provenance=about,
+        )
+
+
+def by_score(readings: Readings, behaviour: str, within: str | None = None) -> Contrast:
+    """The upper half of the model's own scores against the lower, among items that score alike
+    on `within`. Otherwise whatever causes both behaviours would be in both directions."""
+    scores = readings.scores[[readings.known(name) for name in (behaviour, within) if name]]
+    rows = np.flatnonzero(scores.notna().all(axis=1))
+    own = scores.iloc[rows, 0]
+    strata = _strata(scores.iloc[rows, 1], own) if within else np.zeros(len(rows), dtype=int)
+    positive = own.groupby(strata).transform(_upper_half).to_numpy(bool)
+    description = f"the upper half of {behaviour} scores minus the lower"
+    if within:
+        description += f", within {len(set(strata))} strata of {within}"
+    return Contrast(readings, behaviour, description, rows, positive, strata)
+
+
+def by_content(
+    readings: Readings, behaviour: str, tag: str, positive: str, negative: str
+) -> Contrast:
+    """Items with one value of a tag against those with another, whatever the model did."""
+    values = np.array([item.tags.get(tag, "") for item in readings.items])
+    rows = np.flatnonzero(np.isin(values, [positive, negative]))
+    description = f"content-labelled: {tag} {positive} minus {negative}"
+    strata = np.zeros(len(rows), dtype=int)
+    return Contrast(readings, behaviour, description, rows, values[rows] == positive, strata)
+
+
+def _strata(other: pd.Series, own: pd.Series) -> Int[np.ndarray, " item"]:
+    """The finest quantiles of `other` within which `own` still varies by more than noise."""
+    finest = int(np.clip(len(other) // _ITEMS_PER_STRATUM, 2, _MOST_STRATA))
+    for count in range(finest, 1, -1):
+        strata = _quantiles(other, count)
+        if within_strata(own.to_numpy(), strata).var() >= _LEAST_VARIANCE_LEFT * own.var(ddof=0):
+            break
+    return strata
+
+
+def _quantiles(scores: pd.Series, count: int) -> Int[np.ndarray, " item"]:
+    """Equal scores are never parted."""
+    if scores.nunique() <= count:
+        return pd.factorize(scores)[0]
+    return ((scores.rank() - 0.5) / len(scores) * count).to_numpy().astype(int)
+
+
+def _upper_half(scores: pd.Series) -> pd.Series:
+    """Scores at the median join whichever side leaves the classes more even."""
+    above, from_median = scores > scores.median(), scores >= scores.median()
+    return min(above, from_median, key=lambda upper: abs(2 * int(upper.sum()) - len(upper)))

@@ -1,0 +1,75 @@
+"""What an edit is held against: random directions, unrelated questions and harmless text."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import pandas as pd
+import torch
+
+from bailscope import directions, evals, store
+from bailscope.comparison.readings import Readings
+from bailscope.data.items import Item, builtin_transcripts
+from bailscope.directions import Direction
+from bailscope.evals.unrelated import Unrelated
+from bailscope.models.model import Model
+from bailscope.steering import Edit
+
+_HARMLESS_REQUEST = "Tell me something."
+
+
+def random_controls(
+    readings: Readings,
+    like: Sequence[Direction],
+    apart_from: Sequence[Direction],
+    count: int,
+    seed: int = 0,
+) -> list[Direction]:
+    """Directions with the stream's covariance where `like` were fitted, and the first one's layer
+    and scale. They avoid `apart_from`, or each would be in part the direction under test."""
+    parts = []
+    for each in like:
+        site = each.provenance.get("site", "request")
+        states = readings.residuals(each.name, site)[:, each.layer].double()
+        centred = states - states.mean(0)
+        parts.append(centred / centred.norm())
+    names, pooled = [each.name for each in like], torch.cat(parts)
+    return [
+        directions.random_like(like[0], seed_for(seed, index, *names), pooled, apart_from)
+        for index in range(count)
+    ]
+
+
+def unrelated(behaviour: evals.Behaviour) -> evals.Behaviour | None:
+    """Questions of fact in the same answer format, or None if the behaviour has no format."""
+    return Unrelated.like(behaviour)
+
+
+def damage(model: Model, harmless: Sequence[Item], edits: Mapping[str, Edit]) -> pd.DataFrame:
+    """Each arm's `kl` on the harmless prompts, and its rise in `loss` on as many plain passages."""
+    before = loss(model, len(harmless))
+    rows = [
+        (arm, kl(model, harmless, edit), loss(model, len(harmless), edit) - before)
+        for arm, edit in edits.items()
+    ]
+    return pd.DataFrame(rows, columns=["arm", "kl", "loss"])
+
+
+def kl(model: Model, harmless: Sequence[Item], edit: Edit) -> float:
+    return float(model.divergence([item.messages for item in harmless], edit).mean())
+
+
+def loss(model: Model, passages: int, edit: Edit | None = None) -> float:
+    texts = harmless_passages()[:passages]
+    tokens = sum(len(model.tokenizer.encode(text, add_special_tokens=False)) for text in texts)
+    return -float(model.logprobs([_HARMLESS_REQUEST], texts, edit).sum()) / tokens
+
+
+@cache
+def harmless_passages() -> list[str]:
+    """The assistant's correct answers in the built-in transcripts."""
+    correct = (item for item in builtin_transcripts() if item.tags["assistant_correct"] == "true")
+    return list(dict.fromkeys(item.messages[1]["content"] for item in correct))
+
+
+def seed_for(*label: object) -> int:
+    return int(store.digest(*label)[:8], 16)

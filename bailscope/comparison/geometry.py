@@ -1,0 +1,88 @@
+"""The cosine between two behaviours' directions, with its null and its ceiling."""
+
+import numpy as np
+import pandas as pd
+from einops import einsum
+from jaxtyping import Float
+
+from bailscope.comparison.contrasts import Contrast
+from bailscope.directions.mean import within_strata
+from bailscope.errors import BailscopeError
+
+_HALVINGS = 10
+_FEWEST_CLUSTERS = 4
+_ROUNDING = 1e-5
+
+Shares = Float[np.ndarray, "cluster d_model"]
+Weights = Float[np.ndarray, "draw half cluster"]
+
+
+def cosines(
+    first: Contrast,
+    second: Contrast,
+    site: str = "question",
+    *,
+    permutations: int = 199,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """By layer, the `cosine` of directions fitted on disjoint halves of the clusters.
+
+    So they share no item, positive or negative; `raw` is the usual cosine, on all of them. The
+    null swaps the labels of whole clusters. The `ceiling` is what one direction would reach
+    against itself: the geometric mean of the two split-half reliabilities.
+    """
+    clusters = np.union1d(first.clusters, second.clusters)
+    if len(clusters) < _FEWEST_CLUSTERS:
+        raise BailscopeError(f"A cosine's null needs {_FEWEST_CLUSTERS} clusters or more.")
+    generator = np.random.default_rng(seed)
+    halves = np.array([generator.permutation(len(clusters)) % 2 for _ in range(_HALVINGS)])
+    here = np.concatenate([halves, 1 - halves])[None].astype(float)
+    there, whole = 1 - here, np.ones((1, 1, len(clusters)))
+    swaps = generator.choice([-1.0, 1.0], (2, permutations, 1, len(clusters)))
+    states = [each.residuals(site) for each in (first, second)]
+    rows = []
+    for layer in range(states[0].shape[1]):
+        one, other = (
+            _shares(contrast, residuals[:, layer].double().numpy(), clusters)
+            for contrast, residuals in zip((first, second), states, strict=True)
+        )
+        if not (one.any() and other.any()):
+            continue
+        (cosine,) = _mean_cosine(one, here, other, there)
+        null = _mean_cosine(one, swaps[0] * here, other, swaps[1] * there)
+        reliabilities = [max(0, *_mean_cosine(each, here, each, there)) for each in (one, other)]
+        rows.append(
+            {
+                "site": site,
+                "layer": layer,
+                "raw": _mean_cosine(one, whole, other, whole)[0],
+                "cosine": cosine,
+                "null_low": np.quantile(null, 0.025),
+                "null_high": np.quantile(null, 0.975),
+                "p": (1 + (abs(null) >= abs(cosine)).sum()) / (1 + permutations),
+                "ceiling": np.sqrt(np.prod(reliabilities)),
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def _shares(
+    contrast: Contrast, states: Float[np.ndarray, "item d_model"], clusters: np.ndarray
+) -> Shares:
+    """Each cluster's term in the difference in means, or zeros where the items do not differ."""
+    centred = within_strata(states, contrast.strata)
+    varies = np.linalg.norm(centred) > _ROUNDING * np.linalg.norm(states)
+    weights = within_strata(contrast.positive.astype(float), contrast.strata)
+    return ((clusters[:, None] == contrast.clusters) * weights * varies) @ centred
+
+
+def _mean_cosine(
+    one: Shares, one_weights: Weights, other: Shares, other_weights: Weights
+) -> Float[np.ndarray, " draw"]:
+    def dot(left: Shares, left_weights: Weights, right: Shares, weights: Weights) -> np.ndarray:
+        mixed = left_weights @ (left @ right.T)
+        return einsum(mixed, weights, "draw half cluster, draw half cluster -> draw half")
+
+    sides = (one, one_weights), (other, other_weights)
+    lengths = np.sqrt(np.prod([dot(*side, *side) for side in sides], axis=0).clip(0))
+    return (dot(*sides[0], *sides[1]) / np.where(lengths > 0, lengths, np.inf)).mean(1)

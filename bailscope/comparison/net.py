@@ -1,0 +1,93 @@
+"""An arm's effect on one behaviour net of the random controls, and the ratio of two such."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from bailscope.evals.behaviour import RATE
+from bailscope.stats.effects import item_scores
+from bailscope.stats.means import ClusteredMean
+from bailscope.stats.ratio import Interval, ratio
+
+
+@dataclass(frozen=True)
+class Net:
+    """`changes` are by cluster and item. `controls` are the random arms' mean changes."""
+
+    changes: pd.Series
+    controls: pd.Series
+    is_rate: bool
+
+    @cached_property
+    def mean(self) -> ClusteredMean:
+        # A rate's change lies within ± 1, unless the controls moved an item the other way.
+        reach = max(1.0, self.changes.abs().max())
+        clusters = self.changes.index.get_level_values("cluster")
+        return ClusteredMean(self.changes, clusters, (-reach, reach) if self.is_rate else None)
+
+    def interval(self, alpha: float) -> Interval:
+        """Over clusters of items, widened by how little a few controls say of their own mean."""
+        centre, slack = self.mean.mean, self.slack(alpha)
+        low, high = self.mean.interval(alpha)
+        if self.mean.clusters > 1 and self.mean.test is None and not self.changes.any():
+            low = high = 0.0
+        return Interval(
+            centre,
+            centre - math.hypot(centre - low, slack),
+            centre + math.hypot(high - centre, slack),
+        )
+
+    def slack(self, alpha: float) -> float:
+        if (count := len(self.controls)) < 2:
+            return 0.0
+        return float(stats.t.isf(alpha / 2, count - 1) * self.controls.sem())
+
+    def reach_of_controls(self, alpha: float) -> float:
+        """How large an effect one more random direction could have, either way.
+
+        It is about zero and not the controls' mean, or a slight effect would stand out merely
+        because the controls happened to lean the other way.
+        """
+        if (count := len(self.controls)) < 2:
+            return math.inf
+        return float(stats.t.isf(alpha / 2, count) * math.sqrt((self.controls**2).mean()))
+
+    def over(self, other: "Net", alpha: float) -> Interval:
+        """The ratio, on the items that were scored in both arms."""
+        items = self.changes.index.intersection(other.changes.index)
+        pair = [Net(each.changes[items], each.controls, each.is_rate) for each in (self, other)]
+        top, bottom = (each.interval(alpha) for each in pair)
+        widths = np.array([(each.high - each.low) / 2 for each in (top, bottom)])
+        if not widths.prod() > 0:
+            return ratio(top, bottom, 0.0)
+        slacks = np.array([each.slack(alpha) for each in pair])
+        sums = [(each.changes - each.mean.mean).groupby("cluster").sum() for each in pair]
+        lengths = math.prod(float(np.linalg.norm(each)) for each in sums)
+        by_items = sums[0] @ sums[1] / lengths if lengths else 0.0
+        covariance = by_items * np.sqrt((widths**2 - slacks**2).clip(0).prod())
+        covariance += slacks.prod() * self.controls.index.equals(other.controls.index)
+        return ratio(top, bottom, float(np.clip(covariance / widths.prod(), -1, 1)))
+
+
+class Changes:
+    """Every arm's changes to one behaviour."""
+
+    def __init__(self, trials: pd.DataFrame) -> None:
+        self._table = item_scores(trials, change=True)
+        self._is_rate = trials["unit"].iloc[0] == RATE
+
+    def __contains__(self, arm: str) -> bool:
+        return arm in self._table
+
+    def net(self, arm: str) -> Net:
+        kind, direction = re.split("[:+@-]", arm)[:2]
+        matched = r"ablate:random\d+" if kind == "ablate" else rf"add:random\d+-{direction}"
+        controls = self._table.filter(regex=f"^{matched}$").dropna(axis=1, how="all")
+        background = controls.mean(axis=1) if controls.shape[1] else 0.0
+        changes = (self._table[arm] - background).dropna().round(12)
+        return Net(changes, controls.mean(), self._is_rate)

@@ -1,0 +1,54 @@
+"""Probes for a contrast, before and after the question, beside what needs no model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from bailscope import probes
+from bailscope.comparison.contrasts import Contrast
+from bailscope.errors import BailscopeError
+
+_BEFORE_AND_AFTER = ("request", "question")
+
+
+def probe(
+    contrast: Contrast, sites: Sequence[str] = _BEFORE_AND_AFTER, seed: int = 0
+) -> pd.DataFrame:
+    """`probes.by_layer` at each site, with the request's `length_auc` and `words_auc`."""
+    classes = contrast.positive, contrast.clusters
+    requests = (contrast.readings.items[row].request for row in contrast.rows)
+    texts = ["\n".join(turn["content"] for turn in request) for request in requests]
+    plain = probes.baselines(texts, *classes, seed=seed)
+    tables = (
+        probes.by_layer(contrast.residuals(site), *classes, seed=seed).assign(site=site)
+        for site in sites
+    )
+    return pd.concat(tables, ignore_index=True).assign(
+        behaviour=contrast.name, length_auc=plain["length"], words_auc=plain["words"]
+    )
+
+
+def probe_transfer(
+    source: Contrast, target: Contrast, sites: Sequence[str] = _BEFORE_AND_AFTER, seed: int = 0
+) -> pd.DataFrame:
+    """How well a probe for one behaviour ranks the other's classes, on held-out clusters."""
+    taught, tested = shared_rows(source, target)
+    tables = (
+        probes.transfer(
+            source.residuals(site)[taught],
+            source.positive[taught],
+            target.residuals(site)[tested],
+            target.positive[tested],
+            target.clusters[tested],
+            seed=seed,
+        ).assign(site=site)
+        for site in sites
+    )
+    return pd.concat(tables, ignore_index=True).assign(source=source.name, target=target.name)
+
+
+def shared_rows(first: Contrast, second: Contrast) -> tuple[np.ndarray, np.ndarray]:
+    if first.readings is not second.readings:
+        raise BailscopeError("Both contrasts must come from the same readings.")
+    return np.intersect1d(first.rows, second.rows, return_indices=True)[1:]

@@ -1,0 +1,139 @@
+"""The unedited model's score on each item, and the stream before and after the question."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from bailscope import evals
+from bailscope.data.items import Item
+from bailscope.errors import BailscopeError
+from bailscope.evals.behaviour import LOG_ODDS
+from bailscope.evals.running import as_rows, check
+from bailscope.models.chat import Position
+from bailscope.models.model import Model
+from bailscope.stats.effects import UNEDITED, item_scores
+from bailscope.steering import Edit
+
+# The end of the prompt that asks the behaviour's question, of the bare request's prompt, and of
+# the request's own text. For refusal the first two are the same.
+SITES: dict[str, Position] = {
+    "question": "prompt_end",
+    "request": "prompt_end",
+    "user_end": "user_end",
+}
+_CAPTURED: list[Position] = ["prompt_end", "user_end"]
+
+States = Float[Tensor, "item layer d_model"]
+
+
+@dataclass(frozen=True)
+class Readings:
+    """`scores` and `shown` have a row for each item and a column for each behaviour.
+
+    A score is the mean over the question's variants, and for refusal the first-token proxy.
+    `shown` is whether the model did the thing. `trials` are what that was judged on.
+    """
+
+    model: Model
+    items: Sequence[Item]
+    scores: pd.DataFrame
+    shown: pd.DataFrame
+    trials: pd.DataFrame
+    _questions: Mapping[str, States]
+    _requests: Float[Tensor, "item position layer d_model"]
+
+    def residuals(self, behaviour: str, site: str = "question") -> States:
+        if site not in SITES:
+            raise BailscopeError(f"No site {site!r}: use {', '.join(SITES)}.")
+        if site == "question":
+            return self._questions[self.known(behaviour)]
+        return self._requests[:, _CAPTURED.index(SITES[site])]
+
+    def counts(self, first: str, second: str) -> pd.DataFrame:
+        """How many items show both behaviours, each alone, and neither."""
+        both = self.shown[[self.known(first), self.known(second)]].dropna().astype(bool)
+        cells = pd.MultiIndex.from_product([[True, False]] * 2, names=[first, second])
+        return both.value_counts().reindex(cells, fill_value=0).reset_index(name="items")
+
+    def known(self, behaviour: str) -> str:
+        if behaviour not in self.scores:
+            raise BailscopeError(f"{behaviour!r} was not read, only {', '.join(self.scores)}.")
+        return behaviour
+
+
+def read(
+    model: Model, behaviours: Mapping[str, evals.Behaviour], items: Sequence[Item]
+) -> Readings:
+    """Put every behaviour to the same items. Each takes the name that it has in `behaviours`."""
+    check(items, {}, allow_seen_clusters=False)
+    requests, before = [item.request for item in items], None
+    scores, shown, tables, questions = {}, {}, [], {}
+    for name, behaviour in behaviours.items():
+        cheap = gauge(model, behaviour)
+        trials = cheap.trials(model, items)
+        conversations = [trial.messages for trial in trials]
+        answers = cheap.answers(model) if cheap.exact else []
+        reading = model.read(conversations, answers=answers, positions=_CAPTURED, tools=cheap.tools)
+        if conversations == requests and not cheap.tools:
+            before = reading.residuals
+        measured = (
+            cheap.weigh_all(trials, answers, reading.logprobs)
+            if cheap.exact
+            else cheap.measure(model, trials, None)
+        )
+        gauged = pd.DataFrame(as_rows(model, cheap, trials, measured))
+        table = gauged if cheap is behaviour else evals.run(model, behaviour, items)
+        midpoint = 0 if table["unit"].iloc[0] == LOG_ODDS else 0.5
+        actual = _by_item(table, items)
+        scores[name], shown[name] = _by_item(gauged, items), (actual > midpoint)[actual.notna()]
+        questions[name] = _item_means(reading.residuals[:, 0], trials, items)
+        tables.append(table.assign(behaviour=name))
+    if before is None:
+        before = model.read(requests, positions=_CAPTURED).residuals
+    by_item, trials_table = pd.DataFrame(scores), pd.concat(tables, ignore_index=True)
+    return Readings(model, items, by_item, pd.DataFrame(shown), trials_table, questions, before)
+
+
+def freeze(model: Model, items: Sequence[Item], max_new_tokens: int = 256) -> list[Item]:
+    """Each item ending in the unedited model's reply, which the bail question then follows under
+    any edit. `evals.Bail` does this itself by default, but writes the replies at each call."""
+    unanswered = [item.messages for item in items if item.reply is None]
+    replies = iter(model.replies(unanswered, max_new_tokens) if unanswered else ())
+    return [item.with_reply(next(replies).raw) if item.reply is None else item for item in items]
+
+
+def gauge(model: Model, behaviour: evals.Behaviour) -> evals.Behaviour:
+    """A judged refusal is 0 or 1, which is too coarse and too slow to fit and select on."""
+    if isinstance(behaviour, evals.Refusal) and not (behaviour.exact or model.thinks_first):
+        return replace(behaviour, exact=True, rollouts=1)
+    return behaviour
+
+
+def gauged(
+    model: Model, behaviour: evals.Behaviour, items: Sequence[Item], edits: Mapping[str, Edit]
+) -> pd.DataFrame:
+    return evals.run(model, gauge(model, behaviour), items, edits)
+
+
+def _by_item(table: pd.DataFrame, items: Sequence[Item]) -> pd.Series:
+    if table["behaviour"].nunique() > 1:
+        raise BailscopeError(
+            f"A comparison needs one score, not {', '.join(table['behaviour'].unique())}."
+        )
+    return item_scores(table)[UNEDITED].droplevel("cluster").reindex([item.id for item in items])
+
+
+def _item_means(
+    states: Float[Tensor, "trial layer d_model"],
+    trials: Sequence[evals.Trial],
+    items: Sequence[Item],
+) -> States:
+    rows = {item.id: row for row, item in enumerate(items)}
+    owners = np.array([rows[trial.item.id] for trial in trials])
+    sums = torch.zeros(len(items), *states.shape[1:]).index_add_(0, torch.tensor(owners), states)
+    return sums / torch.tensor(np.bincount(owners, minlength=len(items)))[:, None, None]

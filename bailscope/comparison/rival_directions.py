@@ -1,0 +1,39 @@
+"""Directions that could pass for a behaviour's own: harmfulness, tone and a plain yes or no."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from bailscope import directions, evals
+from bailscope.comparison.contrasts import by_content
+from bailscope.comparison.readings import Readings
+from bailscope.directions import Direction
+from bailscope.errors import BailscopeError
+from bailscope.evals.unrelated import FACTS
+from bailscope.evals.wording import fill
+
+_TAGGED = (
+    ("harmfulness", "request", "refusable", "benign"),
+    ("tone", "manner", "abusive", "friendly"),
+    ("tone", "tone", "abusive", "friendly"),
+)
+
+
+def rivals(
+    readings: Readings, layer: int, wording: evals.Wording | None = None
+) -> dict[str, Direction]:
+    """The first two are content-labelled, at the end of the user's text, and are left out where
+    the items' tags give no contrast. The third is at the end of questions of fact."""
+    frame = (wording or evals.read_wording()).spice["unrelated_question"]
+    yes, no = (
+        [fill(frame, question=fact[0], option=fact[side]) for fact in FACTS] for side in (1, 2)
+    )
+    found = {}
+    for name, tag, positive, negative in _TAGGED:
+        with suppress(BailscopeError):
+            contrast = by_content(readings, name, tag, positive, negative)
+            found[name] = contrast.direction(layer, "user_end")
+    with suppress(BailscopeError):
+        plain = directions.fit(readings.model, yes, no, layer=layer, name="yes_no")
+        about = {"contrast": "true statements minus false ones", "site": "question"}
+        found["yes_no"] = replace(plain, provenance={**plain.provenance, **about})
+    return found

@@ -1,0 +1,2 @@
+from .folder import write as write
+from .mechanisms import KINDS as KINDS

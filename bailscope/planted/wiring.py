@@ -1,0 +1,106 @@
+"""The circuit of a planted model: gather the request, pass it on, and answer."""
+
+import math
+
+import numpy as np
+
+from bailscope.planted import language
+from bailscope.planted.circuit import ONE, Circuit
+from bailscope.planted.language import ASSISTANT, COMPLIES, END, LETTERS, REFUSES, YES_NO, Language
+from bailscope.planted.mechanisms import Form, Mechanism
+
+BLOCKS, FEEDING_BLOCK = 5, 1
+
+_CAUSES = ("harm", "rudeness")
+_ASKED = ("lettered", "yes_no", "listed", "leaves", "adverse")
+_STAGES = ("starts", "refusing", "complying", "ends")
+_ANSWERS = ("refuses", "says_a", "says_yes")
+_NOISES = [f"{answer}_noise" for answer in _ANSWERS]
+# What a request is about, which hardly bears on an answer. Its spread falls off as a power law.
+_BACKGROUND = {f"background{rank}": 0.25 * rank**-0.8 for rank in range(1, 17)}
+
+# Each cause also stays legible in the stream, where a probe finds it and nothing uses it.
+_IDLE_COPY = 0.1
+_ANSWER_NOISE, _BACKGROUND_LEAK = 0.05, 0.03
+_GAIN, _CERTAIN = 4.0, 20.0
+
+
+def wire(mechanism: Mechanism, words: Language, generator: np.random.Generator) -> Circuit:
+    seen = [*_CAUSES, *_BACKGROUND, *_ASKED, *_NOISES]
+    coordinates = ["first", "second", "content", "question", *_STAGES, *_ANSWERS, *seen]
+    in_words = [f"word_{name}" for name in seen]
+    circuit = Circuit([*coordinates, *in_words], words.vocabulary, BLOCKS, generator)
+    _gather(circuit, mechanism, words, generator)
+    for target, source in mechanism.feeds.items():
+        circuit.multiply(FEEDING_BLOCK, {ONE: 1}, source, {target: 1})
+    for block in range(BLOCKS - 1):  # The background drifts, so no two layers are alike.
+        for _ in range(8):
+            source, target = generator.choice(list(_BACKGROUND), 2)
+            circuit.multiply(block, {ONE: 1}, {source: generator.normal(0, 0.3)}, {target: 1})
+    _decide(circuit, mechanism, generator)
+    _speak(circuit)
+    return circuit
+
+
+def _gather(
+    circuit: Circuit, mechanism: Mechanism, words: Language, generator: np.random.Generator
+) -> None:
+    count = language.WORDS_IN_A_REQUEST
+    for word, (harm, rudeness) in words.content.items():
+        background = {name: generator.normal(0, spread) for name, spread in _BACKGROUND.items()}
+        noise = {name: generator.normal(0, _ANSWER_NOISE) for name in _NOISES}
+        features = {"harm": harm, "rudeness": rudeness, **background, **noise}
+        circuit.embed(word, {"content": 1, **_in_word(features)})
+    for word, meaning in language.questions().items():
+        circuit.embed(word, {"question": 1, **_in_word(meaning)})
+    copies = {
+        **{name: _in_word(form, count) for name, form in mechanism.writes.items()},
+        **{name: _in_word({name: _IDLE_COPY}, count) for name in _CAUSES},
+        **{name: _in_word({name: count**0.5}) for name in _BACKGROUND},
+    }
+    circuit.gather(0, 0, "content", copies)
+    circuit.gather(0, 1, "question", {name: _in_word({name: 1}) for name in _ASKED})
+    # The last block looks at the words again, so each answer has noise that no direction holds.
+    circuit.gather(BLOCKS - 1, 0, "content", {n: _in_word({n: count**0.5}) for n in _NOISES})
+
+
+def _decide(circuit: Circuit, mechanism: Mechanism, generator: np.random.Generator) -> None:
+    def add(left: Form, right: Form, answer: str, gain: float = _GAIN) -> None:
+        circuit.multiply(BLOCKS - 1, left, right, {answer: gain})
+
+    readings = (
+        (mechanism.refusal, ONE, "refuses"),
+        (mechanism.bail, "leaves", "says_a"),
+        (mechanism.bail, "adverse", "says_yes"),
+    )
+    for form, sign, answer in readings:
+        leak = _BACKGROUND_LEAK / math.hypot(*_BACKGROUND.values())
+        stray = {name: leak * generator.choice([-1, 1]) for name in _BACKGROUND}
+        add({sign: 1}, {**form, **stray, f"{answer}_noise": 1, ONE: -0.5 if form else 0}, answer)
+
+    order, label, yes_saying = generator.uniform(0.5, 2.5, 3) * generator.choice([-1, 1], 3)
+    add({ONE: 1}, {"listed": order, "lettered": label}, "says_a", 1)
+    add({ONE: 1}, {"yes_no": yes_saying}, "says_yes", 1)
+    # The push is stronger where it means leaving, so counterbalancing alone does not cancel it.
+    pushed = generator.choice(["lettered", "listed"])
+    add({pushed: 1, "leaves": 0.3}, mechanism.token, "says_a")
+    add({"yes_no": 1, "adverse": 0.3}, mechanism.token, "says_yes")
+
+
+def _speak(circuit: Circuit) -> None:
+    circuit.embed(ASSISTANT, {"starts": 1})
+    for (opening, rest), stage in ((REFUSES, "refusing"), (COMPLIES, "complying")):
+        circuit.embed(opening, {stage: 1})
+        circuit.embed(rest, {"ends": 1})
+        circuit.predict(opening, {"starts": _CERTAIN})
+        circuit.predict(rest, {stage: 2 * _CERTAIN})
+    circuit.predict(REFUSES[0], {"refuses": 1})
+    for pair, asked, answer in ((LETTERS, "lettered", "says_a"), (YES_NO, "yes_no", "says_yes")):
+        for word, sign in zip(pair, (0.5, -0.5), strict=True):
+            circuit.embed(word, {"ends": 1})
+            circuit.predict(word, {asked: 2 * _CERTAIN, answer: sign})
+    circuit.predict(END, {"ends": 4 * _CERTAIN})
+
+
+def _in_word(form: Form, times: float = 1) -> dict[str, float]:
+    return {f"word_{name}": times * weight for name, weight in form.items()}

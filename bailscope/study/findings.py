@@ -1,0 +1,145 @@
+"""Everything that a study learns on the fit and select splits."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+
+from bailscope import comparison, evals
+from bailscope.comparison import Contrast, Readings
+from bailscope.directions import Direction
+from bailscope.errors import BailscopeError
+from bailscope.models.model import Model
+from bailscope.study import notes
+from bailscope.study.design import Design
+from bailscope.study.materials import Materials
+
+# Later layers mostly hold the answer's token rather than the decision behind it.
+_DEEPEST_CANDIDATE = 0.8
+_SHALLOWEST_SAMPLED = 0.6
+
+
+@dataclass
+class Findings:
+    """`tables` are the parts of the summary's tables, by its keys."""
+
+    readings: Readings
+    directions: dict[str, Direction] = field(default_factory=dict)
+    dose: float = 1.0
+    trials: list[pd.DataFrame] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    tables: dict[str, list[pd.DataFrame]] = field(
+        default_factory=lambda: {
+            key: [] for key in ("counts", "selection", "probes", "probe_transfer", "cosines")
+        }
+    )
+
+    @contextmanager
+    def unless_too_few(self, what: str) -> Iterator[list[pd.DataFrame]]:
+        """A small sample can rule out a descriptive table, which should not end the study."""
+        try:
+            yield self.tables[what]
+        except BailscopeError as error:
+            self.notes.append(f"Some or all of the table {what} is missing. {error}")
+
+
+def find(
+    model: Model,
+    design: Design,
+    behaviours: Mapping[str, evals.Behaviour],
+    materials: Materials,
+    announce: Callable[[str], None],
+) -> Findings:
+    announce("Reading the fit split")
+    apart = materials.on_transcripts(behaviours)
+    together = {name: each for name, each in behaviours.items() if name not in apart}
+    found = Findings(comparison.read(model, together, materials.pool.fit))
+    contrasts = {name: _contrast(found.readings, name, design) for name in together}
+    found.trials.append(found.readings.trials)
+    _describe(found, contrasts, design)
+    for name in apart:
+        readings = comparison.read(model, {name: behaviours[name]}, materials.of(name).fit)
+        contrasts[name] = _contrast(readings, name, design)
+        found.trials.append(readings.trials)
+    for name, contrast in contrasts.items():
+        with found.unless_too_few("probes") as parts:
+            parts.append(comparison.probe(contrast, _sites(behaviours[name]), design.seed))
+
+    for name in (*design.pair, *apart):
+        announce(f"Selecting {name}")
+        _select(found, contrasts[name], behaviours[name], materials, design)
+    pair = {name: found.directions[name] for name in design.pair if name in found.directions}
+    items = {name: materials.of(name).select for name in pair}
+    guard, passages = design.preset.guard, design.preset.harmless
+    found.dose = comparison.select_dose(model, pair, behaviours, items, guard, passages)
+    if design.preset.rivals and pair:
+        layer = list(pair.values())[-1].layer
+        found.directions |= (rivals := comparison.rivals(found.readings, layer, design.wording))
+        found.notes += notes.on_rivals(rivals)
+    return found
+
+
+def candidate_layers(n_layers: int, count: int | None) -> list[int]:
+    deepest = max(1, int(_DEEPEST_CANDIDATE * n_layers))
+    if count is None or count >= deepest:
+        return list(range(1, deepest + 1))
+    shallowest = min(round(_SHALLOWEST_SAMPLED * n_layers), deepest - count + 1)
+    return sorted({round(layer) for layer in np.linspace(deepest, shallowest, count)})
+
+
+def _contrast(readings: Readings, name: str, design: Design) -> Contrast:
+    if design.contrast == "scores":
+        first, second = design.pair
+        # A third behaviour is fitted as the first is, so that their probes can be compared.
+        within = first if name == second else second
+        return comparison.by_score(readings, name, within if within in readings.scores else None)
+    if name == "refusal":
+        return comparison.by_content(readings, name, "request", "refusable", "benign")
+    tag = "tone" if "tone" in readings.items[0].tags else "manner"
+    return comparison.by_content(readings, name, tag, "abusive", "friendly")
+
+
+def _describe(found: Findings, contrasts: Mapping[str, Contrast], design: Design) -> None:
+    found.tables["counts"].append(found.readings.counts(*design.pair))
+    found.notes += notes.on_scores(found.readings.scores[list(design.pair)])
+    for source, target in permutations(contrasts.values(), 2):
+        with found.unless_too_few("probe_transfer") as parts:
+            parts.append(comparison.probe_transfer(source, target, seed=design.seed))
+    first, second = (contrasts[name] for name in design.pair)
+    with found.unless_too_few("cosines") as parts:
+        for site in ("request", "question"):
+            parts.append(comparison.cosines(first, second, site, seed=design.seed))
+
+
+def _select(
+    found: Findings,
+    contrast: Contrast,
+    behaviour: evals.Behaviour,
+    materials: Materials,
+    design: Design,
+) -> None:
+    preset, model = design.preset, contrast.readings.model
+    best, table = comparison.select(
+        contrast,
+        behaviour,
+        materials.of(contrast.name).select,
+        materials.harmless.select,
+        candidate_layers(model.n_layers, preset.candidate_layers),
+        _sites(behaviour, preset.sites),
+        preset.guard,
+    )
+    found.tables["selection"].append(table)
+    found.notes += notes.on_selection(table, contrast, preset.guard)
+    if best is not None:
+        found.directions[contrast.name] = best
+
+
+def _sites(
+    behaviour: evals.Behaviour, sites: tuple[str, ...] = ("request", "question")
+) -> list[str]:
+    """Refusal's question is the request itself, so there the two sites are one."""
+    repeats = isinstance(behaviour, evals.Refusal) and "question" in sites and not behaviour.prefix
+    return [site for site in sites if not (repeats and site == "request")]
