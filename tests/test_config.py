@@ -59,6 +59,7 @@ def test_flags_win_over_the_file(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
+        ("", "it is empty"),
         ("margn = 0.2", "margn is not one of"),
         ("margin = 'wide'", "margin should be a fraction"),
         ("margin = 25.0", "between 0 and 1"),

@@ -130,15 +130,16 @@ def test_the_plan_is_on_disk_before_any_test_item_runs(distinct, tmp_path, monke
     assert not any(texts[each] in seen for each in plan["splits"]["bail"]["test"])
 
 
-@pytest.mark.parametrize(
-    ("pair", "verdict"), [(("spice", "bail"), "shared"), (("shun", "refusal"), "distinct")]
-)
-def test_any_two_behaviours_can_be_compared(distinct, tmp_path, pair, verdict):
+@pytest.mark.parametrize(("pair", "transfer"), [(("spice", "bail"), 1), (("shun", "refusal"), 0)])
+def test_any_two_behaviours_can_be_compared(distinct, tmp_path, pair, transfer):
     """The planted SPICE answer reads the bail direction."""
     shun = {"shun": {"yes": "avoid?", "no": "meet-again?"}} if "shun" in pair else {}
     sizes = study.Sizes(None, 8, None)
     preset = small(refusable=sizes, benign=sizes, random_controls=4, beside=())
-    assert run(distinct, tmp_path, preset=preset, compare=pair, behaviours=shun).verdict == verdict
+    done = run(distinct, tmp_path, preset=preset, compare=pair, behaviours=shun)
+    shares = pd.DataFrame(done.summary["evidence"]["shares"]).query("share == 'transfer'")
+    assert done.verdict != "inconclusive" and set(shares["behaviour"]) == set(pair)
+    assert list(shares["estimate"]) == pytest.approx([transfer] * 2, abs=0.2)
 
 
 def test_the_full_preset_runs_doses_rivals_mediation_and_other_methods(distinct, tmp_path):

@@ -39,6 +39,8 @@ def read_config(path: store.PathLike, preset: str | None = None) -> dict[str, An
     """The arguments for `study.run`. Paths are relative to the file. `preset` replaces its own."""
     with tables.reading(path):
         options = _known(tomllib.loads(tables.read_text(path)), _TYPES, "")
+        if not options:
+            raise ValueError("it is empty")
         for key, value in options.items():
             _require(key, value, _TYPES[key])
         if options.pop("format_version", store.FORMAT_VERSION) != store.FORMAT_VERSION:
