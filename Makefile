@@ -14,8 +14,9 @@ $(READY): pyproject.toml tested-versions.txt
 study: $(READY)
 	$(BIN)/bailscope study $(ARGS)
 
+# The tests' models are too small to gain from threads, so two processes take one each.
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

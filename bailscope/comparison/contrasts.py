@@ -13,7 +13,7 @@ from bailscope.directions.mean import within_strata
 
 _MOST_STRATA = 8
 _ITEMS_PER_STRATUM = 20
-_LEAST_VARIANCE_LEFT = 0.1
+_LEAST_VARIANCE_LEFT = 0.2
 
 
 @dataclass(frozen=True)
