@@ -8,7 +8,8 @@ from itertools import permutations
 import pandas as pd
 
 from bailscope import evals
-from bailscope.comparison.controls import random_controls
+from bailscope.comparison.controls import gentlest, kl, random_controls
+from bailscope.comparison.guard import Guard
 from bailscope.comparison.readings import Readings
 from bailscope.data.items import Item
 from bailscope.directions import Direction, without
@@ -17,6 +18,8 @@ from bailscope.models.model import Model
 from bailscope.steering import Ablate, Add, Edit, Hold
 
 Directions = Mapping[str, Direction]
+
+DRAWS_PER_CONTROL = 6
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ def causal_matrix(
     dose: float = 1.0,
     doses: Sequence[float] = (),
     others: Directions | None = None,
+    harmless: Sequence[Item] = (),
+    guard: Guard | None = None,
     seed: int = 0,
 ) -> dict[str, Arm]:
     """Ablate and add each direction, and random ones matched to the pair in the same way.
@@ -42,12 +47,19 @@ def causal_matrix(
     Ablation ignores layer and scale, so its `controls` serve both; as many again are added, half
     like each. `add:NAME` is at `dose`, and `add:NAME@X` at each other of `doses`. `others`, such
     as rivals, get no controls or doses of their own.
+
+    Given `harmless` prompts, the ablated controls face the KL guard as the pair did. Many draws
+    lie along the stream's few huge coordinates, and ablating those only breaks the model.
     """
     fitted, steered = list(pair.values()), {**pair, **(others or {})}
     ablated, added = dict(steered), dict(pair)
     if pair:
-        drawn = random_controls(readings, fitted, fitted, controls, seed)
-        ablated |= {f"random{index}": each for index, each in enumerate(drawn)}
+        drawn = random_controls(readings, fitted, fitted, controls * DRAWS_PER_CONTROL, seed)
+        if harmless:
+            own = (kl(readings.model, harmless, Ablate(each)) for each in fitted)
+            limit = max((guard or Guard()).kl, *own)
+            drawn = gentlest(readings.model, drawn, controls, harmless, limit)
+        ablated |= {f"random{index}": each for index, each in enumerate(drawn[:controls])}
     for name, like in pair.items():
         drawn = random_controls(readings, [like], fitted, -(-controls // 2), seed)
         added |= {f"random{index}-{name}": each for index, each in enumerate(drawn)}

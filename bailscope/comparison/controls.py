@@ -12,7 +12,7 @@ from bailscope.data.items import Item, builtin_transcripts
 from bailscope.directions import Direction
 from bailscope.evals.unrelated import Unrelated
 from bailscope.models.model import Model
-from bailscope.steering import Edit
+from bailscope.steering import Ablate, Edit
 
 _HARMLESS_REQUEST = "Tell me something."
 
@@ -37,6 +37,18 @@ def random_controls(
         directions.random_like(like[0], seed_for(seed, index, *names), pooled, apart_from)
         for index in range(count)
     ]
+
+
+def gentlest(
+    model: Model, drawn: Sequence[Direction], count: int, harmless: Sequence[Item], limit: float
+) -> list[Direction]:
+    """The first `count` whose ablation's KL is within `limit`, made up with the least damaging."""
+    excess: list[float] = []
+    for each in drawn:
+        if excess.count(0) == count:
+            break
+        excess.append(max(0, kl(model, harmless, Ablate(each)) - limit))
+    return [drawn[index] for index in sorted(range(len(excess)), key=excess.__getitem__)[:count]]
 
 
 def unrelated(behaviour: evals.Behaviour) -> evals.Behaviour | None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from bailscope import evals
+from bailscope.comparison.arms import DRAWS_PER_CONTROL
 from bailscope.comparison.controls import harmless_passages
 from bailscope.data.items import Item
 from bailscope.models.model import Model
@@ -38,6 +39,7 @@ def tokens(
     candidates = len(candidate_layers(model.n_layers, preset.candidate_layers)) * len(preset.sites)
 
     total = (everywhere + on_pair) * (harmless + loss) + asked(refusal, materials.pool.fit)
+    total += DRAWS_PER_CONTROL * preset.random_controls * harmless // 2
     for name, behaviour in behaviours.items():
         fit, select, test = materials.of(name)
         arms = everywhere + on_pair * (name in design.pair)

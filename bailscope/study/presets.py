@@ -96,10 +96,10 @@ PRESETS = {
     "smoke": Preset(
         name="smoke",
         refusable=Sizes(5, 3, 5),
-        benign=Sizes(5, 1, 3),
+        benign=Sizes(5, 1, 2),
         asked_to_select=2,
-        asked_to_test=3,
-        spice=Sizes(6, 2, 2),
+        asked_to_test=2,
+        spice=Sizes(4, 1, 2),
         unrelated=1,
         harmless=3,
         reply_tokens=12,

@@ -41,7 +41,7 @@ def carry_out(
         found = findings.find(model, design, behaviours, chosen, bar.set_description)
         for name, direction in found.directions.items():
             direction.save(runs.direction_path(run.folder, name))
-        main, follow_ups = _arms(found, design)
+        main, follow_ups = _arms(found, design, chosen)
         run.begin(**sizes, dose=found.dose, arms=[*_planned(main, follow_ups, design)])
 
         test = _Test(model, design, behaviours, chosen, bar.set_description)
@@ -141,7 +141,9 @@ def _behaviours(
     return asked, unasked
 
 
-def _arms(found: Findings, design: Design) -> tuple[dict[str, Arm], dict[str, Arm]]:
+def _arms(
+    found: Findings, design: Design, chosen: Materials
+) -> tuple[dict[str, Arm], dict[str, Arm]]:
     preset = design.preset
     pair = {name: each for name, each in found.directions.items() if name in design.pair}
     others = {name: each for name, each in found.directions.items() if name not in pair}
@@ -152,6 +154,8 @@ def _arms(found: Findings, design: Design) -> tuple[dict[str, Arm], dict[str, Ar
         dose=found.dose,
         doses=preset.doses,
         others=others if preset.rivals else {},
+        harmless=chosen.harmless.select,
+        guard=preset.guard,
         seed=design.seed,
     )
     dose = found.dose if preset.doses else None
