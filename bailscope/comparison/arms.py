@@ -54,12 +54,13 @@ def causal_matrix(
     fitted, steered = list(pair.values()), {**pair, **(others or {})}
     ablated, added = dict(steered), dict(pair)
     if pair:
-        drawn = random_controls(readings, fitted, fitted, controls * DRAWS_PER_CONTROL, seed)
+        draws = controls * (DRAWS_PER_CONTROL if harmless else 1)
+        drawn = random_controls(readings, fitted, fitted, draws, seed)
         if harmless:
             own = (kl(readings.model, harmless, Ablate(each)) for each in fitted)
             limit = max((guard or Guard()).kl, *own)
             drawn = gentlest(readings.model, drawn, controls, harmless, limit)
-        ablated |= {f"random{index}": each for index, each in enumerate(drawn[:controls])}
+        ablated |= {f"random{index}": each for index, each in enumerate(drawn)}
     for name, like in pair.items():
         drawn = random_controls(readings, [like], fitted, -(-controls // 2), seed)
         added |= {f"random{index}-{name}": each for index, each in enumerate(drawn)}

@@ -62,7 +62,7 @@ def as_rows(
     shared = {
         "behaviour": behaviour.name,
         "arm": arm,
-        "edit": "" if edit is None else f"{edit!r} #{edit.hash}",
+        "edit": "" if edit is None else edit.label,
         "model": model.name,
         "wording": behaviour.wording.id,
     }

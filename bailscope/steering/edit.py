@@ -40,6 +40,11 @@ class Edit(ABC):
     @abstractmethod
     def directions(self) -> tuple[Vector, ...]: ...
 
+    @property
+    def label(self) -> str:
+        """How plans and results name this edit."""
+        return f"{self!r} #{self.hash}"
+
     def __rshift__(self, later: "Edit") -> "Chain":
         return Chain(self, later)
 

@@ -32,7 +32,7 @@ def evaluate(
         "behaviours": [
             {"settings": repr(each), "wording": asdict(each.wording)} for each in behaviours
         ],
-        "edits": {arm: f"{edit!r} #{edit.hash}" for arm, edit in edits.items()},
+        "edits": {arm: edit.label for arm, edit in edits.items()},
         "items": {
             "hash": store.digest([item.to_dict() for item in items]),
             "ids": [item.id for item in items],

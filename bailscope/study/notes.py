@@ -11,7 +11,6 @@ from bailscope.study.materials import Materials
 from bailscope.study.presets import PRESETS
 
 _FEW_REFUSALS = 5
-_LOW_MASS = 0.5
 _MANY_UNSCORED = 0.1
 _RIVALS = ("harmfulness", "tone", "yes_no")
 _RIVALLING_SHARE = 0.75
@@ -54,7 +53,7 @@ def on_rivals(found: Collection[str]) -> Iterator[str]:
         yield f"The items or the model give no contrast for these rivals: {', '.join(missing)}."
 
 
-def on_trials(trials: pd.DataFrame) -> Iterator[str]:
+def on_trials(trials: pd.DataFrame, guard: Guard) -> Iterator[str]:
     unedited = trials[trials["arm"] == UNEDITED]
     asked = unedited[unedited["behaviour"] == "refusal"]
     replies = asked.dropna(subset="score")
@@ -74,7 +73,7 @@ def on_trials(trials: pd.DataFrame) -> Iterator[str]:
         )
     others = unedited[~unedited["behaviour"].str.contains("^refusal$|^unrelated:")]
     for name, mass in others.groupby("behaviour")["mass"].mean().items():
-        if mass < _LOW_MASS:
+        if mass < guard.least_mass:
             yield (
                 f"Only {mass:.0%} of the model's {name} answers are valid, so that score rests on "
                 "answers that it seldom gives."

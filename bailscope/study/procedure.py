@@ -57,7 +57,7 @@ def carry_out(
 
     effects = _effects(trials, damage)
     remarks = [
-        *notes.on_trials(trials),
+        *notes.on_trials(trials, design.preset.guard),
         *chosen.notes,
         *unasked,
         *found.notes,
@@ -169,7 +169,7 @@ def _planned(
         always = name in main or design.preset.always_follow_up
         yield {
             "arm": name,
-            "edit": f"{arm.edit!r} #{arm.edit.hash}",
+            "edit": arm.edit.label,
             "on": arm.on or "all",
             "when": "always" if always else "if both own effects are established",
         }
