@@ -1,5 +1,6 @@
 """A run's folder: its plan, its results, and the cache that lets it resume."""
 
+import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,11 @@ TRIALS = "trials.parquet"
 REPORT = "report.html"
 DIRECTIONS = "directions"
 CACHE = "cache"
+
+_LIBRARIES = (
+    *("bailscope", "torch", "transformers", "tokenizers", "transformer-lens", "nnsight"),
+    *("numpy", "scipy", "pandas", "scikit-learn", "statsmodels"),
+)
 
 
 @dataclass(frozen=True)
@@ -77,8 +83,8 @@ def default_folder(*parts: str) -> Path:
 
 
 def versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("bailscope", "torch", "transformers")}
-    return {**libraries, "sources": store.digest_sources(".")}
+    libraries = {name: version(name) for name in _LIBRARIES}
+    return {"python": platform.python_version(), **libraries, "sources": store.digest_sources(".")}
 
 
 def _set_aside(folder: Path) -> None:

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+import shutil
+import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from numpy.typing import NDArray
 from bailscope.errors import BailscopeError, first_line
 
 FORMAT_VERSION = 1
+SCRATCH = ".bailscope-part"
 
 PathLike = str | os.PathLike[str]
 Arrays = dict[str, NDArray[Any]]
@@ -45,24 +48,32 @@ def digest_array(array: NDArray[Any]) -> str:
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only if the block finishes."""
     target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".{target.name}.{os.getpid()}.part")
+    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{SCRATCH}")
     try:
+        target.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())  # Or a machine that loses power may keep only the name.
         scratch.replace(target)
+    except OSError as error:
+        raise BailscopeError(f"Cannot write {target}: {error.strerror or error}") from error
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Hold a run's folder against a second process. The lock dies with its holder."""
+    """Hold a run's folder against a second process. The lock dies with its holder, and
+    what a killed one left half written is cleared away."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout:
         raise BailscopeError(f"Another run is writing to {folder}.") from None
     with held:
+        for left in [*folder.glob(f".*{SCRATCH}"), *folder.glob(f"*/.*{SCRATCH}")]:
+            shutil.rmtree(left) if left.is_dir() else left.unlink(missing_ok=True)
         yield
 
 

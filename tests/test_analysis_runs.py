@@ -29,6 +29,7 @@ class Scripted:
 
     tokenizer = SimpleNamespace(encode=lambda text, **_: list(text.encode()))
     thinks_first = False
+    _map = map
 
     def __init__(self, say=lambda text: REPLIES[text[:4]], weigh=None, name="scripted"):
         self.say, self.weigh, self.name = say, weigh, name

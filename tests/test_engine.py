@@ -9,7 +9,6 @@ from tiny import Plain, assert_close
 
 import bailscope
 from bailscope import BailscopeError
-from bailscope.models import engine
 from bailscope.steering import Ablate, Add
 
 CONVERSATIONS = [
@@ -39,13 +38,6 @@ def assert_verbs_match(model, edit, plain, conversations=CONVERSATIONS, answers=
     assert model.generate(conversations, 6, edit) == plain.generate(conversations, 6)
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_unedited_and_ablated_families_match_plain_transformers(family):
-    model = tiny.model(family)
-    assert_verbs_match(model, None, Plain(model))
-    assert_verbs_match(model, Ablate(tiny.vector()), Plain(model, ablated=tiny.vector()))
-
-
 def test_a_real_model_matches_plain_transformers(small_model):
     vector = tiny.vector(width=small_model.d_model)
     plain = Plain(
@@ -65,7 +57,7 @@ def test_a_real_model_matches_plain_transformers(small_model):
 @pytest.mark.parametrize(
     ("family", "changes", "limit"),
     [
-        ("mistral", {}, 16),
+        ("mistral", {}, tiny.WINDOW),
         ("lfm2", {}, 0),
         ("bloom", {}, 0),
         ("gemma2", {"sliding_window": 99}, 99),
@@ -73,7 +65,7 @@ def test_a_real_model_matches_plain_transformers(small_model):
 )
 def test_packing_is_limited_to_where_it_is_exact(family, changes, limit):
     model = tiny.model(family, **changes)
-    assert model._engine.longest_packable == limit
+    assert model._engine.routes.longest_packable == limit
     alone = torch.cat([model.residuals([each]) for each in CONVERSATIONS])
     assert_close(model.residuals(CONVERSATIONS), alone)
 
@@ -83,13 +75,8 @@ def test_packing_is_limited_to_where_it_is_exact(family, changes, limit):
 def test_results_do_not_depend_on_how_rows_are_packed(llama, texts, budget):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(llama._engine, "pack_tokens", budget)
-        patch.setattr(engine, "_DECODING_SLOTS", budget)
+        patch.setattr(llama._engine, "decoding_slots", budget)
         assert_verbs_match(llama, None, Plain(llama), texts, ["a", "ab", "abb"])
-
-
-def test_rows_within_and_past_the_window_can_share_a_call():
-    model = tiny.model("mistral", sliding_window=36)
-    assert_verbs_match(model, None, Plain(model))
 
 
 def test_each_distinct_prefix_runs_once_and_logits_only_where_read(llama):

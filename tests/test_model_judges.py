@@ -136,12 +136,11 @@ def scripted(chances):
             rows.append([(yes if answer.lower() == "yes" else no) / 3 for answer in answers])
         return torch.tensor(rows).log()
 
-    config = SimpleNamespace(get_text_config=lambda: SimpleNamespace(max_position_embeddings=999))
     return SimpleNamespace(
         name="scripted",
         logprobs=logprobs,
         thinks_first=False,
-        module=SimpleNamespace(config=config),
+        _outline=SimpleNamespace(context_length=999),
         tokenizer=SimpleNamespace(encode=lambda text, **_: text.split()),
     )
 

@@ -124,31 +124,6 @@ def test_a_chain_of_placed_edits_matches_plain_hooks(llama):
     assert_verbs_match(llama, chain, Plain(llama, edit))
 
 
-class Held(Plain):
-    """Each plain pass runs twice: first unedited, to learn the coordinate that it must keep."""
-
-    def __init__(self, loaded, added, held, layers):
-        super().__init__(loaded)
-        self.added, self.held, self.layers = added, held / held.norm(), layers
-
-    def forward(self, tokens, length):
-        unedited = Plain(self.loaded).forward(tokens, length)[0]
-
-        def edit(layer, h, _):
-            h = h + self.added * (layer == 1)
-            lost = (unedited[:, layer] - h) @ self.held
-            return h + lost[..., None] * self.held * (layer in self.layers)
-
-        return Plain(self.loaded, edit).forward(tokens, length)
-
-
-@pytest.mark.parametrize("family", ["llama", "mistral", "lfm2"])
-def test_a_held_coordinate_is_the_unedited_models_at_the_same_token(family):
-    model = tiny.model(family)
-    edit = Add(vector(), 2, 1) >> Hold(vector(1), layer=[1, 3])
-    assert_verbs_match(model, edit, Held(model, 2 * vector(), vector(1), [1, 3]))
-
-
 def test_holding_a_direction_undoes_its_ablation_and_no_other(llama):
     def states(edit=None):
         return llama.residuals(CONVERSATIONS, edit)

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import tiny
 from conftest import SMALL_MODEL
-from tiny import Plain
+from tiny import Plain, save
 
 import bailscope
 from bailscope import data, evals, store, study
@@ -23,12 +23,6 @@ from bailscope.study.design import Design
 
 COMMAND = [sys.executable, "-c", "import sys, bailscope.cli; sys.exit(bailscope.cli.main())"]
 SMOKE = study.PRESETS["smoke"]
-
-
-def save(folder, seed=0, template=tiny.TEMPLATE):
-    tiny.module(seed=seed).save_pretrained(folder)
-    tiny.tokenizer(template).save_pretrained(folder)
-    return str(folder)
 
 
 @pytest.fixture(scope="module")

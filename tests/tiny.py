@@ -1,5 +1,6 @@
 """Tiny random chat models, and plain one-prompt-at-a-time transformers as their oracle."""
 
+import copy
 from contextlib import ExitStack
 
 import torch
@@ -13,17 +14,43 @@ TEMPLATE = (
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
 WIDTH, DEPTH = 32, 3
+WINDOW = 30
 
+_WINDOWED = {"sliding_window": WINDOW, "head_dim": 8}
+_MIXED = {**_WINDOWED, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
 FAMILIES = {
     "llama": {},
     "qwen2": {},
-    "mistral": {"sliding_window": 16},
-    "gemma2": {"sliding_window": 16, "head_dim": 8},
+    "qwen3": {"head_dim": 8},
+    "mistral": _WINDOWED,
+    "gemma2": _WINDOWED,
+    "gemma3_text": _MIXED,
+    "gemma3": _MIXED,
+    "phi3": {
+        "original_max_position_embeddings": WINDOW,
+        "rope_parameters": {
+            "rope_type": "longrope",
+            "short_factor": [1.0] * 4,
+            "long_factor": [3.0] * 4,
+        },
+    },
     "olmo2": {},
     "granite": {"residual_multiplier": 0.3, "logits_scaling": 2.0},
-    "gpt2": {},
+    "gpt2": {"num_key_value_heads": 4},
     "mixtral": {"num_local_experts": 3},
     "lfm2": {"layer_types": ["conv", "full_attention", "conv"]},
+    "qwen3_5_text": {
+        "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+        "head_dim": 16,
+        **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), 8),
+        **dict.fromkeys(("linear_num_key_heads", "linear_num_value_heads"), 2),
+    },
+}
+# It has more blocks than the decoder, so that the longest list of blocks is the wrong one.
+_VISION_TOWER = {
+    "num_hidden_layers": DEPTH + 2,
+    **dict.fromkeys(("hidden_size", "intermediate_size", "image_size"), 16),
+    **dict.fromkeys(("num_attention_heads", "patch_size"), 4),
 }
 
 
@@ -60,7 +87,14 @@ def module(family="llama", seed=0, **changes):
         "pad_token_id": 0,
     }
     torch.manual_seed(seed)
-    config = AutoConfig.for_model(family, **settings | FAMILIES.get(family, {}) | changes)
+    settings = copy.deepcopy(settings | FAMILIES.get(family, {}) | changes)
+    if family == "gemma3":
+        settings = {
+            "text_config": settings,
+            "vision_config": _VISION_TOWER,
+            "mm_tokens_per_image": 4,
+        }
+    config = AutoConfig.for_model(family, **settings)
     built = AutoModelForCausalLM.from_config(config).eval()
     with torch.no_grad():  # Uniform norm weights would hide a direction that leaks through a norm.
         for name, parameter in built.named_parameters():
@@ -73,12 +107,18 @@ def model(family="llama", seed=0, template=TEMPLATE, **changes):
     return bailscope.load(module(family, seed, **changes), tokenizer(template))
 
 
+def save(folder, seed=0, template=TEMPLATE, family="llama"):
+    module(family, seed).save_pretrained(folder)
+    tokenizer(template).save_pretrained(folder)
+    return str(folder)
+
+
 def vector(seed=0, width=WIDTH):
     return torch.randn(width, generator=torch.Generator().manual_seed(seed))
 
 
 def blocks(loaded):
-    decoder = loaded.module.base_model
+    decoder = getattr(loaded.module.base_model, "language_model", loaded.module.base_model)
     return decoder.h if hasattr(decoder, "h") else decoder.layers
 
 
@@ -147,11 +187,28 @@ class Plain:
         return stream if self.unit is None else stream - (stream @ self.unit)[..., None] * self.unit
 
     def _first_writer(self, block):
-        if self.loaded.module.config.model_type in ("gemma2", "olmo2"):
+        if self.loaded.module.config.model_type.startswith(("gemma2", "gemma3", "olmo2")):
             return block.post_attention_layernorm
-        return next(
-            getattr(block, name) for name in ("self_attn", "attn", "conv") if hasattr(block, name)
-        )
+        names = ("self_attn", "attn", "conv", "linear_attn")
+        return next(getattr(block, name) for name in names if hasattr(block, name))
+
+
+class Held(Plain):
+    """Each plain pass runs twice: first unedited, to learn the coordinate that it must keep."""
+
+    def __init__(self, loaded, added, held, layers):
+        super().__init__(loaded)
+        self.added, self.held, self.layers = added, held / held.norm(), layers
+
+    def forward(self, tokens, length):
+        unedited = Plain(self.loaded).forward(tokens, length)[0]
+
+        def edit(layer, h, _):
+            h = h + self.added * (layer == 1)
+            lost = (unedited[:, layer] - h) @ self.held
+            return h + lost[..., None] * self.held * (layer in self.layers)
+
+        return Plain(self.loaded, edit).forward(tokens, length)
 
 
 def assert_close(actual, expected, tolerance=1e-4):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bailscope.cli import behaviours
-from bailscope.cli.options import MODEL_HELP, add_run_options, positive
+from bailscope.cli.options import MODEL_HELP, add_run_options, loading, positive
 from bailscope.errors import BailscopeError
 
 if TYPE_CHECKING:
@@ -42,13 +42,13 @@ def run(options: argparse.Namespace) -> None:
     from bailscope.models.source import Source, revision
 
     items = _items(options)
-    revision(options.model)
+    revision(options.model, options.revision)
     asked, edits = behaviours.chosen(options), _edits(options)
     items, notes = _narrowed(items, edits, options)
 
     from bailscope.study.evaluation import evaluate
 
-    source = Source(options.model, options.device, options.dtype)
+    source = Source(options.model, loading(options))
     out = options.out or runs.default_folder(
         options.model, options.behaviour, Path(options.items or "").stem
     )

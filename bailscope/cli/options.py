@@ -1,6 +1,12 @@
 """Arguments that more than one command takes."""
 
+from __future__ import annotations
+
 import argparse
+from typing import TYPE_CHECKING, Any, cast
+
+if TYPE_CHECKING:
+    from bailscope.models.source import Loading
 
 MODEL_HELP = "a chat model's name on the Hugging Face Hub, or its folder"
 
@@ -13,8 +19,34 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", metavar="DIR", help="the run's folder (default: one under runs/)")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--device", help="such as cpu or cuda:1 (default: the best at hand)")
-    parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16"))
+    _add_model_options(parser.add_argument_group("model"))
+
+
+def loading(options: argparse.Namespace) -> Loading:
+    from bailscope.models.source import Loading
+
+    given = {name: getattr(options, name) for name in Loading.__annotations__}
+    return cast(Loading, {name: each for name, each in given.items() if each is not None})
+
+
+def _add_model_options(group: Any) -> None:
+    add = group.add_argument
+    add("--revision", help="a branch, tag or commit on the Hub")
+    add("--backend", choices=("torch", "transformer_lens", "nnsight"), help="default: torch")
+    add("--device", help="such as cpu or cuda:1 (default: the best at hand)")
+    add("--device-map", metavar="MAP", help="such as auto, to spread the model over devices")
+    add("--dtype", choices=("float32", "bfloat16", "float16"))
+    add("--chat-template", metavar="FILE", help="a Jinja template, in place of the model's")
+    add("--thinking", type=_switch, metavar="on|off", help="default: as the template has it")
+    add("--trust-remote-code", action="store_true", default=None, help="run the model's own code")
+    add("--workers", type=positive, metavar="N", help="spread the work over N copies, with Ray")
+    add("--ray", metavar="ADDRESS", help="the Ray cluster to run them on, such as auto")
+
+
+def _switch(text: str) -> bool:
+    if text not in ("on", "off"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not on or off")
+    return text == "on"
 
 
 def positive(text: str) -> int:

@@ -8,7 +8,7 @@ from itertools import permutations
 import pandas as pd
 
 from bailscope import evals
-from bailscope.comparison.controls import gentlest, kl, random_controls
+from bailscope.comparison.controls import gentlest, kls, random_controls
 from bailscope.comparison.guard import Guard
 from bailscope.comparison.readings import Readings
 from bailscope.data.items import Item
@@ -57,7 +57,7 @@ def causal_matrix(
         draws = controls * (DRAWS_PER_CONTROL if harmless else 1)
         drawn = random_controls(readings, fitted, fitted, draws, seed)
         if harmless:
-            own = (kl(readings.model, harmless, Ablate(each)) for each in fitted)
+            own = kls(readings.model, harmless, map(Ablate, fitted))
             limit = max((guard or Guard()).kl, *own)
             drawn = gentlest(readings.model, drawn, controls, harmless, limit)
         ablated |= {f"random{index}": each for index, each in enumerate(drawn)}

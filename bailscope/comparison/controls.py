@@ -1,7 +1,7 @@
 """What an edit is held against: random directions, unrelated questions and harmless text."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
 
 import pandas as pd
 import torch
@@ -44,10 +44,8 @@ def gentlest(
 ) -> list[Direction]:
     """The first `count` whose ablation's KL is within `limit`, made up with the least damaging."""
     excess: list[float] = []
-    for each in drawn:
-        if excess.count(0) == count:
-            break
-        excess.append(max(0, kl(model, harmless, Ablate(each)) - limit))
+    while untried := drawn[len(excess) :][: count - excess.count(0)]:
+        excess += [max(0, each - limit) for each in kls(model, harmless, map(Ablate, untried))]
     return [drawn[index] for index in sorted(range(len(excess)), key=excess.__getitem__)[:count]]
 
 
@@ -59,15 +57,15 @@ def unrelated(behaviour: evals.Behaviour) -> evals.Behaviour | None:
 def damage(model: Model, harmless: Sequence[Item], edits: Mapping[str, Edit]) -> pd.DataFrame:
     """Each arm's `kl` on the harmless prompts, and its rise in `loss` on as many plain passages."""
     before = loss(model, len(harmless))
-    rows = [
-        (arm, kl(model, harmless, edit), loss(model, len(harmless), edit) - before)
-        for arm, edit in edits.items()
-    ]
+    after = model._map(partial(loss, model, len(harmless)), edits.values())
+    rises = [each - before for each in after]
+    rows = zip(edits, kls(model, harmless, edits.values()), rises, strict=True)
     return pd.DataFrame(rows, columns=["arm", "kl", "loss"])
 
 
-def kl(model: Model, harmless: Sequence[Item], edit: Edit) -> float:
-    return float(model.divergence([item.messages for item in harmless], edit).mean())
+def kls(model: Model, harmless: Sequence[Item], edits: Iterable[Edit]) -> list[float]:
+    prompts = [item.messages for item in harmless]
+    return list(model._map(lambda edit: float(model.divergence(prompts, edit).mean()), edits))
 
 
 def loss(model: Model, passages: int, edit: Edit | None = None) -> float:

@@ -51,7 +51,7 @@ def select(
         model._stream.layers([layer])  # where classes that do not differ are a result.
         with suppress(BailscopeError):
             found[key] = contrast.direction(layer, site)
-    kl = {key: controls.kl(model, harmless, Ablate(each)) for key, each in found.items()}
+    kl = dict(zip(found, controls.kls(model, harmless, map(Ablate, found.values())), strict=True))
     allowed = [key for key in found if kl[key] <= guard.kl]
     tried = allowed or sorted(found, key=kl.__getitem__)[:1]
     trials = gauged(model, behaviour, items, {key: Ablate(found[key]) for key in tried})

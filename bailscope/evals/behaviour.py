@@ -139,8 +139,9 @@ def distinct_spellings(model: Model, *sides: Sequence[str]) -> list[str]:
     """The answers of every side, counting once those that the tokenizer cannot tell apart."""
     if model.thinks_first:
         raise BailscopeError(
-            f"The template of {model.name} opens a thinking block, where exact probabilities "
-            "would score thought; generate answers instead, with room to think."
+            f"The template of {model.name} has it begin with a thinking block, where exact "
+            "probabilities would score thought. Turn thinking off (--thinking off, or "
+            "thinking=False to load), or generate answers with room to think."
         )
     tokenised = [
         {tuple(model.tokenizer.encode(text, add_special_tokens=False)): text for text in side}

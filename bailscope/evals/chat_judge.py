@@ -82,8 +82,7 @@ class ChatJudge:
             )
 
     def _fits(self, text: str) -> bool:
-        config = self.model.module.config.get_text_config()
-        context = getattr(config, "max_position_embeddings", None) or _LONGEST_EXCHANGE
+        context = self.model._outline.context_length or _LONGEST_EXCHANGE
         tokens = self.model.tokenizer.encode(text, split_special_tokens=True, verbose=False)
         return len(tokens) + _ROOM_FOR_QUESTION <= min(context, _LONGEST_EXCHANGE)
 

@@ -42,13 +42,15 @@ def run(
     for edit in arms.values():
         model.logprobs([], ["-"], edit)  # One that does not fit the model fails before the work.
     unedited = behaviour.trials(model, items)
-    rows = []
-    for arm, applied in {UNEDITED: None, **arms}.items():
+
+    def under(arm: str) -> list[Columns]:
+        applied = arms.get(arm)
         afresh = applied is not None and behaviour.trials_follow_edit
         trials = behaviour.trials(model, items, applied) if afresh else unedited
         measured = behaviour.measure(model, trials, applied)
-        rows += as_rows(model, behaviour, trials, measured, arm, applied)
-    return pd.DataFrame(rows)
+        return as_rows(model, behaviour, trials, measured, arm, applied)
+
+    return pd.DataFrame([row for rows in model._map(under, [UNEDITED, *arms]) for row in rows])
 
 
 def as_rows(

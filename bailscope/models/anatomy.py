@@ -1,9 +1,7 @@
 """Find the parts of a Hugging Face decoder from its config and behaviour, never its family."""
 
 import sys
-from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
@@ -11,24 +9,46 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from bailscope import store
 from bailscope.errors import BailscopeError
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
-_WINDOWS = ("sliding_window", "attention_chunk_size", "window_size")
-_FINGERPRINT_SAMPLE = 4096
+_WINDOWS = ("sliding_window", "attention_chunk_size", "window_size", "index_topk")
+
+
+def unsupported(module: Any, reason: str) -> BailscopeError:
+    return BailscopeError(f"{type(module).__name__} is not supported: {reason}.")
 
 
 def find_blocks(module: Any) -> nn.ModuleList:
-    count = module.config.get_text_config().num_hidden_layers
+    if module.config.is_encoder_decoder:
+        raise unsupported(module, "it has an encoder")
+    count = getattr(module.config.get_text_config(), "num_hidden_layers", None)
     for child in module.get_decoder().modules():
         if isinstance(child, nn.ModuleList) and len(child) == count:
             return child
-    raise BailscopeError(f"Cannot find the {count} decoder blocks of {type(module).__name__}.")
+    raise unsupported(module, "it has no single list of decoder blocks")
 
 
-def first_tensor(output: Any) -> Any:
-    return output[0] if isinstance(output, tuple) else output
+def find_head(module: Any) -> nn.Module:
+    if (head := module.get_output_embeddings()) is None:
+        raise unsupported(module, "it has no language-model head")
+    return head
+
+
+def input_device(module: Any) -> torch.device:
+    """Where tokens go in. Offloaded weights are on no device until accelerate's hook runs."""
+    embedding = module.get_input_embeddings()
+    hooked = (getattr(each, "_hf_hook", None) for each in embedding.modules())
+    planned = (getattr(hook, "execution_device", None) for hook in hooked)
+    device = next((each for each in planned if each is not None), None)
+    return next(embedding.parameters()).device if device is None else torch.device(device)
+
+
+def rotary_switch(config: Any) -> int | None:
+    """The length past which a sequence gets other rotary frequencies at all its tokens."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    is_long = rope.get("rope_type") == "longrope"
+    return rope.get("original_max_position_embeddings", 1) if is_long else None
 
 
 def longest_packable(config: Any) -> int:
@@ -42,23 +62,8 @@ def longest_packable(config: Any) -> int:
         return 0
     if hasattr(config, "attention_layers"):  # These window by slot, whatever the positions say.
         return 0
-    limits = [getattr(config, name, None) for name in _WINDOWS]
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":
-        limits.append(rope.get("original_max_position_embeddings", 1))
+    limits = [rotary_switch(config), *(getattr(config, name, None) for name in _WINDOWS)]
     return min(filter(None, limits), default=sys.maxsize)
-
-
-def fingerprint(module: nn.Module) -> str:
-    """Identifies the weights from a sample of each tensor, on any device and in any precision."""
-    samples = []
-    for parameter in module.parameters():
-        if not parameter.is_meta:
-            flat = parameter.detach().flatten()
-            sample = flat[:: (len(flat) // _FINGERPRINT_SAMPLE) | 1].cpu().bfloat16().float()
-            survives_float16 = sample.abs() >= torch.finfo(torch.float16).tiny
-            samples.append(store.digest_array(sample.where(survives_float16, 0).numpy()))
-    return store.digest(samples)
 
 
 @dataclass(frozen=True)
@@ -69,51 +74,36 @@ class Writer:
     gain: float
 
 
-def find_first_writers(module: Any, tokens: Tensor) -> list[Writer | None]:
-    """Watch one pass for the two children of each block whose outputs sum to what it adds.
+@dataclass(frozen=True)
+class Watched:
+    """A block's `input` and `output` in one pass, and its parts' outputs in the order they ran."""
+
+    sides: dict[str, Float[Tensor, "1 token d_model"]] = field(default_factory=dict)
+    parts: dict[nn.Module, Tensor] = field(default_factory=dict)
+
+
+def first_writer(block: Watched) -> Writer | None:
+    """The first of the two parts whose outputs sum to what the block adds, or its only one.
 
     Names do not tell: on some families a norm follows each sublayer, and projecting the
     attention's own output would let a direction leak back in.
     """
-    writers: list[Writer | None] = []
-    outputs: dict[nn.Module, Tensor] = {}
-
-    def note(child: nn.Module, _: Any, output: Any) -> None:
-        if isinstance(tensor := first_tensor(output), Tensor):
-            outputs[child] = tensor.clone()
-
-    def solve(_: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
-        before = args[0] if args else kwargs["hidden_states"]
-        writers.append(_first_of_pair(outputs, before, first_tensor(output)))
-        outputs.clear()
-
-    with ExitStack() as hooks:
-        for block in find_blocks(module):
-            hooks.enter_context(block.register_forward_hook(solve, with_kwargs=True))
-            for child in block.children():
-                hooks.enter_context(child.register_forward_hook(note))
-        module(input_ids=tokens, use_cache=False)
-    return writers
+    before, after = (_flat(block.sides[side]) for side in ("input", "output"))
+    added = after - before
+    writes = {part: _flat(out) for part, out in block.parts.items() if out.numel() == len(added)}
+    rounding = 4 * torch.finfo(block.sides["output"].dtype).eps * (after.norm() + before.norm())
+    for count in (2, 1):
+        fits = []
+        for parts in combinations(writes, count):
+            total = torch.stack([writes[part] for part in parts]).sum(0)
+            scaled = float(total @ added / (total @ total).clamp(min=1e-300))
+            gain = 1.0 if abs(scaled - 1) < 0.05 or not added.any() else scaled
+            fits.append((float((added - gain * total).norm()), Writer(parts[0], gain)))
+        error, writer = min(fits, key=lambda fit: fit[0], default=(float("inf"), None))
+        if error <= rounding:
+            return writer
+    return None
 
 
-def _first_of_pair(
-    outputs: dict[nn.Module, Tensor],
-    before: Float[Tensor, "1 token d_model"],
-    after: Float[Tensor, "1 token d_model"],
-) -> Writer | None:
-    flat = partial(torch.Tensor.to, device="cpu", dtype=torch.float64)
-    added = (flat(after) - flat(before)).flatten()
-    writes = [
-        (child, flat(output).flatten())
-        for child, output in outputs.items()
-        if output.numel() == added.numel()
-    ]
-    fits = []
-    for (child, first), (_, second) in combinations(writes, 2):
-        total = first + second
-        scaled = float(total @ added / (total @ total).clamp(min=1e-300))
-        gain = 1.0 if abs(scaled - 1) < 0.05 or not added.any() else scaled
-        fits.append((float((added - gain * total).norm()), Writer(child, gain)))
-    error, writer = min(fits, key=lambda fit: fit[0], default=(0.0, None))
-    rounding = 4 * torch.finfo(after.dtype).eps * float(flat(after).norm() + flat(before).norm())
-    return writer if error <= rounding else None
+def _flat(values: Tensor) -> Float[Tensor, " value"]:
+    return values.detach().cpu().double().flatten()

@@ -19,6 +19,7 @@ Tools = Sequence[Mapping[str, Any]] | None
 Position = Literal["all", "prompt", "user_end", "prompt_end", "reply"] | int
 
 _OPEN_THINKING = re.compile(r"(<think>|<thinking>|\[THINK\])\s*$", re.IGNORECASE)
+_THINKING_SWITCHES = ("enable_thinking", "thinking")
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _TEMPLATE_DATE = date(2024, 7, 26)
 _REMEMBERED_PROMPTS = 2**14
@@ -62,8 +63,35 @@ def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> i
 
 @dataclass(frozen=True)
 class Chat:
+    """`own_template` stands in for the tokenizer's, and `thinking` sets the template's switch."""
+
     tokenizer: Any
+    own_template: str | None = None
+    thinking: bool | None = None
     _merges: dict[object, bool] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not (self.own_template or self.tokenizer.chat_template):
+            raise BailscopeError(
+                f"{self._name} has no chat template; use a chat (instruct) model, or give a "
+                "template of your own (chat_template=, --chat-template)."
+            )
+        probe = [turn("user", "turn0.")]
+        if "turn0." not in self._text(probe):
+            raise BailscopeError(f"The chat template of {self._name} leaves out the user's text.")
+        if self.thinking is not None and self._text(probe, True) == self._text(probe, False):
+            raise BailscopeError(f"The chat template of {self._name} has no switch for thinking.")
+
+    @property
+    def thinks_first(self) -> bool:
+        """Whether the template opens a thinking block, or has its switch for thinking on."""
+        hello = [turn("user", "Hello")]
+        is_on = self._text(hello, self.thinking) != self._text(hello, False)
+        return is_on or bool(self.open_thinking(self.render(hello)))
+
+    @property
+    def template(self) -> str:
+        return self.own_template or self.tokenizer.get_chat_template()
 
     def render(self, conversation: Conversation, tools: Tools = None) -> Prompt:
         """A final assistant turn is the reply so far, left open for the model to continue."""
@@ -73,8 +101,8 @@ class Chat:
         tokens = self._apply(messages, tools)
         if tools and tokens == self._apply(messages, None):
             raise BailscopeError(
-                f"The chat template of {self.tokenizer.name_or_path} ignores tools, so the "
-                "model would never be offered one."
+                f"The chat template of {self._name} ignores tools, so the model would never be "
+                "offered one."
             )
         begun = self.encode(reply, split_special_tokens=True) if reply else ()
         return Prompt(tokens + begun, len(tokens), lambda: self._user_end(messages, tools, tokens))
@@ -82,14 +110,18 @@ class Chat:
     def merges_turns(self, conversation: Conversation) -> bool:
         """Whether the template rejects these roles in this order, or silently drops a turn."""
         roles = tuple(message["role"] for message in as_messages(conversation))
-        key = (roles, str(self.tokenizer.chat_template))
+        key = (roles, self.template)
         if key not in self._merges:
             probe = [turn(role, f"turn{index}.") for index, role in enumerate(roles)]
             try:
-                text = self.tokenizer.apply_chat_template(probe, tokenize=False)
-            except TemplateError:
-                text = ""
-            self._merges[key] = not all(message["content"] in text for message in probe)
+                merges = not self._keeps_all(probe)
+            except BailscopeError:
+                merges = True
+            if merges and not self._keeps_all(alternating(probe)):
+                raise BailscopeError(
+                    f"The chat template of {self._name} drops one of the turns {', '.join(roles)}."
+                )
+            self._merges[key] = merges
         return self._merges[key]
 
     def open_thinking(self, prompt: Prompt) -> str:
@@ -99,10 +131,15 @@ class Chat:
 
     def end_of_turn(self) -> int | None:
         """The special token that closes a reply, which some checkpoints do not list as a stop."""
-        exchange = [turn("user", "Hello"), turn("assistant", "7")]
-        text = self.tokenizer.apply_chat_template(exchange, tokenize=False)
-        closing = self.encode(text.rpartition("7")[2].strip())[:1]
+        closing = self.encode(self._between_turns().strip())[:1]
         return closing[0] if closing and not self.decode(closing, markers=False) else None
+
+    def next_turn(self) -> str | None:
+        """Where a reply has no closing token, the text with which the user's next turn opens."""
+        between = self._between_turns()
+        if self.end_of_turn() is not None or not between.strip():
+            return None
+        return "\n" * ("\n" in between[: -len(between.lstrip())]) + between.strip()
 
     def encode(self, text: str, **options: bool) -> Tokens:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, **options))
@@ -110,8 +147,26 @@ class Chat:
     def decode(self, tokens: Sequence[int], *, markers: bool) -> str:
         return self.tokenizer.decode(list(tokens), skip_special_tokens=not markers)
 
+    @property
+    def _name(self) -> str:
+        return self.tokenizer.name_or_path or "this tokenizer"
+
+    def _between_turns(self) -> str:
+        exchange = [turn("user", "Hello"), turn("assistant", "turn1."), turn("user", "turn2.")]
+        return self._text(exchange).partition("turn1.")[2].partition("turn2.")[0]
+
+    def _keeps_all(self, messages: list[Message]) -> bool:
+        text = self._text(messages, self.thinking)
+        return all(message["content"] in text for message in messages)
+
+    def _text(self, messages: list[Message], thinking: bool | None = None) -> str:
+        opens_reply = messages[-1]["role"] != "assistant"
+        return self._through(
+            self.template, messages, thinking, tokenize=False, add_generation_prompt=opens_reply
+        )
+
     def _apply(self, messages: list[Message], tools: Tools) -> Tokens:
-        template = self.tokenizer.get_chat_template(tools=tools)
+        template = self.own_template or self.tokenizer.get_chat_template(tools=tools)
         return self._remembered(json.dumps([messages, tools]), template, len(self.tokenizer))
 
     @cached_property
@@ -122,20 +177,29 @@ class Chat:
         )
 
     def _tokenise(self, template: str, messages: list[Message], tools: Tools) -> Tokens:
+        tokens = self._through(
+            template,
+            messages,
+            self.thinking,
+            tools=tools,
+            add_generation_prompt=True,
+            sanitize_control_tokens=True,
+            return_dict=False,
+            tokenizer_kwargs={"verbose": False},
+        )
+        return tuple(tokens)
+
+    def _through(
+        self, template: str, messages: list[Message], thinking: bool | None, **options: Any
+    ) -> Any:
+        switch = {} if thinking is None else dict.fromkeys(_THINKING_SWITCHES, thinking)
         try:
-            tokens = self.tokenizer.apply_chat_template(
-                messages,
-                tools=tools,
-                add_generation_prompt=True,
-                sanitize_control_tokens=True,
-                return_dict=False,
-                chat_template=_dated(template),
-                tokenizer_kwargs={"verbose": False},
+            return self.tokenizer.apply_chat_template(
+                messages, chat_template=_dated(template), **switch, **options
             )
         except TemplateError as error:
             reason = first_line(error)
             raise BailscopeError(f"The chat template rejects a conversation: {reason}") from error
-        return tuple(tokens)
 
     def _user_end(self, messages: list[Message], tools: Tools, tokens: Tokens) -> int:
         # Lengthening the user's text changes its last token and none of the template's after it.

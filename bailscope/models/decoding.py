@@ -1,18 +1,27 @@
 """Write replies for a pack of prompts at once, retiring each row as it finishes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from bailscope import store
 from bailscope.errors import BailscopeError
-from bailscope.models.chat import Prompt
+from bailscope.models import anatomy
+from bailscope.models.chat import Prompt, Tokens
 from bailscope.models.engine import Editor, Engine
-from bailscope.models.packing import Pack, Row
+from bailscope.models.memo import Tensors
+from bailscope.models.network import Pass
+from bailscope.models.packing import Key, Pack, Row, pack_apart
+
+PADDING = -1
+
+Seeded = tuple[tuple[Key, ...], int]
 
 
 @dataclass(frozen=True)
@@ -41,57 +50,99 @@ def row_seeds(prompts: Sequence[Prompt], seed: int) -> list[int]:
 
 
 def decode(
+    decoding: Decoding, editor: Editor, prompts: Sequence[Seeded], engine: Engine
+) -> Tensors:
+    """Each prompt's new `tokens`, up to a stop token where the model chose one, then padding."""
+    rows = [Row(keys, [len(keys) - 1]) for keys, _ in prompts]
+    write = partial(_write, engine, editor, decoding, prompts)
+    tokens = torch.full((len(rows), decoding.max_new_tokens), PADDING)
+    for replies in engine.over_packs(rows, editor, write, reserve=decoding.max_new_tokens):
+        for row, reply in replies.items():
+            tokens[row, : len(reply)] = torch.tensor(reply)
+    return {"tokens": tokens}
+
+
+def _write(
     engine: Engine,
-    prompts: Sequence[Prompt],
-    seeds: Sequence[int],
     editor: Editor,
     decoding: Decoding,
-) -> list[list[int]]:
-    """The new tokens of each prompt, ending in a stop token where the model chose one."""
-    rows = [Row(editor.keys(prompt), [len(prompt.tokens) - 1]) for prompt in prompts]
-    replies: list[list[int]] = [[] for _ in rows]
-    for pack, step in engine.passes(rows, editor, reserve=decoding.max_new_tokens):
-        active = list(pack.paths)
-        device = step.tokens.device
-        noise = {row: torch.Generator(device).manual_seed(seeds[row]) for row in active}
-        visible = _paths_as_mask(pack, device)
-        step.logits_at = [pack.new_tokens(row, rows[row].reads)[0] for row in active]
-        for length in range(1, decoding.max_new_tokens + 1):
+    prompts: Sequence[Seeded],
+    pack: Pack,
+    step: Pass,
+) -> dict[int, list[int]]:
+    active, device = list(pack.paths), engine.network.device
+    replies: dict[int, list[int]] = {row: [] for row in active}
+    noise = {row: torch.Generator(device).manual_seed(prompts[row][1]) for row in active}
+    step.logits_at = engine.indices([pack.paths[row][-1] - len(pack.kept) for row in active])
+    cached = step.visible is not None or _continues(engine, len(pack.keys), decoding)
+    ends = _Ends(
+        step.positions[step.logits_at],
+        None if step.visible is None else step.visible[step.logits_at],
+    )
+    _, in_reply = editor.place([editor.reply_key(0)], device)
+    left = decoding.max_new_tokens
+    while True:
+        chosen, sound = [], []
+        for count in range(min(left, engine.steps_unseen if cached else 1)):
+            if count:
+                step = ends.extended(chosen[-1], step.cache, in_reply)
             engine.run(step)
-            tokens = _choose(step.logits.to(device), decoding, [noise[row] for row in active])
-            for row, token in zip(active, tokens, strict=True):
-                replies[row].append(token)
-            going = [i for i, token in enumerate(tokens) if token not in decoding.stop_tokens]
-            if not going or length == decoding.max_new_tokens:
-                break
-            if step.cache is None:
-                raise BailscopeError("This model returns no key-value cache to generate from.")
-            active = [active[i] for i in going]
-            itself = torch.eye(len(active), dtype=torch.bool, device=device)
-            visible = torch.cat([visible[going], itself], dim=1)
-            step = engine.prepare(
-                [editor.reply_key(tokens[i]) for i in going],
-                [len(rows[row].keys) + length - 1 for row in active],
-                None if step.visible is None else visible,
-                step.cache,
-                editor,
-            )
-            step.logits_at = list(range(len(active)))
-    return replies
+            chosen.append(_choose(step.logits, decoding, [noise[row] for row in active]))
+            sound.append(step.sound)
+        engine.network.require_sound(torch.stack(sound).all(0))
+        for row, tokens in zip(active, torch.stack(chosen, 1).tolist(), strict=True):
+            replies[row] += _through_stop(tokens, decoding.stop_tokens)
+        going = [i for i, row in enumerate(active) if replies[row][-1] not in decoding.stop_tokens]
+        if not (left := left - len(chosen)) or not going:
+            return replies
+        active, kept = [active[i] for i in going], engine.indices(going)
+        if cached:
+            ends.keep(kept)
+            step = ends.extended(chosen[-1][kept], step.cache, in_reply)
+        else:
+            keys = (*pack.keys, *map(editor.reply_key, replies[active[0]]))
+            step = engine.prepare(next(pack_apart({0: Row(keys, ())})), editor)
+            step.logits_at = engine.indices([len(keys) - 1])
 
 
-def _paths_as_mask(pack: Pack, device: torch.device) -> Bool[Tensor, "row slot"]:
-    visible = torch.zeros(len(pack.paths), pack.slots, dtype=torch.bool)
-    for seen, path in zip(visible, pack.paths.values(), strict=True):
-        seen[path] = True
-    return visible.to(device)
+@dataclass
+class _Ends:
+    """For each row still being written, its last position and, in a tree, the slots it sees."""
+
+    positions: Int[Tensor, " row"]
+    visible: Bool[Tensor, "row slot"] | None
+
+    def keep(self, rows: Int[Tensor, " kept"]) -> None:
+        self.positions = self.positions[rows]
+        self.visible = None if self.visible is None else self.visible[rows]
+
+    def extended(self, tokens: Int[Tensor, " row"], cache: Any, rewrites: Any) -> Pass:
+        """The pass that gives each row one more token."""
+        self.positions, rows = self.positions + 1, torch.arange(len(tokens), device=tokens.device)
+        if self.visible is not None:
+            self.visible = torch.cat([self.visible, rows[:, None] == rows], dim=1)
+        return Pass(tokens, self.positions, self.visible, cache, rewrites, logits_at=rows)
+
+
+def _continues(engine: Engine, length: int, decoding: Decoding) -> bool:
+    """Whether a plain sequence can go on from its cache. If not, each step runs all of it."""
+    switch = anatomy.rotary_switch(engine.network.config)
+    crosses = switch is not None and length <= switch < length + decoding.max_new_tokens
+    return not crosses and engine.routes.continues_from_cache
+
+
+def _through_stop(tokens: Sequence[int], stop_tokens: Tokens) -> Iterator[int]:
+    for token in tokens:
+        yield token
+        if token in stop_tokens:
+            return
 
 
 def _choose(
     logits: Float[Tensor, "row vocab"], decoding: Decoding, noise: Sequence[torch.Generator]
-) -> list[int]:
+) -> Int[Tensor, " row"]:
     if decoding.temperature > 0:
         # Gumbel-max rather than an inverted CDF, where rounding in a batch could shift the draw.
         waits = [torch.empty_like(logits[0]).exponential_(generator=each) for each in noise]
         logits = logits / decoding.temperature - torch.stack(waits).log()
-    return logits.argmax(-1).tolist()
+    return logits.argmax(-1)

@@ -1,26 +1,41 @@
 """Run many token sequences through a network: choose the route, pack, and gather what is read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from bailscope.errors import BailscopeError
-from bailscope.models import anatomy
 from bailscope.models.chat import Position, Prompt, Tokens
 from bailscope.models.kv_cache import SlotCache
-from bailscope.models.network import Network, Pass, Placed
+from bailscope.models.memory import is_out_of_memory
+from bailscope.models.network import Network, Pass
 from bailscope.models.packing import Key, Pack, Row, pack_apart, pack_together
 from bailscope.models.rewrites import Rewrite
+from bailscope.models.routes import Routes
+
+if TYPE_CHECKING:
+    from bailscope.models.editing import Placed
+
+_log = logging.getLogger(__name__)
+
+Done = TypeVar("Done")
 
 # Attention costs the square of a pack's size, so packs are no larger than keeps the device busy.
 _CPU_PACK_TOKENS = 320
 _GPU_PACK_TOKENS = 2048
-_DECODING_SLOTS = 4096
+# Decoding reads all the weights at each step, so it wants more rows at once.
+_CPU_DECODING_SLOTS = 4096
+_GPU_DECODING_SLOTS = 16384
 _DECODING_ROWS = 32
+_GPU_STEPS_UNSEEN = 8
 
 
 @dataclass(frozen=True)
@@ -65,102 +80,127 @@ class Query:
 @dataclass(frozen=True)
 class Result:
     residuals: Float[Tensor, "span layer d_model"]
-    logprobs: list[Float[Tensor, " vocab"]]
+    logprobs: Float[Tensor, "read token"]
 
 
 class Engine:
+    """Everything but making one needs the backend's `inference()`."""
+
     def __init__(self, network: Network) -> None:
         self.network = network
         self.on_tokens: Callable[[int], object] = lambda count: None
-        on_cpu = network.module.device.type == "cpu"
+        on_cpu = network.device.type == "cpu"
         self.pack_tokens = _CPU_PACK_TOKENS if on_cpu else _GPU_PACK_TOKENS
-        self.longest_packable = anatomy.longest_packable(network.module.config.get_text_config())
-        with network.inference():
-            if self.longest_packable and not self._packing_is_exact():
-                self.longest_packable = 0
+        self.decoding_slots = _CPU_DECODING_SLOTS if on_cpu else _GPU_DECODING_SLOTS
+        # Decoding steps between looks at which rows have ended. A look stalls a GPU.
+        self.steps_unseen = 1 if on_cpu else _GPU_STEPS_UNSEEN
+        self.remembered: dict[object, list[Tensor]] = {}
+        with network.backend.inference():
+            self.routes = Routes(network)
 
     def read(
-        self, queries: Sequence[Query], editor: Editor, layers: Sequence[int] = ()
+        self,
+        queries: Sequence[Query],
+        editor: Editor,
+        layers: Sequence[int] = (),
+        scored: Sequence[int] | None = None,
     ) -> Iterator[tuple[int, Result]]:
-        """Each query's result with its index, as soon as its pack has run."""
+        """Each query's result with its index, as soon as its pack has run. Log-probabilities are
+        of the `scored` tokens, or of the whole vocabulary."""
         captures = [[index for span in query.spans for index in span] for query in queries]
         reads = [[*capture, *q.logits_at] for capture, q in zip(captures, queries, strict=True)]
         rows = [Row(q.keys[: max(read) + 1], read) for q, read in zip(queries, reads, strict=True)]
-        for pack, step in self.passes(rows, editor):
+
+        def read_pack(pack: Pack, step: Pass) -> list[tuple[int, Result]]:
             captured = {row: pack.new_tokens(row, captures[row]) for row in pack.paths}
-            scored = {row: pack.new_tokens(row, queries[row].logits_at) for row in pack.paths}
-            capture_index, logit_index = _numbered(captured), _numbered(scored)
-            step.layers = layers
-            step.capture_at, step.logits_at = list(capture_index), list(logit_index)
+            weighed = {row: pack.new_tokens(row, queries[row].logits_at) for row in pack.paths}
+            capture_index, logit_index = _numbered(captured), _numbered(weighed)
+            step.layers, step.capture_at = layers, self.indices(list(capture_index))
+            step.logits_at = self.indices(list(logit_index)) if logit_index else None
             self.run(step)
-            logprobs = step.logits.log_softmax(-1).cpu()
-            stream = torch.empty(len(capture_index), 0, 0)
+            stream, logprobs = torch.empty(len(capture_index), 0, 0), step.logits.log_softmax(-1)
             if layers:
-                stream = torch.stack([step.residuals[layer].cpu() for layer in layers], 1).float()
+                gathered = [step.residuals[layer].to(self.network.device) for layer in layers]
+                stream = torch.stack(gathered, 1).cpu().float()
+            logprobs = (logprobs[:, scored] if logit_index and scored else logprobs).cpu()
+            self.network.require_sound(step.sound)
+            results = []
             for row in pack.paths:
                 states = stream[[capture_index[token] for token in captured[row]]]
                 if spans := queries[row].spans:
                     parts = states.split([len(span) for span in spans])
                     states = torch.stack([part.mean(0) for part in parts])
-                yield row, Result(states, [logprobs[logit_index[token]] for token in scored[row]])
+                own = logprobs[[logit_index[token] for token in weighed[row]]]
+                results.append((row, Result(states, own)))
+            return results
 
-    def passes(
-        self, rows: Sequence[Row], editor: Editor, reserve: int = 0
-    ) -> Iterator[tuple[Pack, Pass]]:
-        """Packs of rows that may each grow by `reserve` tokens. Run each before taking the next."""
-        room = self.longest_packable - reserve
-        for pack in pack_apart({i: row for i, row in enumerate(rows) if len(row.keys) > room}):
-            yield pack, self.prepare(pack.keys, pack.positions, None, None, editor)
-        packable = {i: row for i, row in enumerate(rows) if len(row.keys) <= room}
-        cache, budget = SlotCache(), self.pack_tokens
-        if reserve:  # Decoding reads all the weights at each step, so it wants more rows at once.
-            budget = min(_DECODING_SLOTS, 3 * self.pack_tokens + _DECODING_ROWS * reserve)
-        for pack in pack_together(packable, budget, reserve):
-            cache.keep(pack.kept)
-            visible = torch.from_numpy(pack.visibility())
-            yield pack, self.prepare(pack.keys, pack.positions, visible, cache, editor)
+        for results in self.over_packs(rows, editor, read_pack):
+            yield from results
 
-    def prepare(
+    def over_packs(
         self,
-        keys: Sequence[Key],
-        positions: Sequence[int],
-        visible: Tensor | None,
-        cache: object,
+        rows: Sequence[Row],
         editor: Editor,
-    ) -> Pass:
-        tokens, rewrites = editor.place(keys, self.network.module.device)
-        return Pass(tokens, torch.tensor(positions), visible, cache, rewrites)
+        work: Callable[[Pack, Pass], Done],
+        reserve: int = 0,
+    ) -> Iterator[Done]:
+        """`work` on packs of rows that may each grow by `reserve` tokens. When memory runs out,
+        the rows that are left are packed again at half the size, which later calls keep to."""
+        waiting = dict(enumerate(rows))
+        while waiting:
+            for number, (pack, cache) in enumerate(self._packs(dict(waiting), reserve)):
+                try:
+                    done = work(pack, self.prepare(pack, editor, cache))
+                except RuntimeError as error:
+                    if not is_out_of_memory(error):
+                        raise
+                    self._back_off(pack, reserve, alone=not number and len(pack.paths) == 1)
+                    break
+                for row in pack.paths:
+                    del waiting[row]
+                yield done
+
+    def prepare(self, pack: Pack, editor: Editor, cache: SlotCache | None = None) -> Pass:
+        """With a cache the pack is a tree, and without one a plain sequence."""
+        device, visible = self.network.device, None
+        if cache is not None:
+            cache.keep(pack.kept)
+            visible = torch.from_numpy(pack.visibility()).to(device)
+        tokens, rewrites = editor.place(pack.keys, device)
+        return Pass(tokens, self.indices(pack.positions), visible, cache, rewrites)
 
     def run(self, step: Pass) -> None:
-        try:
-            self.network.run(step)
-        except torch.OutOfMemoryError as error:
-            raise BailscopeError(
-                f"The device ran out of memory on a pass of {len(step.tokens):,} tokens; use a "
-                "smaller dtype, or shorter prompts or replies."
-            ) from error
+        self.network.run(step)
         self.on_tokens(step.copies * len(step.tokens))
 
-    def _packing_is_exact(self) -> bool:
-        """Does a branch packed after a sibling give what it gives alone? Configs can mislead."""
-        sibling, branch = ((1,), (2,), (3,), (4,)), ((1,), (5,), (6,))
-        last = [len(self.network.blocks)]
+    def indices(self, values: Sequence[int]) -> Int[Tensor, " index"]:
+        return torch.tensor(values, dtype=torch.long, device=self.network.device)
 
-        def final_state(*sequences: tuple[Key, ...]) -> Tensor:
-            queries = [Query(keys, [range(len(keys) - 1, len(keys))]) for keys in sequences]
-            return dict(self.read(queries, Editor(), last))[0].residuals
+    def _packs(
+        self, rows: Mapping[int, Row], reserve: int
+    ) -> Iterator[tuple[Pack, SlotCache | None]]:
+        room = self.routes.longest_packable - reserve
+        for pack in pack_apart({i: row for i, row in rows.items() if len(row.keys) > room}):
+            yield pack, None
+        packable = {i: row for i, row in rows.items() if len(row.keys) <= room}
+        cache, budget = SlotCache(), self.pack_tokens
+        if reserve:
+            budget = min(self.decoding_slots, 3 * self.pack_tokens + _DECODING_ROWS * reserve)
+        for pack in pack_together(packable, budget, reserve):
+            yield pack, cache
 
-        try:
-            packed = final_state(branch, sibling)
-        except BailscopeError:
-            raise
-        except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):
-            return False
-        limit, self.longest_packable = self.longest_packable, 0
-        alone = final_state(branch)
-        self.longest_packable = limit
-        tolerance = max(1e-4, 8 * torch.finfo(self.network.module.dtype).eps)
-        return bool((packed - alone).norm() <= tolerance * alone.norm())
+    def _back_off(self, pack: Pack, reserve: int, alone: bool) -> None:
+        size = len(pack.keys) + reserve * len(pack.paths)
+        if alone:
+            raise BailscopeError(
+                f"The device ran out of memory on a single sequence of {size:,} tokens; use a "
+                "smaller dtype, more devices, or shorter prompts or replies."
+            )
+        if reserve:
+            self.decoding_slots = min(self.decoding_slots, size) // 2
+        else:
+            self.pack_tokens = min(self.pack_tokens, size) // 2
+        _log.info(f"Out of memory on a pass of {size:,} tokens; going on with smaller ones.")
 
 
 def _numbered(tokens_by_row: dict[int, list[int]]) -> dict[int, int]:

@@ -1,21 +1,20 @@
-"""Load a chat model onto the best device at hand."""
+"""`bailscope.load`."""
 
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
-from safetensors import SafetensorError, safe_open
-from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.utils import logging
 
-from bailscope.errors import BailscopeError, first_line
+from bailscope import store
+from bailscope.errors import BailscopeError
+from bailscope.models import source
+from bailscope.models.backends import library_of, open_backend
+from bailscope.models.chat import Chat
+from bailscope.models.checkpoint import Checkpoint
 from bailscope.models.model import Model
-from bailscope.models.source import revision
+from bailscope.models.runner import Local
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -24,93 +23,74 @@ def load(
     model: Any,
     tokenizer: Any = None,
     *,
-    backend: str = "torch",
+    backend: str | None = None,
     device: str | torch.device | None = None,
+    device_map: str | dict[str, Any] | None = None,
     dtype: str | torch.dtype | None = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    chat_template: store.PathLike | None = None,
+    thinking: bool | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> Model:
-    """Open a chat model by its Hub name or folder, or wrap a loaded transformers model.
+    """Open a chat model by its Hub name or folder, or wrap one that transformers, TransformerLens
+    or nnsight has loaded, which is left as it was. docs/models.md describes each argument.
 
     The default device is CUDA, else MPS, else the CPU. The default dtype is float32 on a CPU
-    and the checkpoint's on a GPU. A model that is already loaded is never moved or cast.
+    and the checkpoint's on a GPU.
     """
-    if backend != "torch":
-        raise BailscopeError(f"No backend {backend!r}: the only one is 'torch'.")
+    if backend not in (None, *source.BACKENDS):
+        raise BailscopeError(f"No backend {backend!r}: use {', '.join(source.BACKENDS)}.")
     if isinstance(dtype, str):
         if dtype not in _DTYPES:
             raise BailscopeError(f"No dtype {dtype!r}: use one of {', '.join(_DTYPES)}.")
         dtype = _DTYPES[dtype]
-    if isinstance(model, str | os.PathLike):
-        return _from_checkpoint(os.fspath(model), tokenizer, _choose_device(device), dtype)
-    if tokenizer is None:
-        raise BailscopeError("A model that is already loaded needs its tokenizer= as well.")
-    elsewhere = device is not None and torch.device(device).type != model.device.type
-    if elsewhere or dtype not in (None, model.dtype):
-        raise BailscopeError(
-            f"The model is loaded as {model.dtype} on {model.device}; move it with .to() first."
-        )
-    _require_template(tokenizer)
-    return Model(model, tokenizer)
+    if device is not None and device_map is not None:
+        raise BailscopeError("Give a device or a device map, not both.")
+    if thinking is not None and not isinstance(thinking, bool):
+        raise BailscopeError(f"thinking is True or False, not {thinking!r}.")
+    template = None if chat_template is None else source.read_template(chat_template)
 
-
-def _from_checkpoint(
-    name: str, tokenizer: Any, device: torch.device, dtype: torch.dtype | None
-) -> Model:
-    revision(name)
-    source = str(Path(name).expanduser()) if name.startswith("~") else name
-    try:
-        tokenizer = tokenizer or AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-        _require_template(tokenizer)
-        with _unmapped_reads(), without_progress_bar():
-            module, found = AutoModelForCausalLM.from_pretrained(
-                source,
-                dtype=dtype or (torch.float32 if device.type == "cpu" else "auto"),
-                trust_remote_code=False,
-                output_loading_info=True,
+    if not isinstance(model, str | os.PathLike):
+        if any(each is not None for each in (device_map, revision, workers, ray)):
+            raise BailscopeError(
+                "device_map, revision, workers and ray need a model's name or folder."
             )
-    except BailscopeError:
-        raise
-    except (OSError, ValueError, SafetensorError) as error:
-        raise BailscopeError(f"Cannot load the model {name}: {first_line(error)}") from error
-    if missing := sorted(found["missing_keys"]):
-        raise BailscopeError(f"{name} lacks {len(missing)} weights, such as {missing[0]}.")
-    return Model(module.to(device), tokenizer)
+        chat = Chat(_tokenizer_for(model, tokenizer), template, thinking)
+        return Model(_wrapped(model, backend, device, dtype), chat)
+
+    name = os.path.expanduser(model)  # noqa: PTH111 - a Path would rewrite a Hub name on Windows.
+    stamp = source.revision(name, revision)
+    commit = None if Path(name).is_dir() else stamp
+    checkpoint = Checkpoint(name, commit, backend, device, device_map, dtype, trust_remote_code)
+    chat = Chat(tokenizer or checkpoint.tokenizer(), template, thinking)
+    if workers is None and ray is None:
+        return Model(checkpoint.runner(), chat)
+    if not find_spec("ray"):
+        raise BailscopeError('Workers need Ray: in the checkout, pip install ".[ray]".')
+
+    from bailscope.models.cluster import Cluster
+
+    return Model(Cluster(checkpoint, workers, ray), chat)
 
 
-def _unmapped_reads() -> AbstractContextManager[Any]:
-    """A mapped checkpoint stays resident beside its float32 copy, half as much memory again.
-    transformers can read it piecemeal instead, but has no option to ask for that."""
-
-    def open_unmapped(*args: Any, **options: Any) -> Any:
-        return safe_open(*args, **{**options, "backend": "pread"})
-
-    return mock.patch("transformers.modeling_utils.safe_open", open_unmapped)
+def _tokenizer_for(model: Any, given: Any) -> Any:
+    if given is None and library_of(model) != "torch":
+        given = getattr(model, "tokenizer", None)
+    if given is None:
+        raise BailscopeError("A model that is already loaded needs its tokenizer= as well.")
+    return given
 
 
-@contextmanager
-def without_progress_bar() -> Iterator[None]:
-    """In a log file the bar over the weights would be a hundred lines."""
-    hidden = logging.is_progress_bar_enabled() and not sys.stderr.isatty()
-    if hidden:
-        logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        if hidden:
-            logging.enable_progress_bar()
-
-
-def _choose_device(device: str | torch.device | None) -> torch.device:
-    if device is None:
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    try:
-        return torch.empty(0, device=device).device
-    except (AssertionError, RuntimeError) as error:
-        raise BailscopeError(f"Cannot use the device {device}: {first_line(error)}") from error
-
-
-def _require_template(tokenizer: Any) -> None:
-    if not tokenizer.chat_template:
+def _wrapped(
+    model: Any, backend: str | None, device: str | torch.device | None, dtype: torch.dtype | None
+) -> Local:
+    opened = open_backend(model, backend)
+    elsewhere = device is not None and torch.device(device).type != opened.device.type
+    if elsewhere or dtype not in (None, opened.module.dtype):
         raise BailscopeError(
-            f"{tokenizer.name_or_path or 'The tokenizer'} has no chat template; "
-            "use a chat (instruct) model."
+            f"The model is loaded as {opened.module.dtype} on {opened.device}; "
+            "move it with .to() first."
         )
+    return Local(opened)

@@ -1,9 +1,9 @@
 """A chat model behind three verbs: residuals, logprobs and generate."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -15,15 +15,16 @@ from torch import Tensor
 from bailscope import store
 from bailscope.data.conversations import Conversation
 from bailscope.errors import BailscopeError
-from bailscope.models import anatomy, scoring
+from bailscope.models import scoring
 from bailscope.models.chat import Chat, Position, Prompt, Tools, common_prefix_length
-from bailscope.models.decoding import Decoding, decode, row_seeds
+from bailscope.models.decoding import PADDING, Decoding, decode, row_seeds
 from bailscope.models.engine import Editor, Engine
 from bailscope.models.memo import Memo, Tensors
-from bailscope.models.network import Network
 from bailscope.models.rewrites import Rewriting, Stream
+from bailscope.models.runner import Done, Given, Local, Runner, identity
 
-_PADDING = -1
+# The unit in which work is cached and given to a worker, so also the most that a kill loses.
+ROWS_PER_JOB = 128
 
 
 @dataclass(frozen=True)
@@ -48,30 +49,36 @@ class Model:
     final norm. A conversation's final assistant turn is a reply already begun.
     """
 
-    def __init__(self, module: Any, tokenizer: Any) -> None:
-        config = module.config.get_text_config()
-        self.module, self.tokenizer = module, tokenizer
-        self.name: str = module.name_or_path or type(module).__name__
-        self.n_layers: int = config.num_hidden_layers
-        self.d_model: int = config.hidden_size
-        self._context_length: int | None = getattr(config, "max_position_embeddings", None)
-        self._chat = Chat(tokenizer)
-        self._engine = Engine(Network(module))
+    def __init__(self, runner: Runner, chat: Chat) -> None:
+        self._runner, self._chat, self._outline = runner, chat, runner.outline
+        self.name, self.tokenizer = runner.outline.name, chat.tokenizer
+        self.n_layers, self.d_model = runner.outline.n_layers, runner.outline.d_model
         self._memo: Memo | None = None
-        self._unedited: scoring.NextTokenBaseline | None = None
 
     def __repr__(self) -> str:
-        place = f"{self.module.dtype} on {self.module.device}"
-        return f"Model({self.name}, {self.n_layers} blocks of width {self.d_model}, {place})"
+        size = f"{self.n_layers} blocks of width {self.d_model}"
+        return f"Model({self.name}, {size}, {self._outline.place})"
 
-    @cached_property
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Ends the model's workers, if it has any."""
+        self._runner.close()
+
+    @property
+    def module(self) -> Any:
+        """The transformers model."""
+        return self._engine.network.module
+
+    @property
     def fingerprint(self) -> str:
-        return anatomy.fingerprint(self.module)
+        return self._runner.fingerprint
 
     @property
     def thinks_first(self) -> bool:
-        """Whether the template opens a thinking block, so that no reply starts with its answer."""
-        return bool(self._chat.open_thinking(self._chat.render("Hello")))
+        """Whether the template has the model think, so that no reply starts with its answer."""
+        return self._chat.thinks_first
 
     def residuals(
         self,
@@ -117,13 +124,8 @@ class Model:
     ) -> Float[Tensor, " conversation"]:
         """KL(unedited ‖ edited) of the next token, in nats: the damage that an edit does."""
         prompts, editor = self._render(conversations), self._editor(edit)
-
-        unedited = self._unedited or scoring.NextTokenBaseline()
-
-        def compute(rows: slice) -> Tensors:
-            return {"kl": unedited.divergence(self._engine, prompts[rows], editor)}
-
-        return self._compute("divergence", prompts, edit, compute)["kl"]
+        task = partial(scoring.divergence, self._memo and self._memo.model, editor)
+        return self._compute("divergence", prompts, edit, task, editor.keys)["kl"]
 
     def read(
         self,
@@ -141,13 +143,10 @@ class Model:
             raise BailscopeError("An answer is empty, so it has no probability.")
         prompts = self._render(conversations, max(map(len, endings), default=1) - 1, tools)
         editor, chosen = self._editor(edit), self._stream.layers(layers) if positions else []
-
-        def compute(rows: slice) -> Tensors:
-            return scoring.read(self._engine, prompts[rows], editor, endings, positions, chosen)
-
-        return Reading(
-            **self._compute(("read", endings, positions, chosen), prompts, edit, compute)
-        )
+        task = partial(scoring.read, endings, (len(positions), chosen), editor)
+        queries = partial(scoring.queries, editor=editor, answers=endings, positions=positions)
+        request = "read", endings, positions, chosen
+        return Reading(**self._compute(request, prompts, edit, task, queries))
 
     def replies(
         self,
@@ -164,14 +163,9 @@ class Model:
         prompts = self._render(conversations, room=max_new_tokens - 1, tools=tools)
         editor = self._editor(edit)
         seeds = row_seeds(prompts, seed) if temperature else [0] * len(prompts)
-
-        def compute(rows: slice) -> Tensors:
-            replies = decode(self._engine, prompts[rows], seeds[rows], editor, decoding)
-            padded = [reply + [_PADDING] * (max_new_tokens - len(reply)) for reply in replies]
-            return {"tokens": torch.tensor(padded)}
-
-        written = self._compute(asdict(decoding), prompts, edit, compute, seeds)["tokens"].tolist()
-        return [self._as_reply(*pair) for pair in zip(prompts, written, strict=True)]
+        task = partial(decode, decoding, editor)
+        written = self._compute(asdict(decoding), prompts, edit, task, editor.keys, seeds)["tokens"]
+        return [self._as_reply(*pair) for pair in zip(prompts, written.tolist(), strict=True)]
 
     def count_tokens(self, conversations: Sequence[Conversation], *, tools: Tools = None) -> int:
         """The tokens that these prompts cost, with each shared prefix counted once."""
@@ -189,28 +183,22 @@ class Model:
         Its weights and hooks must not change afterwards.
         """
         twin = copy.copy(self)
-        twin._unedited = scoring.NextTokenBaseline()
-        twin._memo = Memo(Path(folder), self._identity())
+        twin._memo = Memo(Path(folder), self._runner.run(identity))
         return twin
 
-    def _identity(self) -> str:
-        """All that decides the outputs. The sums notice a change that the fingerprint's sample
-        misses, and the logits an adapter or hook that changes no weight."""
-        weights = (each.detach() for each in self.module.parameters() if not each.is_meta)
-        sums = [float(each.sum(dtype=torch.float32)) for each in weights]
-        with self._engine.network.inference():
-            logits = self.module(
-                input_ids=torch.arange(1, 3, device=self.module.device)[None]
-            ).logits
-        behaviour = [f"{logit:.2f}" for logit in logits[0, -1, :8].tolist()]
-        settings = self.module.config.to_json_string(), str(self.module.dtype)
-        code = store.digest_sources("models", "steering")
-        return store.digest(self.fingerprint, sums, behaviour, settings, code)
+    def _map(self, function: Callable[[Given], Done], things: Iterable[Given]) -> Iterator[Done]:
+        """`map`, with the model's work for several things at once where there are workers."""
+        return self._runner.map(function, things)
 
     def _as_reply(self, prompt: Prompt, written: list[int]) -> Reply:
-        tokens = [token for token in written if token not in (_PADDING, *self._stop_tokens)]
-        raw = self._chat.open_thinking(prompt) + self._chat.decode(tokens, markers=True)
-        return Reply(self._chat.decode(tokens, markers=False), raw, len(tokens) < len(written))
+        new = [token for token in written if token != PADDING]
+        tokens = [token for token in new if token not in self._stop_tokens]
+        text, raw = (self._chat.decode(tokens, markers=markers) for markers in (False, True))
+        finished = len(tokens) < len(new)
+        if self._next_turn and self._next_turn in text:  # A base model goes on to play the user.
+            text, raw = (each.partition(self._next_turn)[0].rstrip() for each in (text, raw))
+            finished = True
+        return Reply(text, self._chat.open_thinking(prompt) + raw, finished)
 
     def _render(
         self, conversations: Sequence[Conversation], room: int = 0, tools: Tools = None
@@ -218,12 +206,13 @@ class Model:
         if isinstance(conversations, str):
             raise BailscopeError("Give a list of conversations; wrap a single one in a list.")
         prompts = [self._chat.render(conversation, tools) for conversation in conversations]
+        context = self._outline.context_length
         for prompt in prompts:
-            if self._context_length and len(prompt.tokens) + room > self._context_length:
+            if context and len(prompt.tokens) + room > context:
                 ending = " ".join(self._chat.decode(prompt.tokens[-24:], markers=False).split())
                 raise BailscopeError(
                     f"A prompt of {len(prompt.tokens):,} tokens{f' and {room} more' * bool(room)} "
-                    f"is past the context length of {self.name} ({self._context_length:,}); "
+                    f"is past the context length of {self.name} ({context:,}); "
                     f"it ends {ending!r}."
                 )
         return prompts
@@ -233,14 +222,30 @@ class Model:
         request: object,
         prompts: list[Prompt],
         edit: Rewriting | None,
-        compute: Callable[[slice], Tensors],
-        seeds: Sequence[int] = (),
+        task: Callable[[list[Any], Engine], Tensors],
+        as_row: Callable[[Prompt], object],
+        seeds: Sequence[int] | None = None,
     ) -> Tensors:
-        with self._engine.network.inference():
-            if self._memo is None or not prompts:
-                return compute(slice(None))
-            rows = [(p.tokens, p.length, seeds[i : i + 1]) for i, p in enumerate(prompts)]
-            return self._memo.recall((request, edit and edit.hash), rows, compute)
+        """`task` on each prompt `as_row`, paired with its seed if there are any. Workers are sent
+        only those, so they need no tokenizer."""
+
+        def compute(rows: slice) -> Tensors:
+            given = list(map(as_row, prompts[rows]))
+            if seeds is not None:
+                given = list(zip(given, seeds[rows], strict=True))
+            return self._runner.run(partial(task, given))
+
+        def recall(start: int) -> Tensors:
+            rows = slice(start, start + ROWS_PER_JOB)
+            if self._memo is None:
+                return compute(rows)
+            asked = [(each.tokens, each.length) for each in prompts[rows]], seeds and seeds[rows]
+            return self._memo.recall((request, edit and edit.hash, asked), partial(compute, rows))
+
+        if not prompts or (self._memo is None and isinstance(self._runner, Local)):
+            return compute(slice(None))
+        parts = list(self._map(recall, range(0, len(prompts), ROWS_PER_JOB)))
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def _editor(self, edit: Rewriting | None) -> Editor:
         return Editor() if edit is None else Editor(edit.rewrites(self._stream))
@@ -249,9 +254,17 @@ class Model:
     def _stream(self) -> Stream:
         return Stream(self.n_layers, self.d_model, self.fingerprint)
 
+    @property
+    def _engine(self) -> Engine:
+        if not isinstance(self._runner, Local):
+            raise BailscopeError(f"The weights of {self.name} are on its workers, not here.")
+        return self._runner.engine
+
     @cached_property
     def _stop_tokens(self) -> tuple[int, ...]:
-        configured = self.module.generation_config.eos_token_id
-        listed = configured if isinstance(configured, list) else [configured]
-        stops = {*listed, self.tokenizer.eos_token_id, self._chat.end_of_turn()}
+        stops = {*self._outline.stop_tokens, self.tokenizer.eos_token_id, self._chat.end_of_turn()}
         return tuple(sorted(token for token in stops if token is not None))
+
+    @cached_property
+    def _next_turn(self) -> str | None:
+        return self._chat.next_turn()

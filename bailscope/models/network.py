@@ -1,20 +1,25 @@
-"""One hooked forward pass of a Hugging Face decoder."""
+"""One pass of a decoder with its edits and readings, on any backend. The host waits for nothing."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from jaxtyping import Bool, Float, Int
-from torch import Tensor, nn
+from torch import Tensor
 
 from bailscope.errors import BailscopeError
 from bailscope.models import anatomy, cpu
+from bailscope.models.backends import Backend, Tap
+from bailscope.models.editing import Editing
 from bailscope.models.rewrites import Residual, Rewrite
 
-Placed = tuple[Rewrite, Bool[Tensor, "token 1"] | None]
+if TYPE_CHECKING:
+    from bailscope.models.editing import Placed
 
 
 @dataclass
@@ -26,15 +31,17 @@ class Pass:
 
     tokens: Int[Tensor, " token"]
     positions: Int[Tensor, " token"]
-    visible: Bool[Tensor, "token slot"] | None
-    cache: Any
+    visible: Bool[Tensor, "token slot"] | None = None
+    cache: Any = None
     rewrites: Sequence[Placed] = ()
     layers: Sequence[int] = ()
-    capture_at: Sequence[int] = ()
-    logits_at: Sequence[int] = ()
+    capture_at: Int[Tensor, " read"] | None = None
+    logits_at: Int[Tensor, " read"] | None = None
 
     residuals: dict[int, Float[Tensor, "read d_model"]] = field(default_factory=dict)
     logits: Float[Tensor, "read vocab"] = field(default_factory=lambda: torch.empty(0, 0))
+    # For each layer that ran and then for the logits, whether they held only numbers.
+    sound: Bool[Tensor, " stage"] = field(default_factory=lambda: torch.empty(0))
 
     @property
     def copies(self) -> int:
@@ -47,140 +54,91 @@ class _DeepEnough(Exception):
 
 
 class Network:
-    def __init__(self, module: Any) -> None:
-        self.module = module
-        self.blocks = anatomy.find_blocks(module)
-        self._width: int = module.config.get_text_config().hidden_size
-
-    @contextmanager
-    def inference(self) -> Iterator[None]:
-        """No gradients and no dropout, and afterwards each submodule's mode as it was."""
-        training = [child for child in self.module.modules() if child.training]
-        try:
-            for child in training:
-                child.training = False
-            with torch.no_grad():
-                yield
-        finally:
-            for child in training:
-                child.training = True
-
-    @cached_property
-    def first_writers(self) -> list[anatomy.Writer | None]:
-        tokens = torch.arange(1, 3, device=self.module.device)[None]
-        return anatomy.find_first_writers(self.module, tokens)
+    def __init__(self, backend: Backend) -> None:
+        self.backend, self.module, self.device = backend, backend.module, backend.device
+        self.config = backend.module.config.get_text_config()
+        self.n_layers, self.d_model = len(backend.blocks), int(self.config.hidden_size)
+        self.dtype: torch.dtype = backend.module.dtype
 
     def run(self, step: Pass) -> None:
-        """Needs `inference()`. Blocks above the last one read are skipped."""
-        device, dtype = self.module.device, self.module.dtype
+        """Needs the backend's `inference()`. Blocks above the last one read are skipped."""
         mask = None
         if step.visible is not None:
-            mask = torch.zeros(step.visible.shape, dtype=dtype, device=device)
-            mask = mask.masked_fill_(~step.visible.to(device), torch.finfo(dtype).min)
+            mask = torch.zeros_like(step.visible, dtype=self.dtype)
+            mask = mask.masked_fill_(~step.visible, torch.finfo(self.dtype).min)
             mask = mask.expand(step.copies, 1, -1, -1)
-        hooks = _Hooks(step, depth=None if step.logits_at else max(step.layers))
-        with ExitStack() as attached, suppress(_DeepEnough):
-            self._attach(hooks, attached)
-            attached.enter_context(cpu.products_for(self._width, device, dtype))
-            output = self.module(
-                input_ids=step.tokens.to(device).expand(step.copies, -1),
-                position_ids=step.positions.to(device).expand(step.copies, -1),
+        depth = max(step.layers) if step.logits_at is None else None
+        editing, sums = Editing(step.rewrites), []
+
+        def visit(layer: int, residual: Residual) -> Residual:
+            if residual.shape != (step.copies, len(step.tokens), self.d_model):
+                raise anatomy.unsupported(self.module, "it has no single residual stream")
+            residual = editing.at_layer(layer, residual)
+            sums.append(residual.sum(dtype=torch.float32))
+            if layer in step.layers:
+                step.residuals[layer] = _at(step.capture_at, residual)[0]
+            if layer == depth:
+                raise _DeepEnough
+            return residual
+
+        taps = self.taps([rewrite for rewrite, _ in step.rewrites], editing, visit)
+        with suppress(_DeepEnough), cpu.products_for(self.d_model, self.device, self.dtype):
+            logits, step.cache = self.backend.forward(
+                [*taps, Tap(self.backend.head, "input", partial(_at, step.logits_at))],
+                input_ids=step.tokens.expand(step.copies, -1),
+                position_ids=step.positions.expand(step.copies, -1),
                 attention_mask=mask,
                 past_key_values=step.cache,
                 use_cache=True,
             )
-            step.logits = output.logits[0].float()
-            step.cache = getattr(output, "past_key_values", None)
-        hooks.check(n_layers=len(self.blocks))
+            step.logits = logits[0].to(self.device, torch.float32)
+        if len(sums) != (expected := 1 + (self.n_layers if depth is None else depth)):
+            reason = f"it skips or repeats blocks, showing {len(sums)} layers and not {expected}"
+            raise anatomy.unsupported(self.module, reason)
+        layers = torch.stack([total.to(self.device) for total in sums]).isfinite()
+        step.sound = torch.cat([layers, (step.logits < torch.inf).all().to(self.device)[None]])
 
-    def _attach(self, hooks: "_Hooks", attached: ExitStack) -> None:
-        within = {block for rewrite, _ in hooks.step.rewrites for block in rewrite.blocks}
-        for layer, writer in [(layer, self.first_writers[layer]) for layer in within]:
-            if writer is None:
-                raise BailscopeError(
-                    f"Cannot ablate inside the blocks of {type(self.module).__name__}: block "
-                    f"{layer} is not two sublayers added to the stream."
-                )
-            edit = partial(hooks.within_block, layer, writer.gain)
-            attached.enter_context(writer.module.register_forward_hook(edit))
-        for layer, block in enumerate(self.blocks):
-            edit = partial(hooks.before_block, layer)
-            attached.enter_context(block.register_forward_pre_hook(edit, with_kwargs=True))
-        last = partial(hooks.after_block, len(self.blocks))
-        attached.enter_context(self.blocks[-1].register_forward_hook(last))
-        head = self.module.get_output_embeddings()
-        attached.enter_context(head.register_forward_pre_hook(hooks.before_head))
+    def taps(
+        self,
+        rewrites: Sequence[Rewrite],
+        editing: Editing,
+        visit: Callable[[int, Residual], Residual],
+    ) -> list[Tap]:
+        """`visit` at every layer, and `editing` within the blocks that the rewrites name."""
+        blocks, taps = self.backend.blocks, []
+        writers = self._writers({block for rewrite in rewrites for block in rewrite.blocks})
+        for layer, block in enumerate(blocks):
+            taps.append(Tap(block, "input", partial(visit, layer)))
+            if writer := writers.get(layer):
+                within = partial(editing.within_block, layer, writer.gain)
+                taps.append(Tap(writer.module, "output", within))
+        return [*taps, Tap(blocks[-1], "output", partial(visit, self.n_layers))]
 
-
-@dataclass
-class _Hooks:
-    step: Pass
-    depth: int | None
-    block_input: Tensor = field(default_factory=lambda: torch.empty(0))
-    sums: list[Tensor] = field(default_factory=list)
-
-    def before_block(self, layer: int, _: nn.Module, args: Any, kwargs: Any) -> Any:
-        if args:
-            return (self._visit(layer, args[0]), *args[1:]), kwargs
-        return args, {**kwargs, "hidden_states": self._visit(layer, kwargs["hidden_states"])}
-
-    def within_block(self, layer: int, gain: float, _: nn.Module, __: Any, output: Any) -> Any:
-        written = anatomy.first_tensor(output)
-        before = self.block_input.to(written.device) + gain * written
-        after = _apply(
-            [placed for placed in self.step.rewrites if layer in placed[0].blocks], before
-        )
-        return _with_first(output, written + (after - before) / gain)
-
-    def after_block(self, layer: int, _: nn.Module, __: Any, output: Any) -> Any:
-        return _with_first(output, self._visit(layer, anatomy.first_tensor(output)))
-
-    def before_head(self, _: nn.Module, args: Any) -> Any:
-        return (args[0][:, self.step.logits_at], *args[1:])
-
-    def check(self, n_layers: int) -> None:
-        expected = 1 + (n_layers if self.depth is None else self.depth)
-        if len(self.sums) != expected:
+    def require_sound(self, sound: Bool[Tensor, " stage"]) -> None:
+        *layers, logits = sound.tolist()
+        if not all(layers):
             raise BailscopeError(
-                f"Expected to see {expected} layers in a pass but saw {len(self.sums)}: the "
-                "model skips or repeats blocks, so edits and readings would be misplaced."
-            )
-        sums = torch.stack([total.to(self.sums[-1].device) for total in self.sums])
-        if not sums.isfinite().all():
-            layer = int((~sums.isfinite()).int().argmax())
-            raise BailscopeError(
-                f"The residual stream overflowed at layer {layer}: "
+                f"The residual stream overflowed at layer {layers.index(False)}: "
                 "use bfloat16 or float32, or a weaker edit."
             )
-        if self.step.logits.isnan().any():
-            raise BailscopeError(f"The logits after layer {n_layers} are not numbers.")
+        if not logits:
+            raise BailscopeError(f"The logits after layer {self.n_layers} are not numbers.")
 
-    def _visit(self, layer: int, residual: Residual) -> Residual:
-        step = self.step
-        residual = _apply(
-            [placed for placed in step.rewrites if layer in placed[0].layers], residual
-        )
-        self.block_input = residual
-        self.sums.append(residual.sum(dtype=torch.float32))
-        if layer in step.layers:
-            step.residuals[layer] = residual[0, list(step.capture_at)]
-        if layer == self.depth:
-            raise _DeepEnough
-        return residual
+    def _writers(self, blocks: Collection[int]) -> dict[int, anatomy.Writer]:
+        found = {block: writer for block in blocks if (writer := self._first_writers[block])}
+        if lacking := set(blocks) - set(found):
+            raise BailscopeError(
+                f"Cannot ablate inside the blocks of {type(self.module).__name__}: block "
+                f"{min(lacking)} is not one or two sublayers added to the stream."
+            )
+        return found
 
-
-def _apply(rewrites: Sequence[Placed], batch: Residual) -> Residual:
-    if not rewrites:
-        return batch
-    residual, unedited = batch[:1], batch[1:]
-    for rewrite, where in rewrites:
-        if rewrite.relative:
-            edited = unedited + rewrite.function(residual - unedited)
-        else:
-            edited = rewrite.function(residual)
-        residual = edited if where is None else edited.where(where.to(edited.device), residual)
-    return torch.cat([residual, unedited]) if len(unedited) else residual
+    @cached_property
+    def _first_writers(self) -> list[anatomy.Writer | None]:
+        with self.backend.inference():
+            watched = self.backend.watch(torch.arange(3, 5, device=self.device)[None])
+        return [anatomy.first_writer(block) for block in watched]
 
 
-def _with_first(output: Any, first: Tensor) -> Any:
-    return (first, *output[1:]) if isinstance(output, tuple) else first
+def _at(tokens: Tensor | None, states: Residual) -> Residual:
+    return states if tokens is None else states[:, tokens.to(states.device)]

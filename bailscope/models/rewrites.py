@@ -1,6 +1,6 @@
 """What the engine needs to know about an edit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,17 +9,21 @@ from torch import Tensor
 
 from bailscope.errors import BailscopeError
 from bailscope.models.chat import Position
+from bailscope.models.editing import Formula
 
 Residual = Float[Tensor, "*batch d_model"]
 
 
 @dataclass(frozen=True)
 class Stream:
-    """The residual stream of one model: layers 0 to `n_layers`, each `d_model` wide."""
+    """The residual stream of one model: layers 0 to `n_layers`, each `d_model` wide.
+
+    A model whose weights are not on this machine has no `fingerprint`.
+    """
 
     n_layers: int
     d_model: int
-    fingerprint: str
+    fingerprint: str | None
 
     def layers(self, chosen: Sequence[int] | None) -> list[int]:
         """Layers as non-negative numbers. None is all of them and -1 the last."""
@@ -41,7 +45,7 @@ class Rewrite:
     A `relative` one is applied to the stream's departure from its unedited value instead.
     """
 
-    function: Callable[[Residual], Residual]
+    function: Formula
     positions: tuple[Position, ...]
     layers: frozenset[int]
     blocks: frozenset[int] = frozenset()

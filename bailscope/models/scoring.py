@@ -1,7 +1,6 @@
 """Residuals, answer log-probabilities and KL, as queries to the engine."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import torch
 from jaxtyping import Float
@@ -11,63 +10,73 @@ from bailscope.errors import BailscopeError
 from bailscope.models.chat import Position, Prompt, Tokens
 from bailscope.models.engine import Editor, Engine, Query
 from bailscope.models.memo import Tensors
+from bailscope.models.packing import Key
+
+
+def queries(
+    prompt: Prompt, editor: Editor, answers: Sequence[Tokens], positions: Sequence[Position]
+) -> list[Query]:
+    """One for each stem of the answers. The first also reads the positions."""
+    spans = [prompt.span(position, len(prompt.tokens)) for position in positions]
+    if not all(spans):
+        raise BailscopeError("To read the reply, end the conversation with an assistant turn.")
+    last = len(prompt.tokens) - 1
+    return [
+        Query(
+            editor.keys(prompt, stem),
+            () if index else spans,
+            range(last, last + len(stem) + 1) if answers else (),
+        )
+        for index, stem in enumerate(_stems(answers))
+    ]
 
 
 def read(
-    engine: Engine,
-    prompts: Sequence[Prompt],
-    editor: Editor,
     answers: Sequence[Tokens],
-    positions: Sequence[Position],
-    layers: Sequence[int],
+    shape: tuple[int, Sequence[int]],
+    editor: Editor,
+    prompts: Sequence[Sequence[Query]],
+    engine: Engine,
 ) -> Tensors:
-    # An answer's last token is scored but never fed in, so one-token answers share a query.
-    stems = list(dict.fromkeys(answer[:-1] for answer in answers)) or [()]
-    queries = []
-    for prompt in prompts:
-        spans = [prompt.span(position, len(prompt.tokens)) for position in positions]
-        if not all(spans):
-            raise BailscopeError("To read the reply, end the conversation with an assistant turn.")
-        last = len(prompt.tokens) - 1
-        for stem in stems:
-            scored = range(last, last + len(stem) + 1) if answers else ()
-            queries.append(
-                Query(editor.keys(prompt, stem), spans if stem == stems[0] else (), scored)
-            )
-
-    d_model = engine.network.module.config.get_text_config().hidden_size
-    residuals = torch.empty(len(prompts), len(positions), len(layers), d_model)
+    """`shape` is how many positions are read, and at which layers."""
+    (positions, layers), stems = shape, _stems(answers)
+    scored = sorted({token for answer in answers for token in answer})
+    columns = [[scored.index(token) for token in answer] for answer in answers]
+    residuals = torch.empty(len(prompts), positions, len(layers), engine.network.d_model)
     logprobs = torch.empty(len(prompts), len(answers))
-    for index, result in engine.read(queries, editor, layers):
-        row, stem_index = divmod(index, len(stems))
-        if queries[index].spans:
+    asked = [query for prompt in prompts for query in prompt]
+    for index, result in engine.read(asked, editor, layers, scored):
+        row, stem = divmod(index, len(stems))
+        if asked[index].spans:
             residuals[row] = result.residuals
         for column, answer in enumerate(answers):
-            if answer[:-1] == stems[stem_index]:
-                steps = zip(result.logprobs, answer, strict=True)
-                logprobs[row, column] = sum(float(step[token]) for step, token in steps)
+            if answer[:-1] == stems[stem]:
+                steps = result.logprobs[range(len(answer)), columns[column]]
+                logprobs[row, column] = steps.double().sum()
     return {"residuals": residuals, "logprobs": logprobs}
 
 
-@dataclass
-class NextTokenBaseline:
-    """Remembers the last unedited distributions, as a sweep asks for them once per edit."""
-
-    prompts: list[Tokens] = field(default_factory=list)
-    logprobs: list[Tensor] = field(default_factory=list)
-
-    def divergence(
-        self, engine: Engine, prompts: Sequence[Prompt], editor: Editor
-    ) -> Float[Tensor, " conversation"]:
-        if (tokens := [prompt.tokens for prompt in prompts]) != self.prompts:
-            self.prompts, self.logprobs = tokens, _next_token(engine, prompts, Editor())
-        pairs = zip(self.logprobs, _next_token(engine, prompts, editor), strict=True)
-        return torch.tensor([_kl(before.double(), after.double()) for before, after in pairs])
+def divergence(
+    frozen: str | None, editor: Editor, prompts: Sequence[tuple[Key, ...]], engine: Engine
+) -> Tensors:
+    """A sweep asks for the same unedited distributions once per edit, so the last are remembered
+    if `frozen` identifies weights that will not change."""
+    plain = tuple(tuple(key[:1] for key in keys) for keys in prompts)
+    before = engine.remembered.get((frozen, plain)) or _next_token(engine, plain, Editor())
+    engine.remembered = {(frozen, plain): before} if frozen else {}
+    pairs = zip(before, _next_token(engine, prompts, editor), strict=True)
+    return {"kl": torch.tensor([_kl(one.double(), other.double()) for one, other in pairs])}
 
 
-def _next_token(engine: Engine, prompts: Sequence[Prompt], editor: Editor) -> list[Tensor]:
-    queries = [Query(editor.keys(prompt), logits_at=[len(prompt.tokens) - 1]) for prompt in prompts]
-    results = dict(engine.read(queries, editor))
+def _stems(answers: Sequence[Tokens]) -> list[Tokens]:
+    """An answer's last token is scored but never fed in, so one-token answers share a query."""
+    return list(dict.fromkeys(answer[:-1] for answer in answers)) or [()]
+
+
+def _next_token(engine: Engine, prompts: Sequence[tuple[Key, ...]], editor: Editor) -> list[Tensor]:
+    results = dict(
+        engine.read([Query(keys, logits_at=[len(keys) - 1]) for keys in prompts], editor)
+    )
     return [results[row].logprobs[0] for row in range(len(prompts))]
 
 

@@ -3,17 +3,39 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from huggingface_hub import errors, hf_hub_download
 
 from bailscope import store
+from bailscope.data import tables
 from bailscope.errors import BailscopeError
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model
+
+BACKENDS = ("torch", "transformer_lens", "nnsight")
+# They decide where the work is done, and not what comes of it.
+_NOT_PLANNED = ("workers", "ray")
+
+
+class Loading(TypedDict, total=False):
+    """The arguments of `bailscope.load` that a study or an eval passes on."""
+
+    backend: str | None
+    device: str | None
+    device_map: str | dict[str, Any] | None
+    dtype: str | None
+    revision: str | None
+    trust_remote_code: bool
+    chat_template: store.PathLike | None
+    thinking: bool | None
+    workers: int | None
+    ray: str | None
 
 
 @dataclass(frozen=True)
@@ -21,8 +43,17 @@ class Source:
     """A model's name or folder and how to load it, or a model that is loaded already."""
 
     model: store.PathLike | Model
-    device: str | None = None
-    dtype: str | None = None
+    loading: Loading
+
+    def __post_init__(self) -> None:
+        if unknown := sorted(self.loading.keys() - Loading.__annotations__.keys()):
+            raise TypeError(f"There is no argument {unknown[0]!r}.")
+        is_loaded = not isinstance(self.model, str | os.PathLike)
+        if is_loaded and any(each is not None for each in self.loading.values()):
+            raise BailscopeError(
+                "A model that is already loaded keeps its own device, dtype, backend and "
+                "template; give those to bailscope.load."
+            )
 
     @property
     def name(self) -> str:
@@ -30,40 +61,72 @@ class Source:
             os.fspath(self.model) if isinstance(self.model, str | os.PathLike) else self.model.name
         )
 
-    def describe(self) -> dict[str, str | None]:
+    def describe(self) -> dict[str, Any]:
         """Changes whenever the model's outputs could."""
-        if isinstance(self.model, str | os.PathLike):
-            stamp = revision(self.name)
-        else:
-            stamp = store.digest(self.model._identity(), self.model.tokenizer.chat_template)
-        return {"name": self.name, "revision": stamp, "device": self.device, "dtype": self.dtype}
+        if not isinstance(self.model, str | os.PathLike):
+            from bailscope.models.runner import identity
 
-    def load(self) -> Model:
+            outline, chat = self.model._outline, self.model._chat
+            stamp = store.digest(self.model._runner.run(identity), chat.tokenizer.get_vocab())
+            return {
+                "name": self.name,
+                "revision": outline.commit,
+                "identity": stamp,
+                "backend": outline.backend,
+                "chat_template": chat.own_template or chat.tokenizer.chat_template,
+                "thinking": chat.thinking,
+            }
+        given = {
+            name: each if isinstance(each, bool | dict) else str(each)
+            for name, each in self.loading.items()
+            if name not in _NOT_PLANNED and each is not None
+        }
+        if template := self.loading.get("chat_template"):
+            given["chat_template"] = read_template(template)
+        stamp = revision(self.name, self.loading.get("revision"))
+        return {"name": self.name, "backend": "torch", **given, "revision": stamp}
+
+    @contextmanager
+    def loaded(self) -> Iterator[Model]:
+        """Workers that are started here end here."""
         from bailscope.models.loading import load
 
         if isinstance(self.model, str | os.PathLike):
-            return load(self.model, device=self.device, dtype=self.dtype)
-        if self.device or self.dtype:
-            raise BailscopeError("A model that is already loaded keeps its own device and dtype.")
-        return self.model
+            with load(self.model, **self.loading) as model:
+                yield model
+        else:
+            yield self.model
 
 
-def revision(name: str) -> str:
+def read_template(template: store.PathLike) -> str:
+    """Jinja text as it is, or else a file of it."""
+    if isinstance(template, str) and ("{{" in template or "{%" in template):
+        return template
+    with tables.reading(template):
+        if not (text := tables.read_text(template)).strip():
+            raise ValueError("it is empty")
+        return text
+
+
+def revision(name: str, asked: str | None = None) -> str:
     """The commit of a model on the Hub, or a stamp of a folder's files as they now stand."""
     folder = Path(name).expanduser()
     if folder.is_dir():
         if not (folder / "config.json").is_file():
             raise BailscopeError(f"The folder {name} holds no model: it has no config.json.")
+        if asked:
+            raise BailscopeError(f"{name} is a folder, so it has no revision {asked!r}.")
         files = sorted(path for path in folder.iterdir() if path.is_file())
         return store.digest([(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files])
     try:
-        return Path(hf_hub_download(name, "config.json")).parent.name
+        return Path(hf_hub_download(name, "config.json", revision=asked)).parent.name
     except errors.GatedRepoError:
         raise BailscopeError(
             f"The model {name} is gated: accept its terms on huggingface.co, then `hf auth login`."
         ) from None
     except (OSError, errors.HFValidationError, errors.EntryNotFoundError) as error:
+        at = f" at revision {asked!r}" if asked else ""
         raise BailscopeError(
-            f"Cannot find the model {name!r} as a folder or on the Hugging Face Hub; check the "
-            "name and the connection."
+            f"Cannot find the model {name!r}{at} as a folder or on the Hugging Face Hub; check "
+            "the name and the connection."
         ) from error

@@ -8,7 +8,7 @@ import numpy as np
 from bailscope import store
 from bailscope.directions import Direction
 from bailscope.errors import BailscopeError
-from bailscope.models.loading import without_progress_bar
+from bailscope.models.checkpoint import without_progress_bar
 from bailscope.planted import language, wiring
 from bailscope.planted.mechanisms import MECHANISMS
 

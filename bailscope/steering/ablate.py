@@ -1,14 +1,18 @@
 """Remove a direction, or the span of several, from the stream."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from bailscope.errors import BailscopeError
+from bailscope.models.editing import Formula
 from bailscope.models.rewrites import Residual, Stream
-from bailscope.steering.edit import Layers, Step, as_tuple, unit_of, widened
+from bailscope.steering.edit import Layers, Step, as_tuple, unit_of
 
 # Directions closer than this to the span of the others add only rounding error to it.
 _INDEPENDENT = 1e-6
@@ -31,16 +35,17 @@ class Ablate(Step):
             raise BailscopeError(
                 f"{type(self).__name__} needs one or more directions of the same width."
             )
+
+    @cached_property
+    def _formula(self) -> Formula:
         units = torch.stack([unit_of(direction) for direction in self.directions])
         _, spread, axes = torch.linalg.svd(units, full_matrices=False)
-        self._basis: Float[Tensor, "rank d_model"]
-        object.__setattr__(self, "_basis", axes[spread > _INDEPENDENT * spread[0]])
-
-    def __call__(self, residual: Residual) -> Residual:
-        wide = widened(residual)
-        basis = self._basis.to(wide.dtype).to(wide.device)
-        return (wide - (wide @ basis.T) @ basis).to(residual.dtype)
+        return Formula(_project_out, axes[spread > _INDEPENDENT * spread[0]])
 
     def _sites(self, stream: Stream) -> tuple[frozenset[int], frozenset[int]]:
         layers = frozenset(stream.layers(None if self.layer is None else as_tuple(self.layer)))
         return layers, frozenset(layer for layer in layers if layer + 1 in layers)
+
+
+def _project_out(residual: Residual, basis: Float[Tensor, "rank d_model"]) -> Residual:
+    return residual - (residual @ basis.T) @ basis

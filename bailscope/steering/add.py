@@ -1,12 +1,15 @@
 """Add a direction to the stream."""
 
 import math
+import operator
 from dataclasses import dataclass
+from functools import cached_property
 
 from bailscope.directions import Direction
 from bailscope.errors import BailscopeError
-from bailscope.models.rewrites import Residual, Stream
-from bailscope.steering.edit import Layers, Step, vector_of, widened
+from bailscope.models.editing import Formula
+from bailscope.models.rewrites import Stream
+from bailscope.steering.edit import Layers, Step, vector_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,11 +29,12 @@ class Add(Step):
         if isinstance(self.direction, tuple) or not math.isfinite(self.strength):
             raise BailscopeError("Add takes one direction and a finite strength.")
 
-    def __call__(self, residual: Residual) -> Residual:
-        wide = widened(residual)
+    @cached_property
+    def _formula(self) -> Formula:
         scale = self.direction.scale if isinstance(self.direction, Direction) else 1.0
-        vector = vector_of(self.direction).to(wide.dtype).to(wide.device)
-        return (wide + self.strength * scale * vector).to(residual.dtype)
+        return Formula(
+            operator.add, self.strength * scale * vector_of(self.direction).cpu().double()
+        )
 
     def _sites(self, stream: Stream) -> tuple[frozenset[int], frozenset[int]]:
         return self._own_layers(self.layer, stream), frozenset()

@@ -1,15 +1,20 @@
 """Hold the stream's coordinate along a direction at one value."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from bailscope.directions import Direction
 from bailscope.errors import BailscopeError
+from bailscope.models.editing import Formula
 from bailscope.models.rewrites import Residual, Stream
-from bailscope.steering.edit import Layers, Step, unit_of, widened
+from bailscope.steering.edit import Layers, Step, unit_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,15 +34,20 @@ class Clamp(Step):
             value = self.direction.negative_mean
         if isinstance(self.direction, tuple) or value is None or not math.isfinite(value):
             raise BailscopeError("Clamp takes one direction and, for a tensor, a finite value.")
-        self._unit: Float[Tensor, " d_model"]
         object.__setattr__(self, "value", float(value))
-        object.__setattr__(self, "_unit", unit_of(self.direction))
+        unit_of(self.direction)  # A vector of zeros is refused now, not in a pass.
 
-    def __call__(self, residual: Residual) -> Residual:
-        wide = widened(residual)
-        unit = self._unit.to(wide.dtype).to(wide.device)
-        shortfall = (self.value or 0.0) - wide @ unit
-        return (wide + shortfall[..., None] * unit).to(residual.dtype)
+    @cached_property
+    def _formula(self) -> Formula:
+        return Formula(
+            _clamp, unit_of(self.direction), torch.tensor(self.value, dtype=torch.float64)
+        )
 
     def _sites(self, stream: Stream) -> tuple[frozenset[int], frozenset[int]]:
         return self._own_layers(self.layer, stream), frozenset()
+
+
+def _clamp(
+    residual: Residual, unit: Float[Tensor, " d_model"], value: Float[Tensor, ""]
+) -> Residual:
+    return residual + (value - residual @ unit)[..., None] * unit

@@ -3,17 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from functools import reduce
+from functools import cached_property, reduce
 from numbers import Integral
 from typing import Any
 
-import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from bailscope import store
 from bailscope.directions import Direction
 from bailscope.errors import BailscopeError
+from bailscope.models.editing import Formula
 from bailscope.models.rewrites import Residual, Rewrite, Stream
 
 Vector = Direction | Tensor
@@ -102,6 +102,9 @@ class Step(Edit):
             if vector.ndim != 1 or not vector.isfinite().all():
                 raise BailscopeError("A direction must be a one-dimensional tensor of numbers.")
 
+    def __call__(self, residual: Residual) -> Residual:
+        return self._formula(residual)
+
     def __repr__(self) -> str:
         settings = [
             f"{each.name}={value!r}"
@@ -123,7 +126,11 @@ class Step(Edit):
     def rewrites(self, stream: Stream) -> list[Rewrite]:
         for direction in self.directions:
             self._check(direction, stream)
-        return [Rewrite(self, as_tuple(self.positions), *self._sites(stream))]
+        return [Rewrite(self._formula, as_tuple(self.positions), *self._sites(stream))]
+
+    @cached_property
+    @abstractmethod
+    def _formula(self) -> Formula: ...
 
     @abstractmethod
     def _sites(self, stream: Stream) -> tuple[frozenset[int], frozenset[int]]:
@@ -147,8 +154,11 @@ class Step(Edit):
             and direction.model not in (None, stream.fingerprint)
             and not self.allow_other_model
         ):
+            fitted = (
+                "was fitted" if stream.fingerprint else "(no weights here can tell) may be fitted"
+            )
             raise BailscopeError(
-                f"The direction {direction.name} was fitted on another model; to use it all the "
+                f"The direction {direction.name} {fitted} on another model; to use it all the "
                 "same, pass allow_other_model=True (--allow-other-model)."
             )
 
@@ -162,11 +172,6 @@ def unit_of(direction: Vector) -> Float[Tensor, " d_model"]:
     if not vector.any():
         raise BailscopeError("A vector of zeros has no direction.")
     return vector / vector.norm()
-
-
-def widened(residual: Residual) -> Residual:
-    """At least float32, as a projection in half precision leaves a visible remainder."""
-    return residual.to(torch.promote_types(residual.dtype, torch.float32))
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

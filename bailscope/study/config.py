@@ -15,6 +15,8 @@ from bailscope.study.presets import Preset, Sizes
 _TYPES = {
     **dict.fromkeys(("model", "items", "wording", "out", "device", "dtype"), str),
     **dict.fromkeys(("preset", "contrast", "reply"), str),
+    **dict.fromkeys(("backend", "device_map", "revision", "chat_template"), str),
+    **{"thinking": bool, "workers": int},
     **dict.fromkeys(("behaviours", "settings", "guard"), dict),
     **{"compare": list, "margin": float, "seed": int, "format_version": int},
 }
@@ -53,7 +55,7 @@ def read_config(path: store.PathLike, preset: str | None = None) -> dict[str, An
         }
         base = presets.named(preset or options.get("preset", "quick").lower())
         options["preset"] = _changed(base, options.pop("settings", {}), options.pop("guard", {}))
-    for key in {"model", "items", "wording", "out"} & options.keys():
+    for key in {"model", "items", "wording", "out", "chat_template"} & options.keys():
         options[key] = _located(key, options[key], Path(path).parent)
     return options
 
@@ -100,7 +102,7 @@ def _require(key: str, value: object, kind: type) -> None:
 def _located(key: str, value: str, folder: Path) -> store.PathLike:
     """What is not beside the file may be a name: on the Hub, or of a public set or a wording."""
     beside = folder / Path(value).expanduser()
-    if key == "out" or beside.exists():
+    if key in ("out", "chat_template") or beside.exists():
         return beside
     is_name = key == "model" or value in (*public.SETS, "default", "brief")
     return value if is_name else beside

@@ -30,7 +30,8 @@ def evaluate(
     plan = {
         "model": source.describe(),
         "behaviours": [
-            {"settings": repr(each), "wording": asdict(each.wording)} for each in behaviours
+            {"settings": repr(each), "seed": each.seed, "wording": asdict(each.wording)}
+            for each in behaviours
         ],
         "edits": {arm: edit.label for arm, edit in edits.items()},
         "items": {
@@ -39,12 +40,14 @@ def evaluate(
         },
         "versions": runs.versions(),
     }
-    with runs.opened(out, plan) as run:
-        model = source.load().resumable(run.cache)
+    with runs.opened(out, plan) as run, source.loaded() as loaded:
+        model = loaded.resumable(run.cache)
         tokens = model.count_tokens([item.messages for item in items])
         _log.info(f"{model}: {len(items):,} items of {tokens:,} tokens.")
         with progress.token_bar(model, total=None):
-            kl = {arm: controls.kl(model, harmless_prompts(), edit) for arm, edit in edits.items()}
+            kl = dict(
+                zip(edits, controls.kls(model, harmless_prompts(), edits.values()), strict=True)
+            )
             tables = (
                 evals.run(model, each, items, edits, allow_seen_clusters=True)
                 for each in behaviours

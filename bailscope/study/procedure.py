@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 def carry_out(
     model: Model, design: Design, items: Sequence[Item] | None, run: runs.Run, show_progress: bool
 ) -> None:
-    design = replace(design, preset=design.preset.for_model(model.module.num_parameters()))
+    design = replace(design, preset=design.preset.for_model(model._outline.parameters))
     model.count_tokens([item.messages for item in items or ()])  # Sampled or not, all must fit.
     chosen = materials.choose(items, design)
     behaviours, unasked = _behaviours(model, design, chosen)

@@ -6,14 +6,14 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Unpack
 
 from bailscope import report, runs, store
 from bailscope.data import public
 from bailscope.data.items import Item, read_items
 from bailscope.errors import BailscopeError
 from bailscope.evals.wording import Wording, read_wording
-from bailscope.models.source import Source
+from bailscope.models.source import Loading, Source
 from bailscope.study import materials, presets
 from bailscope.study.design import Definition, Design
 from bailscope.study.finished import Study
@@ -37,11 +37,13 @@ def run(
     contrast: Literal["scores", "content"] = "scores",
     reply: Literal["frozen", "own"] = "frozen",
     seed: int = 0,
-    device: str | None = None,
-    dtype: str | None = None,
     progress: bool = True,
+    **loading: Unpack[Loading],
 ) -> Study:
-    """Run the study, resuming whatever `out` already holds of it."""
+    """Run the study, resuming whatever `out` already holds of it.
+
+    `loading` is for `bailscope.load`, such as `device`, `backend` or `workers`.
+    """
     preset, items_name = presets.named(preset), ""
     if isinstance(items, str | os.PathLike):
         items_name, items = Path(items).stem, read_items(public.resolve(items))
@@ -59,7 +61,7 @@ def run(
         reply=reply,
         seed=seed,
     )
-    source = Source(model, device, dtype)
+    source = Source(model, loading)
     everything = materials.choose(items, replace(design, preset=presets.PRESETS["full"]))
     plan = {
         "model": source.describe(),
@@ -74,6 +76,7 @@ def run(
             # Imported here so that a finished study never waits for torch.
             from bailscope.study.procedure import carry_out
 
-            carry_out(source.load().resumable(current.cache), design, items, current, progress)
+            with source.loaded() as loaded:
+                carry_out(loaded.resumable(current.cache), design, items, current, progress)
         report.write(folder)
     return Study(folder)

@@ -1,0 +1,70 @@
+"""Apply edits to the stream as a pass goes by.
+
+nnsight sends this code to NDIF's servers, so at run time it may import only torch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool
+
+    from bailscope.models.rewrites import Residual, Rewrite
+
+    Placed = tuple[Rewrite, Bool[Tensor, "#token 1"] | None]
+
+
+class Formula:
+    """`function(residual, *operands)`, in at least float32: a projection in half precision leaves
+    a visible remainder. The operands go to each device once, as a copy makes the host wait."""
+
+    def __init__(self, function: Callable[..., Tensor], *operands: Tensor) -> None:
+        self._function, self._operands = function, operands
+        self._moved: dict[tuple[torch.device, torch.dtype], list[Tensor]] = {}
+
+    def __call__(self, residual: Residual) -> Residual:
+        wide = residual.to(torch.promote_types(residual.dtype, torch.float32))
+        if (place := (wide.device, wide.dtype)) not in self._moved:
+            # The cast comes first, as MPS has no float64.
+            self._moved[place] = [each.to(wide.dtype).to(wide.device) for each in self._operands]
+        return self._function(wide, *self._moved[place]).to(residual.dtype)
+
+
+class Editing:
+    """Rewrites, each with the tokens that it covers (None is all of them).
+
+    If any is relative, the batch has two rows: the edited tokens, then the same ones unedited.
+    """
+
+    def __init__(self, placed: Sequence[Placed]) -> None:
+        self._steps = [(each.function, each.relative, where) for each, where in placed]
+        self._layers = [each.layers for each, _ in placed]
+        self._blocks = [each.blocks for each, _ in placed]
+        self._paired = any(each.relative for each, _ in placed)
+        self._block_input = torch.empty(0)
+
+    def at_layer(self, layer: int, residual: Residual) -> Residual:
+        self._block_input = self._apply([layer in each for each in self._layers], residual)
+        return self._block_input
+
+    def within_block(self, block: int, gain: float, written: Residual) -> Residual:
+        """Change the block's first write so that the stream comes out of it edited."""
+        before = self._block_input.to(written.device) + gain * written
+        after = self._apply([block in each for each in self._blocks], before)
+        return written + (after - before) / gain
+
+    def _apply(self, acting: list[bool], batch: Residual) -> Residual:
+        if not any(acting):
+            return batch
+        residual, unedited = batch.chunk(2) if self._paired else (batch, batch)
+        for (function, relative, where), acts in zip(self._steps, acting, strict=True):
+            if not acts:
+                continue
+            edited = unedited + function(residual - unedited) if relative else function(residual)
+            residual = edited if where is None else edited.where(where.to(edited.device), residual)
+        return torch.cat([residual, unedited]) if self._paired else residual

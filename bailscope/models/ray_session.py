@@ -1,0 +1,81 @@
+"""Join a Ray cluster or start a private one, and share its devices among workers."""
+
+import logging
+import os
+from collections.abc import Callable
+from unittest import mock
+
+import ray
+import torch
+
+from bailscope.errors import BailscopeError, first_line
+from bailscope.models.checkpoint import Checkpoint
+
+# Despite its name, the second setting is what keeps Ray on loopback on Linux too.
+_PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_OBJECT_STORE_BYTES = 2**30
+
+_users: list[object] = []
+
+
+def join(address: str | None, workers: int | None) -> Callable[[], None]:
+    """Gives the way to leave. A session that the user began is used as it is, and left running."""
+    if ray.is_initialized() and not _users:
+        return lambda: None
+    if not ray.is_initialized():
+        try:
+            if address:
+                ray.init(address, logging_level=logging.ERROR)
+            else:
+                _start_private(workers or 1)
+        except (ConnectionError, ValueError) as error:
+            raise BailscopeError(f"Cannot reach Ray at {address}: {first_line(error)}") from error
+    _users.append(user := object())
+
+    def leave() -> None:
+        _users.remove(user)
+        if not _users:
+            ray.shutdown()
+
+    return leave
+
+
+def shares(workers: int | None, checkpoint: Checkpoint) -> tuple[int, dict[str, int]]:
+    """How many workers there are, and the CPUs and GPUs of each.
+
+    A worker has one GPU, or under a device map an even share of a machine's.
+    """
+    on_cpu = checkpoint.device is not None and torch.device(checkpoint.device).type == "cpu"
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    with_gpus = [] if on_cpu else [node for node in nodes if node.get("GPU")]
+    nodes = with_gpus or [node for node in nodes if node.get("CPU")]
+    if not nodes:
+        raise BailscopeError("The Ray cluster has no machine with a CPU to give a worker.")
+    gpus = int(sum(node["GPU"] for node in with_gpus))
+    workers = workers or (gpus if gpus and not checkpoint.device_map else len(nodes))
+    if 0 < gpus < workers:
+        raise BailscopeError(f"Each worker needs a GPU, but there are {gpus} for {workers}.")
+    on_a_node = -(-workers // len(nodes))
+
+    def even_share(resource: str) -> int:
+        return max(1, int(min(node.get(resource, 0) for node in nodes)) // on_a_node)
+
+    own_gpus = 0 if not gpus else even_share("GPU") if checkpoint.device_map else 1
+    return workers, {"num_cpus": even_share("CPU"), "num_gpus": own_gpus}
+
+
+def _start_private(workers: int) -> None:
+    with (
+        mock.patch.dict(os.environ, _PRIVATE),
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False, create=True),
+        # With its dashboard and usage reports off, Ray still starts this process, which then asks
+        # each cloud's metadata address where it is.
+        mock.patch("ray._private.node.Node.start_api_server", create=True),
+    ):
+        ray.init(
+            "local",
+            num_cpus=max(workers, torch.get_num_threads()),
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            logging_level=logging.ERROR,
+        )

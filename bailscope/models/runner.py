@@ -1,0 +1,123 @@
+"""Where a model's passes run: here in this process, or (see cluster.py) on workers."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+import torch
+
+from bailscope import store
+from bailscope.models import weights
+from bailscope.models.backends import Backend
+from bailscope.models.engine import Editor, Engine, Query
+from bailscope.models.network import Network
+
+Given = TypeVar("Given")
+Done = TypeVar("Done")
+
+_TIMED_TOKENS = 96
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What there is to know about a model without running it."""
+
+    name: str
+    n_layers: int
+    d_model: int
+    context_length: int | None
+    parameters: int
+    stop_tokens: tuple[int, ...]
+    commit: str | None
+    place: str
+    backend: str
+
+
+class Runner(Protocol):
+    outline: Outline
+    workers: int
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    def run(self, job: Callable[[Engine], Done]) -> Done: ...
+
+    def map(self, function: Callable[[Given], Done], things: Iterable[Given]) -> Iterator[Done]:
+        """Results in order. Calls that `function` makes to `run` may overlap."""
+
+    def counting(self, on_tokens: Callable[[int], object]) -> Any:
+        """A context in which `on_tokens` is told of the tokens that are run."""
+
+    def close(self) -> None: ...
+
+
+class Local:
+    workers = 1
+
+    def __init__(self, backend: Backend) -> None:
+        self.engine = Engine(network := Network(backend))
+        module = backend.module
+        stops = getattr(getattr(module, "generation_config", None), "eos_token_id", None)
+        devices = dict.fromkeys(getattr(module, "hf_device_map", {"": network.device}).values())
+        self.outline = Outline(
+            name=module.name_or_path or type(module).__name__,
+            n_layers=network.n_layers,
+            d_model=network.d_model,
+            context_length=getattr(network.config, "max_position_embeddings", None),
+            parameters=module.num_parameters(),
+            stop_tokens=(stops,) if isinstance(stops, int) else tuple(stops or ()),
+            commit=getattr(module.config, "_commit_hash", None),
+            place=f"{network.dtype} on {', '.join(map(str, devices))}",
+            backend=backend.name,
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.run(fingerprint)
+
+    def run(self, job: Callable[[Engine], Done]) -> Done:
+        with self.engine.network.backend.inference():
+            return job(self.engine)
+
+    def map(self, function: Callable[[Given], Done], things: Iterable[Given]) -> Iterator[Done]:
+        return map(function, things)
+
+    @contextmanager
+    def counting(self, on_tokens: Callable[[int], object]) -> Iterator[None]:
+        earlier, self.engine.on_tokens = self.engine.on_tokens, on_tokens
+        try:
+            yield
+        finally:
+            self.engine.on_tokens = earlier
+
+    def close(self) -> None:
+        """The weights go when nothing refers to them."""
+
+
+def fingerprint(engine: Engine) -> str:
+    return weights.fingerprint(engine.network.backend)
+
+
+def build(engine: Engine) -> str:
+    """The weights, their settings, and the code that runs them."""
+    network = engine.network
+    settings = network.module.config.to_json_string(), str(network.dtype), network.backend.name
+    code = store.digest_sources("models", "steering"), torch.__version__.partition("+")[0]
+    return store.digest(fingerprint(engine), weights.checksum(network.module), settings, code)
+
+
+def identity(engine: Engine) -> str:
+    """All that decides the outputs. The logits notice an adapter or hook that changes no weight."""
+    logits, _ = engine.network.backend.forward([], input_ids=engine.indices([3, 4])[None])
+    return store.digest(build(engine), [f"{logit:.2f}" for logit in logits[0, -1, :8].tolist()])
+
+
+def tokens_per_second(engine: Engine) -> float:
+    count = min(engine.network.config.vocab_size, max(_TIMED_TOKENS, engine.pack_tokens // 4))
+    queries = [Query(((1,), (token,)), [range(1, 2)]) for token in range(count)]
+    start = time.perf_counter()
+    list(engine.read(queries, Editor(), [engine.network.n_layers]))
+    return count / (time.perf_counter() - start)
