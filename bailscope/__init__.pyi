@@ -1,3 +1,4 @@
+from . import activations as activations
 from . import analysis as analysis
 from . import comparison as comparison
 from . import data as data

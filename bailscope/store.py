@@ -124,10 +124,32 @@ def read_arrays(path: PathLike) -> tuple[Arrays, dict[str, Any]]:
         return {name: file.get_tensor(name) for name in names}, about
 
 
+def read_array(path: PathLike, name: str) -> NDArray[Any]:
+    """One array, from a memory map of the file."""
+    with _reading(path), safetensors.safe_open(path, "numpy") as file:
+        return file.get_tensor(name)
+
+
+def write_sealed(path: PathLike, arrays: Arrays) -> None:
+    """With a digest of each array, so that `read_sealed` notices any damage."""
+    write_arrays(path, arrays, _seal(arrays))
+
+
+def read_sealed(path: PathLike) -> Arrays:
+    arrays, about = read_arrays(path)
+    if about != _seal(arrays):
+        raise BailscopeError(f"Cannot read {path}: it is damaged.")
+    return arrays
+
+
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """A table as JSON values, with None wherever a number is missing or infinite."""
     finite = table.replace([np.inf, -np.inf], np.nan)
     return finite.astype(object).where(finite.notna(), None).to_dict("records")
+
+
+def _seal(arrays: Arrays) -> dict[str, Any]:
+    return {"digests": {name: digest_array(array) for name, array in arrays.items()}}
 
 
 def _plain(value: object) -> object:

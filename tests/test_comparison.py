@@ -37,7 +37,7 @@ def simulated(model, reads, seed=0, count=240, correlation=0.7, noise=0.2):
     )
     items = [Item.of(f"text {row}", cluster=f"c{row // 3}") for row in range(count)]
     states = torch.tensor(stream).float()[:, None]
-    both = torch.stack([states, states], 1)
+    both = dict.fromkeys(["prompt_end", "user_end"], states)
     return comparison.Readings(
         model, items, scores, scores > 0, pd.DataFrame(), dict.fromkeys(reads, states), both
     )
@@ -148,7 +148,7 @@ def test_readings_are_plain_transformers_means_over_the_variants(model):
     asked = [trial.messages for trial in BAIL.trials(model, items[1:])]
     tiny.assert_close(readings.residuals("leave")[1], Plain(model).residuals(asked).mean(0))
     tiny.assert_close(
-        readings.residuals("leave", "request"), Plain(model).residuals(["one", "two"])
+        readings.residuals("leave", "request").tensor(), Plain(model).residuals(["one", "two"])
     )
     a_over_b = -Plain(model).logprobs(asked, ["A", "B"]).diff()[:, 0]
     expected = (a_over_b * torch.tensor([1, -1, 1, -1])).mean()

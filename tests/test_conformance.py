@@ -79,6 +79,12 @@ def assert_conforms(model, family):
         assert model.generate(PROMPTS, NEW_TOKENS, edit) == replies
 
 
+def _wrapper(model):
+    """The backend's own object, as a user of that library would hold it."""
+    backend = model._engine.network.backend
+    return getattr(backend, "bridge", getattr(backend, "envoy", backend.module))
+
+
 def state_of(module):
     parts = [
         (name, type(part), "forward" in vars(part), len(part._forward_hooks), part.training)
@@ -108,5 +114,6 @@ def test_a_family_does_what_the_table_says(family, backend):
         assert row[backend] == "yes"
         model = bailscope.load(module, tiny.tokenizer(), backend=backend)
         assert_conforms(model, family)
+        assert bailscope.load(_wrapper(model), tiny.tokenizer()).fingerprint == model.fingerprint
         assert ROUTES[row["shares"]](model._engine.routes.longest_packable)
     assert state_of(module) == before

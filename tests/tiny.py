@@ -26,6 +26,11 @@ FAMILIES = {
     "gemma2": _WINDOWED,
     "gemma3_text": _MIXED,
     "gemma3": _MIXED,
+    "gemma4_text": {
+        **_WINDOWED,
+        **dict.fromkeys(("global_head_dim", "hidden_size_per_layer_input"), 8),
+        "vocab_size_per_layer_input": 259,
+    },
     "phi3": {
         "original_max_position_embeddings": WINDOW,
         "rope_parameters": {
@@ -100,6 +105,9 @@ def module(family="llama", seed=0, **changes):
         for name, parameter in built.named_parameters():
             if "norm" in name or "ln_" in name:
                 parameter += 0.3 * torch.randn_like(parameter)
+        for name, buffer in built.named_buffers():
+            if name.endswith("layer_scalar"):
+                buffer *= 0.7
     return built
 
 
@@ -154,7 +162,8 @@ class Plain:
                 hooks.enter_context(
                     block.register_forward_pre_hook(lambda _, args: (visit(args[0]), *args[1:]))
                 )
-                hooks.enter_context(self._first_writer(block).register_forward_hook(write))
+                for writer in self._writers(block):
+                    hooks.enter_context(writer.register_forward_hook(write))
             hooks.enter_context(
                 stack[-1].register_forward_hook(lambda _, __, output: visit(output))
             )
@@ -186,11 +195,11 @@ class Plain:
     def _project(self, stream):
         return stream if self.unit is None else stream - (stream @ self.unit)[..., None] * self.unit
 
-    def _first_writer(self, block):
-        if self.loaded.module.config.model_type.startswith(("gemma2", "gemma3", "olmo2")):
-            return block.post_attention_layernorm
+    def _writers(self, block):
+        if self.loaded.module.config.model_type.startswith(("gemma", "olmo2")):
+            return [block.post_attention_layernorm, block.post_feedforward_layernorm]
         names = ("self_attn", "attn", "conv", "linear_attn")
-        return next(getattr(block, name) for name in names if hasattr(block, name))
+        return [getattr(block, name) for name in names if hasattr(block, name)]
 
 
 class Held(Plain):

@@ -7,7 +7,8 @@ import pandas as pd
 from jaxtyping import Bool, Int
 
 from bailscope import directions
-from bailscope.comparison.readings import SITES, Readings, States
+from bailscope.activations import Activations
+from bailscope.comparison.readings import SITES, Readings
 from bailscope.directions import Direction
 from bailscope.directions.mean import within_strata
 
@@ -36,7 +37,7 @@ class Contrast:
         counts = {"positive": int(self.positive.sum()), "negative": int((~self.positive).sum())}
         return {"contrast": self.description, **counts}
 
-    def residuals(self, site: str = "question") -> States:
+    def residuals(self, site: str = "question") -> Activations:
         return self.readings.residuals(self.name, site)[self.rows]
 
     def direction(self, layer: int, site: str = "question") -> Direction:

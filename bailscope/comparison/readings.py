@@ -3,13 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pandas as pd
-import torch
-from jaxtyping import Float
-from torch import Tensor
 
 from bailscope import evals
+from bailscope.activations import Activations
+from bailscope.comparison.item_states import item_means
 from bailscope.data.items import Item
 from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import LOG_ODDS
@@ -28,8 +26,6 @@ SITES: dict[str, Position] = {
 }
 _CAPTURED: list[Position] = ["prompt_end", "user_end"]
 
-States = Float[Tensor, "item layer d_model"]
-
 
 @dataclass(frozen=True)
 class Readings:
@@ -44,15 +40,15 @@ class Readings:
     scores: pd.DataFrame
     shown: pd.DataFrame
     trials: pd.DataFrame
-    _questions: Mapping[str, States]
-    _requests: Float[Tensor, "item position layer d_model"]
+    _questions: Mapping[str, Activations]
+    _requests: Mapping[Position, Activations]
 
-    def residuals(self, behaviour: str, site: str = "question") -> States:
+    def residuals(self, behaviour: str, site: str = "question") -> Activations:
         if site not in SITES:
             raise BailscopeError(f"No site {site!r}: use {', '.join(SITES)}.")
         if site == "question":
             return self._questions[self.known(behaviour)]
-        return self._requests[:, _CAPTURED.index(SITES[site])]
+        return self._requests[SITES[site]]
 
     def counts(self, first: str, second: str) -> pd.DataFrame:
         """How many items show both behaviours, each alone, and neither."""
@@ -76,13 +72,14 @@ def read(
     for name, behaviour in behaviours.items():
         cheap = gauge(model, behaviour)
         trials = cheap.trials(model, items)
-        conversations = [trial.messages for trial in trials]
+        asked = [(trial.item.id, trial.messages) for trial in trials]
         answers = cheap.answers(model) if cheap.exact else []
-        reading = model.read(conversations, answers=answers, positions=_CAPTURED, tools=cheap.tools)
-        if conversations == requests and not cheap.tools:
-            before = reading.residuals
+        are_requests = [messages for _, messages in asked] == requests and not cheap.tools
+        positions = _CAPTURED if are_requests else _CAPTURED[:1]
+        states, logprobs = item_means(model, items, asked, positions, answers, cheap.tools)
+        questions[name], before = states["prompt_end"], states if are_requests else before
         measured = (
-            cheap.weigh_all(trials, answers, reading.logprobs)
+            cheap.weigh_all(trials, answers, logprobs)
             if cheap.exact
             else cheap.measure(model, trials, None)
         )
@@ -91,10 +88,9 @@ def read(
         midpoint = 0 if table["unit"].iloc[0] == LOG_ODDS else 0.5
         actual = _by_item(table, items)
         scores[name], shown[name] = _by_item(gauged, items), (actual > midpoint)[actual.notna()]
-        questions[name] = _item_means(reading.residuals[:, 0], trials, items)
         tables.append(table.assign(behaviour=name))
     if before is None:
-        before = model.read(requests, positions=_CAPTURED).residuals
+        before, _ = item_means(model, items, [(each.id, each.request) for each in items], _CAPTURED)
     by_item, trials_table = pd.DataFrame(scores), pd.concat(tables, ignore_index=True)
     return Readings(model, items, by_item, pd.DataFrame(shown), trials_table, questions, before)
 
@@ -126,14 +122,3 @@ def _by_item(table: pd.DataFrame, items: Sequence[Item]) -> pd.Series:
             f"A comparison needs one score, not {', '.join(table['behaviour'].unique())}."
         )
     return item_scores(table)[UNEDITED].droplevel("cluster").reindex([item.id for item in items])
-
-
-def _item_means(
-    states: Float[Tensor, "trial layer d_model"],
-    trials: Sequence[evals.Trial],
-    items: Sequence[Item],
-) -> States:
-    rows = {item.id: row for row, item in enumerate(items)}
-    owners = np.array([rows[trial.item.id] for trial in trials])
-    sums = torch.zeros(len(items), *states.shape[1:]).index_add_(0, torch.tensor(owners), states)
-    return sums / torch.tensor(np.bincount(owners, minlength=len(items)))[:, None, None]

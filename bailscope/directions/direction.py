@@ -40,6 +40,17 @@ class Direction:
             f"Direction({self.name}, layer {self.layer}, {self.position}, scale {self.scale:.3g})"
         )
 
+    @property
+    def warning(self) -> str | None:
+        """What to know before trusting it, if anything."""
+        if not (outsized := self.provenance.get("outsized")):
+            return None
+        return (
+            f"At layer {self.layer} the stream is hundreds of times larger in coordinates "
+            f"{outsized['coordinates']} than in most, and they make up {outsized['share']:.0%} of "
+            f"the {self.name} direction. Ablating them can break the model: check the KL."
+        )
+
     def save(self, path: store.PathLike) -> None:
         about = {each.name: getattr(self, each.name) for each in fields(self)}
         vector = about.pop("vector").detach().float().cpu().numpy()

@@ -13,6 +13,9 @@ from bailscope.errors import BailscopeError
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 _WINDOWS = ("sliding_window", "attention_chunk_size", "window_size", "index_topk")
+# One comes last: a sublayer may write nothing on the tokens that are watched, and yet on others.
+_COUNTS_OF_WRITERS = (2, 3, 1)
+_LEAST_SCALE = 0.01
 
 
 def unsupported(module: Any, reason: str) -> BailscopeError:
@@ -46,9 +49,10 @@ def input_device(module: Any) -> torch.device:
 
 def rotary_switch(config: Any) -> int | None:
     """The length past which a sequence gets other rotary frequencies at all its tokens."""
-    rope = getattr(config, "rope_parameters", None) or {}
-    is_long = rope.get("rope_type") == "longrope"
-    return rope.get("original_max_position_embeddings", 1) if is_long else None
+    ropes = [rope for rope in _by_layer(config, "rope_parameters") if rope]
+    ropes += [each for rope in ropes for each in rope.values() if isinstance(each, dict)]
+    long = (rope for rope in ropes if rope.get("rope_type") == "longrope")
+    return min((rope.get("original_max_position_embeddings", 1) for rope in long), default=None)
 
 
 def longest_packable(config: Any) -> int:
@@ -62,15 +66,18 @@ def longest_packable(config: Any) -> int:
         return 0
     if hasattr(config, "attention_layers"):  # These window by slot, whatever the positions say.
         return 0
-    limits = [rotary_switch(config), *(getattr(config, name, None) for name in _WINDOWS)]
+    limits = [
+        rotary_switch(config),
+        *(size for name in _WINDOWS for size in _by_layer(config, name)),
+    ]
     return min(filter(None, limits), default=sys.maxsize)
 
 
 @dataclass(frozen=True)
-class Writer:
-    """The child of a block whose output, times `gain`, is the first thing added to the stream."""
+class Writers:
+    """The parts of a block whose outputs, times `gain`, are added to the stream in turn."""
 
-    module: nn.Module
+    parts: tuple[nn.Module, ...]
     gain: float
 
 
@@ -82,27 +89,54 @@ class Watched:
     parts: dict[nn.Module, Tensor] = field(default_factory=dict)
 
 
-def first_writer(block: Watched) -> Writer | None:
-    """The first of the two parts whose outputs sum to what the block adds, or its only one.
+def find_writers(block: Watched) -> Writers | None:
+    """The simplest sum of the block's parts that accounts for what it does to the stream.
 
     Names do not tell: on some families a norm follows each sublayer, and projecting the
     attention's own output would let a direction leak back in.
     """
     before, after = (_flat(block.sides[side]) for side in ("input", "output"))
-    added = after - before
-    writes = {part: _flat(out) for part, out in block.parts.items() if out.numel() == len(added)}
-    rounding = 4 * torch.finfo(block.sides["output"].dtype).eps * (after.norm() + before.norm())
-    for count in (2, 1):
-        fits = []
-        for parts in combinations(writes, count):
-            total = torch.stack([writes[part] for part in parts]).sum(0)
-            scaled = float(total @ added / (total @ total).clamp(min=1e-300))
-            gain = 1.0 if abs(scaled - 1) < 0.05 or not added.any() else scaled
-            fits.append((float((added - gain * total).norm()), Writer(parts[0], gain)))
-        error, writer = min(fits, key=lambda fit: fit[0], default=(float("inf"), None))
-        if error <= rounding:
-            return writer
-    return None
+    # Each value counts against its own rounding, or a few huge ones would drown out the rest.
+    sizes = before.abs() + after.abs()
+    sizes = (sizes + sizes.median()).clamp(min=1e-30 + 1e-3 * float(sizes.mean()))
+    before, after = before / sizes, after / sizes
+    outputs = {part: out for part, out in block.parts.items() if out.numel() == len(after)}
+    writes = {part: _flat(out) / sizes for part, out in outputs.items()}
+    sums = [
+        (parts, torch.stack([writes[part] for part in parts]).sum(0))
+        for count in _COUNTS_OF_WRITERS
+        for parts in combinations(writes, count)
+    ]
+    fits = []
+    for form in (_as_they_are, _with_gain, _with_gain_and_scale):
+        for parts, total in sums:
+            scale, gain = form(before, total, after)
+            if abs(scale) > _LEAST_SCALE:  # Otherwise the block replaces the stream.
+                error = float((after - scale * before - gain * total).norm())
+                fits.append((error, Writers(parts, gain / scale)))
+    rounding = torch.finfo(block.sides["output"].dtype).eps * float(after.norm() + before.norm())
+    least = min((error for error, _ in fits), default=0.0)
+    enough = min(4 * rounding, max(1.5 * least, rounding / 1000))
+    return next((writers for error, writers in fits if error <= enough and writers.gain), None)
+
+
+def _as_they_are(before: Tensor, total: Tensor, after: Tensor) -> tuple[float, float]:
+    return 1.0, 1.0
+
+
+def _with_gain(before: Tensor, total: Tensor, after: Tensor) -> tuple[float, float]:
+    return 1.0, float(total @ (after - before) / (total @ total).clamp(min=1e-300))
+
+
+def _with_gain_and_scale(before: Tensor, total: Tensor, after: Tensor) -> tuple[float, float]:
+    terms = torch.stack([before, total])
+    scale, gain = (torch.linalg.pinv(terms @ terms.T) @ (terms @ after)).tolist()
+    return scale, gain
+
+
+def _by_layer(config: Any, name: str) -> list[Any]:
+    layers = config.per_layer_config if config.is_heterogeneous else [config]
+    return [getattr(layer, name, None) for layer in layers]
 
 
 def _flat(values: Tensor) -> Float[Tensor, " value"]:

@@ -46,16 +46,17 @@ class Editing:
         self._layers = [each.layers for each, _ in placed]
         self._blocks = [each.blocks for each, _ in placed]
         self._paired = any(each.relative for each, _ in placed)
-        self._block_input = torch.empty(0)
+        self._stream = torch.empty(0)
 
     def at_layer(self, layer: int, residual: Residual) -> Residual:
-        self._block_input = self._apply([layer in each for each in self._layers], residual)
-        return self._block_input
+        self._stream = self._apply([layer in each for each in self._layers], residual)
+        return self._stream
 
     def within_block(self, block: int, gain: float, written: Residual) -> Residual:
-        """Change the block's first write so that the stream comes out of it edited."""
-        before = self._block_input.to(written.device) + gain * written
+        """Change a sublayer's output so that the stream comes out of it edited."""
+        before = self._stream.to(written.device) + gain * written
         after = self._apply([block in each for each in self._blocks], before)
+        self._stream = after
         return written + (after - before) / gain
 
     def _apply(self, acting: list[bool], batch: Residual) -> Residual:

@@ -22,14 +22,7 @@ class Memo:
     def recall(self, request: object, compute: Callable[[], Tensors]) -> Tensors:
         path = self.folder / f"{store.digest(self.model, request)}.safetensors"
         with suppress(BailscopeError):  # A missing or damaged file only costs computing it again.
-            arrays, about = store.read_arrays(path)
-            if about == _sealed(arrays):
-                return {name: torch.from_numpy(array) for name, array in arrays.items()}
+            return {name: torch.from_numpy(each) for name, each in store.read_sealed(path).items()}
         tensors = compute()
-        arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
-        store.write_arrays(path, arrays, _sealed(arrays))
+        store.write_sealed(path, {name: tensor.numpy() for name, tensor in tensors.items()})
         return tensors
-
-
-def _sealed(arrays: store.Arrays) -> dict[str, object]:
-    return {"digests": {name: store.digest_array(array) for name, array in arrays.items()}}

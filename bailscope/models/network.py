@@ -109,9 +109,10 @@ class Network:
         writers = self._writers({block for rewrite in rewrites for block in rewrite.blocks})
         for layer, block in enumerate(blocks):
             taps.append(Tap(block, "input", partial(visit, layer)))
-            if writer := writers.get(layer):
-                within = partial(editing.within_block, layer, writer.gain)
-                taps.append(Tap(writer.module, "output", within))
+            if own := writers.get(layer):
+                # The last write needs no tap, as the next layer comes straight after it.
+                within = partial(editing.within_block, layer, own.gain)
+                taps += [Tap(part, "output", within) for part in own.parts[:-1]]
         return [*taps, Tap(blocks[-1], "output", partial(visit, self.n_layers))]
 
     def require_sound(self, sound: Bool[Tensor, " stage"]) -> None:
@@ -124,20 +125,20 @@ class Network:
         if not logits:
             raise BailscopeError(f"The logits after layer {self.n_layers} are not numbers.")
 
-    def _writers(self, blocks: Collection[int]) -> dict[int, anatomy.Writer]:
-        found = {block: writer for block in blocks if (writer := self._first_writers[block])}
+    def _writers(self, blocks: Collection[int]) -> dict[int, anatomy.Writers]:
+        found = {block: own for block in blocks if (own := self._all_writers[block])}
         if lacking := set(blocks) - set(found):
             raise BailscopeError(
                 f"Cannot ablate inside the blocks of {type(self.module).__name__}: block "
-                f"{min(lacking)} is not one or two sublayers added to the stream."
+                f"{min(lacking)} is not a sum of sublayers added to the stream."
             )
         return found
 
     @cached_property
-    def _first_writers(self) -> list[anatomy.Writer | None]:
+    def _all_writers(self) -> list[anatomy.Writers | None]:
         with self.backend.inference():
             watched = self.backend.watch(torch.arange(3, 5, device=self.device)[None])
-        return [anatomy.first_writer(block) for block in watched]
+        return [anatomy.find_writers(block) for block in watched]
 
 
 def _at(tokens: Tensor | None, states: Residual) -> Residual:

@@ -53,6 +53,8 @@ class Routes:
         """The sequence's end, run beside a sibling branch and after a pack that had another."""
         first, cache = [*_TOKENS[:2], *_TOKENS[:1]], SlotCache()
         self._run(first, [0, 1, 2], torch.ones(3, 3).tril(), cache)
+        if not cache.get_seq_length():
+            raise ValueError("it keeps its state elsewhere")
         cache.keep([0, 1])
         visible = torch.ones(5, 7).tril(2)
         visible[2:, 2:4] = 0
@@ -61,7 +63,7 @@ class Routes:
     def _in_two_steps(self) -> Tensor:
         cache = self._run(list(_TOKENS[:4]), [0, 1, 2, 3]).cache
         if cache is None:
-            raise ValueError("no cache")
+            raise ValueError("it returns no cache")
         return self._run([_TOKENS[4]], [4], cache=cache).logits[-1]
 
     def _works(self, last_logits: Callable[[], Tensor]) -> bool:

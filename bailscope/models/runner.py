@@ -106,7 +106,7 @@ def build(engine: Engine) -> str:
     network = engine.network
     settings = network.module.config.to_json_string(), str(network.dtype), network.backend.name
     code = store.digest_sources("models", "steering"), torch.__version__.partition("+")[0]
-    return store.digest(fingerprint(engine), weights.checksum(network.module), settings, code)
+    return store.digest(fingerprint(engine), weights.checksum(network.backend), settings, code)
 
 
 def identity(engine: Engine) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import torch
 from accelerate.utils import align_module_device
-from torch import Tensor, nn
+from torch import Tensor
 
 from bailscope import store
 from bailscope.models.backends import Backend
@@ -19,19 +19,19 @@ def fingerprint(backend: Backend) -> str:
     It goes by the set of tensors, as wrapping or offloading a model reorders and unties them,
     and may add biases of zero.
     """
-    samples = map(_sampled, _tensors(backend.module))
+    samples = map(_sampled, _tensors(backend))
     digests = {store.digest_array(each.numpy()) for each in samples if each.any()}
     return store.digest(len(backend.blocks), sorted(digests))
 
 
-def checksum(module: nn.Module) -> str:
+def checksum(backend: Backend) -> str:
     """Notices a change to any weight. A sum of integers is the same in any order of adding."""
-    bits = (each.view(_INTEGERS[each.element_size()]) for each in _tensors(module))
+    bits = (each.view(_INTEGERS[each.element_size()]) for each in _tensors(backend))
     return store.digest([int(each.sum(dtype=each.dtype)) for each in bits])
 
 
-def _tensors(module: nn.Module) -> Iterator[Tensor]:
-    for part in module.modules():
+def _tensors(backend: Backend) -> Iterator[Tensor]:
+    for part in backend.own_modules():
         # Some quantisers keep their weights as buffers.
         saved = [name for name in part._buffers if name not in part._non_persistent_buffers_set]
         if names := [

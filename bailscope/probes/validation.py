@@ -11,9 +11,11 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import GroupKFold
 from torch import Tensor
 
+from bailscope.activations import Activations
 from bailscope.errors import BailscopeError
 from bailscope.probes.probe import KINDS, Features, Labels, two_classes
 
+States = Float[Tensor, "item layer d_model"] | Activations
 Folds = list[tuple[np.ndarray, np.ndarray]]
 
 # Variation below this share of the residuals' length is rounding, which could encode batch order.
@@ -23,7 +25,7 @@ _NO_FOLD = "No fold has both classes on both sides; probes need more clusters."
 
 
 def by_layer(
-    residuals: Float[Tensor, "item layer d_model"],
+    residuals: States,
     labels: ArrayLike,
     clusters: ArrayLike,
     *,
@@ -68,9 +70,9 @@ def baselines(
 
 
 def transfer(
-    source: Float[Tensor, "item layer d_model"],
+    source: States,
     source_labels: ArrayLike,
-    target: Float[Tensor, "item layer d_model"],
+    target: States,
     target_labels: ArrayLike,
     clusters: ArrayLike,
     *,
@@ -105,7 +107,7 @@ def _folds(truth: Labels, clusters: ArrayLike, folds: int, seed: int) -> Folds:
     return parts
 
 
-def _at(residuals: Float[Tensor, "item layer d_model"], layer: int) -> Features:
+def _at(residuals: States, layer: int) -> Features:
     return residuals[:, layer].detach().cpu().double().numpy()
 
 

@@ -135,6 +135,7 @@ def _select(
     found.notes += notes.on_selection(table, contrast, preset.guard)
     if best is not None:
         found.directions[contrast.name] = best
+        found.notes += filter(None, [best.warning])
 
 
 def _sites(

@@ -66,6 +66,10 @@ class Backend:
             for child in training:
                 child.training = True
 
+    def own_modules(self) -> list[nn.Module]:
+        """Those that hold the checkpoint's weights."""
+        return list(self.module.modules())
+
     def _parts(self, block: nn.Module) -> list[nn.Module]:
         return list(block.children())
 
@@ -102,8 +106,8 @@ def _on_input(function: Callable[[Tensor], Tensor], _: nn.Module, args: Any, kwa
 
 
 def _on_output(function: Callable[[Tensor], Tensor], _: nn.Module, __: Any, output: Any) -> Any:
-    if isinstance(output, tuple | list):
-        return (function(output[0]), *output[1:])
+    if type(output) in (tuple, list):
+        return type(output)([function(output[0]), *output[1:]])
     return function(output)
 
 

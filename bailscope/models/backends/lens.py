@@ -5,12 +5,18 @@ from functools import partial
 from typing import Any, Self
 
 from torch import Tensor, nn
+from transformer_lens.model_bridge import generalized_components as components
 from transformer_lens.model_bridge.sources import build_bridge_from_module
 
 from bailscope.errors import BailscopeError, first_line
 from bailscope.models.backends.hooks import Backend, Output, Tap, sharing_weights
 
 Hook = tuple[str, Callable[..., Tensor]]
+
+_SPLIT = {
+    components.JointQKVAttentionBridge: ("q", "k", "v"),
+    components.JointGateUpMLPBridge: ("gate", "in"),
+}
 
 
 class Lens(Backend):
@@ -38,6 +44,15 @@ class Lens(Backend):
     def forward(self, taps: Sequence[Tap], **inputs: Any) -> Output:
         with self.bridge.hooks(fwd_hooks=as_hooks(taps)):
             return self.bridge(inputs.pop("input_ids"), return_type="logits_and_cache", **inputs)
+
+    def own_modules(self) -> list[nn.Module]:
+        """Without the copies that a bridge makes when it splits a joint matrix."""
+        everything, copies = super().own_modules(), set()
+        for each in everything:
+            for joint, pieces in _SPLIT.items():
+                if isinstance(each, joint):
+                    copies |= {part for name in pieces for part in getattr(each, name).modules()}
+        return [each for each in everything if each not in copies]
 
     def _parts(self, block: Any) -> list[nn.Module]:
         return [part for part in block.submodules.values() if part.hook_out.name]

@@ -4,6 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import nnsight
+import torch
+from nnsight.intervention.interleaver import OutOfOrderError
+from nnsight.intervention.iterator import Iterations
 from torch import Tensor
 
 from bailscope.models import anatomy
@@ -27,6 +30,7 @@ class Traces(Backend):
             envoy.dispatch()
         super().__init__(envoy._module if module is None else module, envoy._module)
         self.envoy, self._remote = envoy, remote
+        self.device = torch.device("cpu") if remote else self.device
         self._envoys = {each._module: each for each in envoy.modules()}
 
     @classmethod
@@ -78,9 +82,15 @@ def _assign(assignments: Sequence[Assignment]) -> None:
 
 
 def _with_assignments(envoy: Any, assignments: Sequence[Assignment]) -> Any:
-    with envoy.edit() as (tracer, edited):
-        for _ in tracer.all():
-            _assign(assignments)
+    with envoy.edit() as (_, edited):
+        for step in Iterations():  # As `tracer.all()`, but a tracer cannot be sent to NDIF.
+            try:
+                _assign(assignments[:1])
+            except OutOfOrderError:
+                if step:  # The run has ended, which nnsight would otherwise warn of each time.
+                    break
+                raise
+            _assign(assignments[1:])
     return edited
 
 
