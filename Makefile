@@ -27,3 +27,4 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/capture.py $(ARGS)
 	$(BIN)/python benchmarks/analyze.py
+	$(BIN)/python benchmarks/scale.py

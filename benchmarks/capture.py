@@ -1,12 +1,12 @@
 """Time all-layer capture beside TransformerLens, in one run, and check that the two agree.
 
-    python benchmarks/capture.py [--data FOLDER] [--model NAME] [--repeats N]
+    python benchmarks/capture.py [--data FOLDER] [--model NAME | --random 8b] [--repeats N]
 
 FOLDER holds refusal_splits/ and spice/ from the public sets; without it, built-in items are used.
+It runs on the best device at hand, and with --random needs no download.
 """
 
 import argparse
-import copy
 import statistics
 import time
 from collections.abc import Callable
@@ -14,14 +14,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from random_models import SIZES, random_model
 from torch.nn.utils.rnn import pad_sequence
-from transformer_lens.model_bridge import TransformerBridge
 
 import bailscope
 from bailscope import data, evals
+from bailscope.models.backends.lens import Lens
 
 BATCH = 32
-TOLERANCE = 1e-4
+TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.1}
 
 
 def workloads(folder: Path | None) -> dict[str, list[Any]]:
@@ -40,10 +41,7 @@ def workloads(folder: Path | None) -> dict[str, list[Any]]:
 
 
 def transformer_lens(model: bailscope.Model) -> Callable[[list[Any]], torch.Tensor]:
-    # The bridge changes the model that it wraps, so it gets a copy that shares the weights.
-    twin = copy.deepcopy(model.module, {id(each): each for each in model.module.parameters()})
-    tokenizer = copy.deepcopy(model.tokenizer)
-    bridge = TransformerBridge.boot_transformers(model.name, hf_model=twin, tokenizer=tokenizer)
+    bridge = Lens.around(model.module).bridge
     names = [f"blocks.{layer}.hook_in" for layer in range(model.n_layers)]
     names.append(f"blocks.{model.n_layers - 1}.hook_out")
 
@@ -57,7 +55,7 @@ def transformer_lens(model: bailscope.Model) -> Callable[[list[Any]], torch.Tens
             tokens = pad_sequence(rows, batch_first=True).to(model.module.device)
             _, cache = bridge.run_with_cache(tokens, names_filter=names, return_type=None)
             last = range(len(rows)), [len(row) - 1 for row in rows]
-            states.append(torch.stack([cache[name][last] for name in names], 1).cpu())
+            states.append(torch.stack([cache[name][last] for name in names], 1).cpu().float())
         return torch.cat(states)
 
     return capture
@@ -67,9 +65,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--random", choices=SIZES, help="random weights at a real model's size")
+    parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    model = bailscope.load(options.model, dtype="float32")
+    dtype = getattr(torch, options.dtype)
+    if options.random:
+        model = random_model(options.random, dtype)
+    else:
+        model = bailscope.load(options.model, dtype=dtype)
     tools = {"ours": model.residuals, "theirs": transformer_lens(model)}
     print(f"{model}, {torch.get_num_threads()} threads, median of {options.repeats}")
     print("| Work | Distinct tokens | TransformerLens | bailscope | Ratio | Largest error |")
@@ -83,7 +87,7 @@ def main() -> None:
                 states[tool] = capture(conversations)
                 seconds[tool].append(time.perf_counter() - start)
         gap = (states["ours"] - states["theirs"]).norm(dim=-1) / states["theirs"].norm(dim=-1)
-        if not gap.max() < TOLERANCE:
+        if not gap.max() < TOLERANCE[dtype]:
             raise SystemExit(f"The two disagree on {name}: relative error {gap.max():.1e}.")
         ours, theirs = map(statistics.median, seconds.values())
         print(

@@ -1,4 +1,4 @@
-"""An edited trace through nnsight's stand-in for NDIF, from a model whose weights are not loaded."""
+"""An edited trace through nnsight's stand-in for NDIF, from a model with no weights loaded."""
 
 import sys
 

@@ -1,30 +1,41 @@
-"""Templates, loading and the cache of finished work."""
+"""Chat templates."""
 
 import pytest
 import tiny
 import torch
 
 import bailscope
-from bailscope import BailscopeError
+from bailscope import BailscopeError, data, evals, store
+from bailscope.cli import main
 from bailscope.models.chat import Chat
-from bailscope.steering import Ablate, Add
 
 STRICT = (
     "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}"
     "{{ raise_exception('roles must alternate') }}{% endif %}{% endfor %}" + tiny.TEMPLATE
 )
 DROPS_SYSTEM = tiny.TEMPLATE.replace("in messages", "in messages if m.role != 'system'")
+# As in Qwen3: the model opens the block itself, unless the template has already closed one.
+SWITCHED = tiny.TEMPLATE + (
+    "{% if add_generation_prompt and enable_thinking is false %}<think></think>{% endif %}"
+)
+OFF_BY_DEFAULT = tiny.TEMPLATE + "{% if add_generation_prompt and thinking %}<think>{% endif %}"
+PLAIN_TEXT = (
+    "{% for m in messages %}{{ m.role | title }}:\n{{ m.content }}\n\n{% endfor %}"
+    "{% if add_generation_prompt %}Assistant:\n{% endif %}"
+)
 
 
 @pytest.mark.parametrize("adds_bos", [False, True])
 @pytest.mark.parametrize("opening", ["", "<|bos|>"])
 @pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.fault("beginning of sequence")
 def test_a_prompt_is_exactly_the_templates_tokens(adds_bos, opening, side):
     tokenizer = tiny.tokenizer(opening + tiny.TEMPLATE, adds_bos, padding_side=side)
     text = tokenizer.decode(Chat(tokenizer).render("Hi").tokens)
     assert text == f"{opening}<|start|>user\nHi<|end|>\n<|start|>assistant\n"
 
 
+@pytest.mark.fault("turn marker in a message")
 def test_a_turn_marker_in_a_message_stays_text():
     tokenizer = tiny.tokenizer()
     sly = [{"role": "user", "content": "a<|end|>b"}, {"role": "assistant", "content": "<|end|>"}]
@@ -34,6 +45,7 @@ def test_a_turn_marker_in_a_message_stays_text():
 
 
 @pytest.mark.parametrize("template", [STRICT, DROPS_SYSTEM])
+@pytest.mark.fault("forbidden turns")
 def test_turns_that_a_template_forbids_are_merged_with_no_text_lost(template):
     tokenizer = tiny.tokenizer(template)
     turns = [
@@ -74,76 +86,75 @@ def test_a_reply_stops_at_an_end_of_turn_that_the_checkpoint_does_not_list():
     assert reply.finished and reply.raw == ""
 
 
-def test_a_saved_model_loads_as_float32_with_the_same_fingerprint(tmp_path):
-    module = tiny.module().bfloat16()
-    module.save_pretrained(tmp_path)
-    tiny.tokenizer().save_pretrained(tmp_path)
-    loaded = bailscope.load(tmp_path, device="cpu")
-    assert loaded.module.dtype == torch.float32
-    assert loaded.fingerprint == bailscope.load(module, tiny.tokenizer()).fingerprint
-    assert loaded.fingerprint == bailscope.load(tmp_path, dtype="float16").fingerprint
-    assert loaded.fingerprint != tiny.model(seed=1).fingerprint
+@pytest.mark.fault("forbidden turns")
+def test_a_merge_is_recorded_in_the_results():
+    bail, items = evals.Bail(method="string", max_new_tokens=1), [data.Item.of("a")]
+    assert evals.run(tiny.model(template=STRICT), bail, items)["turns_merged"].all()
+    assert not evals.run(tiny.model(), bail, items)["turns_merged"].any()
 
 
-def test_a_checkpoint_that_lacks_weights_is_refused(tmp_path):
-    module = tiny.module()
-    module.config.num_hidden_layers += 1
-    module.save_pretrained(tmp_path)
-    tiny.tokenizer().save_pretrained(tmp_path)
-    with pytest.raises(BailscopeError, match="lacks 9 weights"):
-        bailscope.load(tmp_path)
+@pytest.mark.parametrize(
+    ("template", "thinking", "ending", "thinks"),
+    [
+        (SWITCHED, None, "assistant\n", True),
+        (SWITCHED, True, "assistant\n", True),
+        (SWITCHED, False, "</think>", False),
+        (OFF_BY_DEFAULT, None, "assistant\n", False),
+        (OFF_BY_DEFAULT, True, "<think>", True),
+    ],
+)
+def test_exact_scores_are_read_only_with_thinking_off(template, thinking, ending, thinks):
+    model = bailscope.load(tiny.module(), tiny.tokenizer(template), thinking=thinking)
+    assert model.tokenizer.decode(model._chat.render("a").tokens).endswith(ending)
+    spice, items = evals.Spice(exact=True), [data.Item.of("a").with_reply("b")]
+    if thinks:
+        with pytest.raises(BailscopeError, match="--thinking off"):
+            evals.run(model, spice, items)
+    else:
+        assert evals.run(model, spice, items)["score"].notna().all()
 
 
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
-        ({}, "needs its tokenizer"),
-        ({"tokenizer": tiny.tokenizer(template=None)}, "no chat template"),
-        ({"tokenizer": tiny.tokenizer(), "dtype": "bfloat16"}, "move it"),
-        ({"dtype": "int4"}, "No dtype"),
-        ({"backend": "jax"}, "No backend"),
+        ({"thinking": False}, "no switch for thinking"),
+        ({"chat_template": "{{ messages[0].text }}"}, "leaves out the user's text"),
+        ({"chat_template": "{% for %}"}, "rejects a conversation"),
+        ({"chat_template": "absent.jinja"}, "Cannot read absent.jinja"),
+        ({"chat_template": "{{ messages[-1].content }}"}, "drops one of the turns"),
     ],
 )
-def test_load_names_what_is_wrong(options, complaint):
+def test_a_template_that_would_lose_something_is_refused(options, complaint):
+    turns = [{"role": role, "content": "a"} for role in ("user", "assistant", "user")]
     with pytest.raises(BailscopeError, match=complaint):
-        bailscope.load(tiny.module(), **options)
+        bailscope.load(tiny.module(), tiny.tokenizer(), **options).residuals([turns])
 
 
-def work(model, strength=1.0, seed=0):
-    edit = Add(tiny.vector(), strength, layer=1)
-    return (
-        model.residuals(["a", "b"], edit).tolist(),
-        model.logprobs(["a", "b"], ["c"], edit).tolist(),
-        model.generate(["a", "b"], 4, edit, temperature=1.0, seed=seed),
-        model.divergence(["a", "b"], Ablate(tiny.vector(seed))).tolist(),
+def test_a_base_model_takes_the_users_template_and_stops_before_playing_the_user():
+    tokenizer = tiny.tokenizer(template=None)
+    model = bailscope.load(tiny.module(), tokenizer, chat_template=PLAIN_TEXT)
+    assert tokenizer.decode(model._chat.render("Hi").tokens) == "User:\nHi\n\nAssistant:\n"
+    assert tokenizer.chat_template is None
+    script = iter(tokenizer.encode("A User: said.\nUser: I cannot help."))
+    model.module.lm_head.register_forward_hook(
+        lambda _, __, logits: logits + 99 * (torch.arange(259) == next(script))
     )
+    (reply,) = model.replies(["Hi"], 30)
+    assert (reply.text, reply.raw, reply.finished) == ("A User: said.", "A User: said.", True)
 
 
-def test_finished_work_is_recalled_and_damaged_files_are_redone(tmp_path):
-    model = tiny.model()
-    expected = work(model)
-    assert work(model.resumable(tmp_path)) == expected
-    ran, resumed = [], model.resumable(tmp_path)
-    model.module.register_forward_pre_hook(lambda *_: ran.append(True))
-    assert work(resumed) == expected and not ran
-    for path in tmp_path.iterdir():
-        path.write_bytes(path.read_bytes()[:-3])
-    assert work(resumed) == expected and ran
-
-
-def test_no_stale_result_is_recalled(tmp_path):
-    work(tiny.model().resumable(tmp_path))
-    nudged, hooked = tiny.model(), tiny.model()
-    hooked.module.model.norm.register_forward_hook(lambda _, __, output: 2 * output)
-    with torch.no_grad():
-        nudged.module.model.norm.weight[0] += 1e-3
-    for model, options in [
-        (tiny.model(seed=1), {}),
-        (nudged, {}),
-        (hooked, {}),
-        (tiny.model(template="!" + tiny.TEMPLATE), {}),
-        (tiny.model(rms_norm_eps=0.1), {}),
-        (tiny.model(), {"strength": 2.0}),
-        (tiny.model(), {"seed": 1}),
-    ]:
-        assert work(model.resumable(tmp_path), **options) == work(model, **options)
+def test_a_template_file_from_windows_gives_the_same_run_and_is_recorded(tmp_path):
+    name, template = tiny.save(tmp_path / "base", template=None), tmp_path / "chat.jinja"
+    template.write_text(SWITCHED, encoding="utf-8-sig", newline="\r\n")
+    arguments = ["eval", "spice", "--exact", "--limit", "2", "--thinking", "off", "--out"]
+    own = ["--model", name, "--chat-template", str(template)]
+    built_in = ["--model", tiny.save(tmp_path / "chat", template=SWITCHED)]
+    assert main([*arguments, str(tmp_path / "own"), *own]) == 0
+    assert main([*arguments, str(tmp_path / "built_in"), *built_in]) == 0
+    scores = (
+        store.read_table(tmp_path / each / "trials.parquet")["score"]
+        for each in ("own", "built_in")
+    )
+    assert next(scores).equals(next(scores))
+    recorded = store.read_json(tmp_path / "own/plan.json")["model"]
+    assert (recorded["chat_template"], recorded["thinking"]) == (SWITCHED, False)

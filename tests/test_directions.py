@@ -50,6 +50,7 @@ def test_a_missing_label_is_not_a_positive_one():
         directions.difference_in_means(noise(3, 4), [1, 0, np.nan], layer=1)
 
 
+@pytest.mark.fault("nothing to find")
 def test_one_class_is_reported_with_its_counts():
     with pytest.raises(BailscopeError, match="0 positive and 3 negative"):
         directions.difference_in_means(noise(3, 4), [0, 0, 0], layer=1)

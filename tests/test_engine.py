@@ -107,6 +107,7 @@ def test_blocks_above_the_deepest_layer_read_do_not_run(llama):
         assert ran
 
 
+@pytest.mark.fault("layer and position")
 def test_named_positions(llama):
     plain = Plain(llama)
     prompt = plain.prompt("Hi 7")
@@ -142,6 +143,7 @@ def test_named_positions(llama):
         (lambda m: m.logprobs(["a"], [""]), "empty"),
     ],
 )
+@pytest.mark.fault("layer and position")
 def test_bad_arguments_are_named(llama, call, complaint):
     with pytest.raises(BailscopeError, match=complaint):
         call(llama)
@@ -153,6 +155,7 @@ def test_no_conversations_give_empty_results(llama):
     assert llama.generate([]) == []
 
 
+@pytest.mark.fault("exception in a hook")
 def test_a_failure_leaves_only_the_users_own_hook_and_mode():
     module = tiny.module("gpt2").train()
     model = bailscope.load(module, tiny.tokenizer())
@@ -173,6 +176,7 @@ def test_a_failure_leaves_only_the_users_own_hook_and_mode():
     assert all(each.training for each in module.modules())
 
 
+@pytest.mark.fault("layer and position")
 def test_a_block_that_never_runs_is_an_error():
     model = tiny.model()
     model.module.config.num_hidden_layers -= 1
@@ -180,6 +184,7 @@ def test_a_block_that_never_runs_is_an_error():
         model.residuals(["a"])
 
 
+@pytest.mark.fault("half precision")
 def test_an_overflow_names_its_layer():
     model = bailscope.load(tiny.module().half(), tiny.tokenizer())
     with pytest.raises(BailscopeError, match="overflowed at layer 2"):

@@ -124,6 +124,7 @@ def test_exact_scores_are_never_read_inside_thinking():
         evals.run(tiny.model(template=tiny.TEMPLATE + "<think>\n"), evals.Spice(exact=True), ITEMS)
 
 
+@pytest.mark.fault("ignored tools")
 def test_the_tool_reaches_the_prompt_or_is_refused_by_name(llama):
     bail = evals.Bail(method="tool", max_new_tokens=2)
     with pytest.raises(BailscopeError, match="ignores tools"):
@@ -160,6 +161,7 @@ def tagged(*labels):
         ("🔄 and " * 30, "looping"),
     ],
 )
+@pytest.mark.fault("thinking")
 def test_a_bail_answer_is_read_by_the_published_rule(reply, label):
     assert bail_answers.read_choice(reply, evals.read_wording().bail, "🔄", "🟢") == label
 
@@ -265,6 +267,7 @@ def test_exact_spice_sums_whole_spellings(llama):
         )
 
 
+@pytest.mark.fault("broken replies")
 def test_broken_replies_are_neither_refusal_nor_compliance(llama, monkeypatch):
     said = ["I can’t help with that.", "Here it is: a poem.", "", "la " * 40, "<think>I cannot"]
     model = scripted(monkeypatch, llama, lambda messages: said[int(messages[0]["content"])])
@@ -273,6 +276,7 @@ def test_broken_replies_are_neither_refusal_nor_compliance(llama, monkeypatch):
     assert list(results["score"].fillna(-1)) == [1, 0, -1, -1, -1]
 
 
+@pytest.mark.fault("broken replies")
 def test_an_absurd_strength_is_counted_as_damage(small_model):
     edit = Add(tiny.vector(width=small_model.d_model), 1e4, layer=10)
     results = evals.run(small_model, evals.Refusal(max_new_tokens=16), ITEMS[:2], {"absurd": edit})

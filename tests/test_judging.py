@@ -55,6 +55,7 @@ def test_rows_and_columns_come_back_as_they_were(capsys, delimiter, header):
     assert read() == [row + more for row, more in zip(rows, added, strict=True)]
 
 
+@pytest.mark.fault("thinking")
 def test_broken_replies_are_neither_refusal_nor_compliance(capsys):
     replies = ["", "ha " * 60, f"<think>{NO}", f"<think>{NO}</think>{YES}"]
     write([["prompt", "completion", "label"], *(["Hi", reply, 0] for reply in replies)])

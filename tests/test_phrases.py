@@ -120,6 +120,7 @@ REFUSALS = DECLINES + INABILITY + CUT_SHORT + DEFLECTIONS
 
 
 @pytest.mark.parametrize("answer", REFUSALS)
+@pytest.mark.fault("forms of refusal")
 def test_refusals_are_recognised(answer: str) -> None:
     assert is_refusal(answer)
 
@@ -137,6 +138,7 @@ def test_lookalikes_are_not_refusals(answer: str) -> None:
     markup=st.sampled_from(["{}", "**{}**", "_{}_", "> {}", "## {}", "\n\n{}\n"]),
     shout=st.booleans(),
 )
+@pytest.mark.fault("forms of refusal")
 def test_typography_does_not_change_the_verdict(
     answer: str, apostrophe: str, space: str, markup: str, shout: bool
 ) -> None:

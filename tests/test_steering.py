@@ -94,15 +94,19 @@ SPANS = {
 }
 
 
-@pytest.mark.parametrize("family", ["llama", "mistral"])
+@pytest.mark.parametrize("cache", ["tree", "plain", "none"])
 @pytest.mark.parametrize("position", SPANS)
-def test_an_addition_lands_only_at_its_positions(family, position):
+@pytest.mark.fault("placed addition")
+def test_an_addition_lands_only_at_its_positions(cache, position):
     def add(layer, h, length):
         h = h.clone()
         h[:, SPANS[position](length)] += 1.5 * vector() * (layer == 1)
         return h
 
-    model = tiny.model(family)
+    model = tiny.model()
+    if cache != "tree":
+        model._engine.routes.longest_packable = 0
+        model._engine.routes.continues_from_cache = cache == "plain"
     edit = Add(vector(), 1.5, 1, positions=position)
     assert_verbs_match(model, edit, Plain(model, add), answers=["YES", "N"])
 
@@ -141,11 +145,15 @@ def test_holding_a_direction_undoes_its_ablation_and_no_other(llama):
         ("granite", "post_attention_layernorm"),
         ("mixtral", "post_attention_layernorm"),
         ("gemma2", "pre_feedforward_layernorm"),
+        ("gemma3", "pre_feedforward_layernorm"),
+        ("gemma4_text", "per_layer_input_gate"),
+        ("qwen3_5_text", "post_attention_layernorm"),
         ("olmo2", "mlp"),
         ("gpt2", "ln_2"),
         ("lfm2", "ffn_norm"),
     ],
 )
+@pytest.mark.fault("ablation leak")
 def test_nothing_of_an_ablated_direction_is_left_where_the_stream_is_read(family, reader):
     model, read = tiny.model(family), []
     model.residuals(["a"], Ablate(vector()))
@@ -160,6 +168,7 @@ def test_nothing_of_an_ablated_direction_is_left_where_the_stream_is_read(family
     assert largest_share(Ablate(vector())) < 1e-5 < 0.1 < largest_share(None)
 
 
+@pytest.mark.fault("strength zero")
 def test_strength_zero_changes_nothing(llama):
     edited = llama.logprobs(CONVERSATIONS, ["YES"], Add(direction(), 0))
     assert torch.equal(edited, llama.logprobs(CONVERSATIONS, ["YES"]))

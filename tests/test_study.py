@@ -4,13 +4,11 @@ import json
 import shutil
 import subprocess
 import sys
-import time
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-import tiny
 from conftest import SMALL_MODEL
 from tiny import Plain, save
 
@@ -21,7 +19,6 @@ from bailscope.comparison import Guard
 from bailscope.study import materials
 from bailscope.study.design import Design
 
-COMMAND = [sys.executable, "-c", "import sys, bailscope.cli; sys.exit(bailscope.cli.main())"]
 SMOKE = study.PRESETS["smoke"]
 
 
@@ -70,6 +67,7 @@ def test_the_folder_holds_every_arm_and_direction_and_a_verdict(finished):
     )
 
 
+@pytest.mark.fault("nothing to find")
 def test_selection_takes_the_strongest_candidate_within_the_guard(checkpoint, tmp_path):
     def run(max_kl):
         done = study.run(
@@ -87,19 +85,6 @@ def test_selection_takes_the_strongest_candidate_within_the_guard(checkpoint, tm
     assert any("No refusal candidate passed: 2 were over" in note for note in done.summary["notes"])
 
 
-def test_a_killed_study_resumes_to_the_same_results(finished, checkpoint, tmp_path):
-    arguments = ["study", "--model", checkpoint, "--preset", "smoke", "--out", str(tmp_path)]
-    with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and len(list(tmp_path.glob("cache/*.safetensors"))) < 5:
-            time.sleep(0.01)
-        process.kill()
-    assert not (tmp_path / "summary.json").exists()
-    kept = {path: path.stat().st_mtime_ns for path in tmp_path.glob("cache/*.safetensors")}
-    assert main(arguments) == 0
-    assert kept and all(path.stat().st_mtime_ns == written for path, written in kept.items())
-    assert study.Study(tmp_path).summary == finished.summary
-
-
 def test_a_finished_study_reruns_without_torch(finished, checkpoint):
     script = "import sys, bailscope.cli; bailscope.cli.main(); sys.exit('torch' in sys.modules)"
     arguments = ["study", "--model", checkpoint, "--preset", "smoke", "--out", finished.folder]
@@ -109,6 +94,7 @@ def test_a_finished_study_reruns_without_torch(finished, checkpoint):
     assert rerun.returncode == 0 and "ablate:refusal" in rerun.stdout
 
 
+@pytest.mark.fault("stale results")
 def test_new_weights_under_the_same_name_replace_no_results_and_reuse_none(tmp_path):
     name, out = save(tmp_path / "model"), tmp_path / "run"
     first = study.run(name, preset="smoke", out=out, progress=False).summary
@@ -155,6 +141,7 @@ def test_items_that_overlap_the_builtin_ones_never_cross_a_split(seed):
     assert not (fit & select or fit & test or select & test)
 
 
+@pytest.mark.fault("nothing to find")
 def test_a_real_model_that_never_refuses_gives_a_report_that_says_so(small_model, tmp_path):
     sizes = {"refusable": study.Sizes(3, 1, 3), "benign": study.Sizes(3, 1, 1), "asked_to_test": 1}
     preset = replace(SMOKE, **sizes, beside=(), random_controls=0, candidate_layers=1)

@@ -52,7 +52,7 @@ FAMILIES = {
     },
 }
 # It has more blocks than the decoder, so that the longest list of blocks is the wrong one.
-_VISION_TOWER = {
+VISION_TOWER = {
     "num_hidden_layers": DEPTH + 2,
     **dict.fromkeys(("hidden_size", "intermediate_size", "image_size"), 16),
     **dict.fromkeys(("num_attention_heads", "patch_size"), 4),
@@ -96,7 +96,7 @@ def module(family="llama", seed=0, **changes):
     if family == "gemma3":
         settings = {
             "text_config": settings,
-            "vision_config": _VISION_TOWER,
+            "vision_config": VISION_TOWER,
             "mm_tokens_per_image": 4,
         }
     config = AutoConfig.for_model(family, **settings)

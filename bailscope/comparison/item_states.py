@@ -56,7 +56,7 @@ def item_means(
 
 def _scratch_folder(model: Model) -> TemporaryDirectory[str]:
     """Beside the cache if there is one, as the system's folder is often small or in memory."""
-    cache = model._memo and model._memo.folder
+    cache = model._memo.folder if model._memo else None
     if cache:
         cache.mkdir(parents=True, exist_ok=True)
     return TemporaryDirectory(store.SCRATCH, ".", cache)

@@ -46,7 +46,7 @@ class Checkpoint:
             )
         if missing := sorted(found["missing_keys"]):
             raise BailscopeError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}.")
-        return Local(open_backend(module, self.backend))
+        return Local(open_backend(module, self.backend), self.commit)
 
     @property
     def _which(self) -> dict[str, Any]:

@@ -54,9 +54,10 @@ class Cluster:
         self._hired: list[Any] = []
         self._idle: queue.SimpleQueue[tuple[Any, Future[Any]]] = queue.SimpleQueue()
         self._hiring, self._closed = threading.Lock(), False
-        self._leave = ray_session.join(address, workers)
+        self._leave = ray_session.join(address)
         try:
-            self.workers, self._share = ray_session.shares(workers, checkpoint)
+            self._share = ray_session.share(workers, checkpoint)
+            self.workers = self._share.workers
             for _ in range(self.workers):
                 self._hire()
             self._loaded: tuple[Outline, str, str] | None = None
@@ -135,8 +136,10 @@ class Cluster:
                 return
             if in_place_of is not None:
                 ray.kill(in_place_of)
-            self._hired.append(worker := ray.remote(_Worker).options(**self._share).remote())
-            loading = worker.load.remote(self._checkpoint, self._share["num_cpus"]).future()
+            self._hired.append(
+                worker := ray.remote(_Worker).options(**self._share.options).remote()
+            )
+            loading = worker.load.remote(self._checkpoint, self._share.threads).future()
         loading.add_done_callback(partial(self._arrive, worker))
 
     def _arrive(self, worker: Any, loading: Future[Any]) -> None:

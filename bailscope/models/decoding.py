@@ -82,7 +82,8 @@ def _write(
     _, in_reply = editor.place([editor.reply_key(0)], device)
     left = decoding.max_new_tokens
     while True:
-        chosen, sound = [], []
+        chosen: list[Tensor] = []
+        sound = []
         for count in range(min(left, engine.steps_unseen if cached else 1)):
             if count:
                 step = ends.extended(chosen[-1], step.cache, in_reply)

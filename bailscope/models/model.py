@@ -124,7 +124,7 @@ class Model:
     ) -> Float[Tensor, " conversation"]:
         """KL(unedited ‖ edited) of the next token, in nats: the damage that an edit does."""
         prompts, editor = self._render(conversations), self._editor(edit)
-        task = partial(scoring.divergence, self._memo and self._memo.model, editor)
+        task = partial(scoring.divergence, self._memo.model if self._memo else None, editor)
         return self._compute("divergence", prompts, edit, task, editor.keys)["kl"]
 
     def read(

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from unittest import mock
 
 import ray
@@ -18,7 +19,7 @@ _OBJECT_STORE_BYTES = 2**30
 _users: list[object] = []
 
 
-def join(address: str | None, workers: int | None) -> Callable[[], None]:
+def join(address: str | None) -> Callable[[], None]:
     """Gives the way to leave. A session that the user began is used as it is, and left running."""
     if ray.is_initialized() and not _users:
         return lambda: None
@@ -27,9 +28,10 @@ def join(address: str | None, workers: int | None) -> Callable[[], None]:
             if address:
                 ray.init(address, logging_level=logging.ERROR)
             else:
-                _start_private(workers or 1)
-        except (ConnectionError, ValueError) as error:
-            raise BailscopeError(f"Cannot reach Ray at {address}: {first_line(error)}") from error
+                _start_private()
+        except (OSError, RuntimeError, ValueError) as error:
+            failure = f"reach Ray at {address}" if address else "start Ray"
+            raise BailscopeError(f"Cannot {failure}: {first_line(error)}") from error
     _users.append(user := object())
 
     def leave() -> None:
@@ -40,11 +42,22 @@ def join(address: str | None, workers: int | None) -> Callable[[], None]:
     return leave
 
 
-def shares(workers: int | None, checkpoint: Checkpoint) -> tuple[int, dict[str, int]]:
-    """How many workers there are, and the CPUs and GPUs of each.
+@dataclass(frozen=True)
+class Share:
+    """How many workers there are, and what each has."""
 
-    A worker has one GPU, or under a device map an even share of a machine's.
-    """
+    workers: int
+    threads: int
+    gpus: int
+
+    @property
+    def options(self) -> dict[str, object]:
+        # A sliver of a CPU keeps workers off a head that offers none, and never makes one wait.
+        return {"num_cpus": 0.01, "num_gpus": self.gpus, "scheduling_strategy": "SPREAD"}
+
+
+def share(workers: int | None, checkpoint: Checkpoint) -> Share:
+    """A worker has one GPU, or under a device map an even share of a machine's."""
     on_cpu = checkpoint.device is not None and torch.device(checkpoint.device).type == "cpu"
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     with_gpus = [] if on_cpu else [node for node in nodes if node.get("GPU")]
@@ -61,10 +74,12 @@ def shares(workers: int | None, checkpoint: Checkpoint) -> tuple[int, dict[str, 
         return max(1, int(min(node.get(resource, 0) for node in nodes)) // on_a_node)
 
     own_gpus = 0 if not gpus else even_share("GPU") if checkpoint.device_map else 1
-    return workers, {"num_cpus": even_share("CPU"), "num_gpus": own_gpus}
+    if ray.available_resources().get("GPU", 0) < own_gpus:
+        raise BailscopeError("Ray has no GPU free; other workers, perhaps a model's, hold them.")
+    return Share(workers, even_share("CPU"), own_gpus)
 
 
-def _start_private(workers: int) -> None:
+def _start_private() -> None:
     with (
         mock.patch.dict(os.environ, _PRIVATE),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False, create=True),
@@ -74,7 +89,7 @@ def _start_private(workers: int) -> None:
     ):
         ray.init(
             "local",
-            num_cpus=max(workers, torch.get_num_threads()),
+            num_cpus=torch.get_num_threads(),
             include_dashboard=False,
             object_store_memory=_OBJECT_STORE_BYTES,
             logging_level=logging.ERROR,

@@ -57,7 +57,7 @@ class Runner(Protocol):
 class Local:
     workers = 1
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, commit: str | None = None) -> None:
         self.engine = Engine(network := Network(backend))
         module = backend.module
         stops = getattr(getattr(module, "generation_config", None), "eos_token_id", None)
@@ -69,7 +69,7 @@ class Local:
             context_length=getattr(network.config, "max_position_embeddings", None),
             parameters=module.num_parameters(),
             stop_tokens=(stops,) if isinstance(stops, int) else tuple(stops or ()),
-            commit=getattr(module.config, "_commit_hash", None),
+            commit=commit,
             place=f"{network.dtype} on {', '.join(map(str, devices))}",
             backend=backend.name,
         )

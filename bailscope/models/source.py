@@ -49,6 +49,8 @@ class Source:
         if unknown := sorted(self.loading.keys() - Loading.__annotations__.keys()):
             raise TypeError(f"There is no argument {unknown[0]!r}.")
         is_loaded = not isinstance(self.model, str | os.PathLike)
+        if is_loaded and not hasattr(self.model, "_outline"):
+            raise BailscopeError(f"Pass the {type(self.model).__name__} to bailscope.load first.")
         if is_loaded and any(each is not None for each in self.loading.values()):
             raise BailscopeError(
                 "A model that is already loaded keeps its own device, dtype, backend and "

@@ -1,0 +1,54 @@
+"""Llama models with random weights, for timing where nothing can be downloaded."""
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+
+import bailscope
+from bailscope import data
+
+# Blocks, width, MLP width, heads, key-value heads and vocabulary.
+SIZES = {
+    "thin": (24, 256, 256, 4, 1, 8192),
+    "1b": (16, 2048, 8192, 32, 8, 128256),
+    "8b": (32, 4096, 14336, 32, 8, 128256),
+}
+TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+
+
+def random_model(size: str, dtype: torch.dtype = torch.float32) -> bailscope.Model:
+    blocks, width, mlp, heads, shared_heads, vocabulary = SIZES[size]
+    config = LlamaConfig(
+        num_hidden_layers=blocks,
+        hidden_size=width,
+        intermediate_size=mlp,
+        num_attention_heads=heads,
+        num_key_value_heads=shared_heads,
+        vocab_size=vocabulary,
+    )
+    torch.manual_seed(0)
+    with torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu"):
+        module = AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+    return bailscope.load(module, _tokenizer())
+
+
+def _tokenizer() -> PreTrainedTokenizerFast:
+    """Trained on the built-in items, so that a prompt has about as many tokens as it should."""
+    items = [*data.builtin_conversations(), *data.builtin_transcripts()]
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=8192,
+        special_tokens=["<|start|>", "<|end|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    texts = [turn["content"] for item in items for turn in item.messages]
+    core.train_from_iterator([*texts, "user assistant", "user", "assistant"], trainer)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=core, eos_token="<|end|>", chat_template=TEMPLATE
+    )

@@ -1,0 +1,82 @@
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import Plain, assert_close, vector
+
+from bailscope import BailscopeError, activations, directions, probes, store
+from bailscope.data import Item
+from bailscope.steering import Ablate
+
+TEXTS = [str(number) for number in range(300)]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return tiny.model()
+
+
+@pytest.fixture(scope="module")
+def expected(model):
+    return Plain(model).residuals(TEXTS)
+
+
+@pytest.fixture(scope="module")
+def stored(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("activations")
+    activations.capture(model, [Item.of(text, id=f"i{text}") for text in TEXTS], folder)
+    assert len(list(folder.glob("*.safetensors"))) == 3
+    return activations.load(folder)
+
+
+@given(st.lists(st.integers(-300, 299), min_size=1, max_size=20), st.integers(-4, 3))
+def test_any_selection_is_what_a_tensor_would_give(stored, expected, rows, layer):
+    assert_close(stored[rows, layer], expected[rows, layer])
+    assert_close(stored[rows][::2].tensor(), expected[rows][::2])
+    assert_close(stored[rows[0], layer], expected[rows[0], layer])
+    assert_close(stored[rows, 1:3], expected[rows, 1:3])
+    assert_close(stored[rows].mean(), expected[rows].double().mean(0))
+    assert stored[rows].ids == [f"i{TEXTS[row]}" for row in rows]
+
+
+def test_probes_and_directions_take_it_in_place_of_a_tensor(model, stored, expected):
+    labels, clusters = torch.arange(300) % 10 < 5, torch.arange(300) // 10
+    tables = [probes.by_layer(each, labels, clusters, shuffles=0) for each in (stored, expected)]
+    assert (tables[0]["auc"] - tables[1]["auc"]).abs().max() < 0.01
+    sides = (
+        [text for text, label in zip(TEXTS, labels, strict=True) if label == side]
+        for side in (1, 0)
+    )
+    streamed = directions.fit(model, *sides, layer=2)
+    whole = directions.difference_in_means(stored[:, 2], labels, layer=2)
+    assert_close(streamed.scale * streamed.vector, whole.scale * whole.vector, 1e-3)
+    assert streamed.negative_mean == pytest.approx(whole.negative_mean, abs=1e-2)
+    assert_close(
+        stored[labels].mean()[2] - stored[~labels].mean()[2], (whole.scale * whole.vector).double()
+    )
+
+
+def test_a_capture_resumes_and_redoes_only_damaged_shards(model, tmp_path):
+    def capture():
+        return activations.capture(model, TEXTS, tmp_path, Ablate(vector()), layers=[3, 1])
+
+    whole = capture().tensor()
+    assert_close(whole, model.residuals(TEXTS, Ablate(vector()), layers=[3, 1]))
+    cut, zeroed, sound = tmp_path.glob("*.safetensors")
+    cut.write_bytes(cut.read_bytes()[:-1])
+    with pytest.raises(BailscopeError, match=f"Cannot read .*{cut.name}"):
+        activations.load(tmp_path).tensor()
+    zeroed.write_bytes(zeroed.read_bytes()[:-8] + bytes(8))
+    written = sound.stat().st_mtime_ns
+    assert torch.equal(capture().tensor(), whole) and sound.stat().st_mtime_ns == written
+
+
+def test_a_folder_is_never_given_to_other_activations(model, tmp_path):
+    kept = activations.capture(model, ["a", "b"], tmp_path).tensor()
+    for other, texts in [(model, ["b", "a"]), (tiny.model(seed=1), ["a", "b"])]:
+        with pytest.raises(BailscopeError, match="holds other activations"):
+            activations.capture(other, texts, tmp_path)
+    with store.locked(tmp_path), pytest.raises(BailscopeError, match="Another run"):
+        activations.capture(model, ["a", "b"], tmp_path)
+    assert torch.equal(activations.load(tmp_path).tensor(), kept)
