@@ -100,7 +100,7 @@ def test_controls_follow_the_streams_covariance_and_avoid_the_fitted_directions(
 def test_ablated_controls_face_the_same_guard_as_the_fitted_directions(model):
     harmless = [Item.of("one"), Item.of("two")]
     drawn = [directions.Direction(v / v.norm(), 1.0, 0.0, 1) for v in map(tiny.vector, range(8))]
-    kl = np.array([controls.kl(model, harmless, steering.Ablate(each)) for each in drawn])
+    kl = np.array(controls.kls(model, harmless, map(steering.Ablate, drawn)))
 
     def kept(limit):
         chosen = controls.gentlest(model, drawn, 3, harmless, limit)

@@ -8,11 +8,13 @@ import tiny
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 
 from bailscope import BailscopeError, directions, probes
 from bailscope.data import Item
+from bailscope.probes.span import Span
 
 
 def noise(*shape, seed=0):
@@ -122,6 +124,22 @@ def test_cross_validation_in_the_span_equals_a_plain_loop_at_full_width():
         ]
         assert table.loc[kind, "pairs"] == 5 * 4 * 4
         assert table.loc[kind, "auc"] == pytest.approx(np.mean(aucs), abs=0.015)
+
+
+@given(st.integers(0, 1000), st.sampled_from([3, 30, 200]), st.sampled_from([0.0, 0.5, 20.0]))
+def test_probes_solved_together_are_scikit_learns(seed, width, separation):
+    random = np.random.default_rng(seed)
+    labels = np.arange(48) % 3 == 0
+    features = random.normal(size=(48, width)) * np.arange(1, width + 1) ** -1.0
+    features += separation * labels[:, None] / width
+    features -= features.mean(0)
+    train = np.arange(48)[:, None] % 4 != np.arange(4)
+    together = Span(features).logistic(np.tile(labels[:, None], 4), train)
+    for scores, rows in zip(together.T, train.T, strict=True):
+        scaled = features / np.sqrt(features[rows].var(0).sum())
+        alone = LogisticRegression(C=100, class_weight="balanced", solver="newton-cg", tol=1e-9)
+        expected = alone.fit(scaled[rows], labels[rows]).decision_function(scaled)
+        np.testing.assert_allclose(scores, expected, atol=0.01, rtol=1e-3)
 
 
 def test_identical_residuals_are_at_chance():

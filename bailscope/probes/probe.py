@@ -18,7 +18,7 @@ Labels = Bool[np.ndarray, " item"]
 Weights = tuple[Float[np.ndarray, " feature"], float]
 
 # On features of root-mean-square length 1, so that it means the same at every layer and width.
-_INVERSE_PENALTY = 100.0
+INVERSE_PENALTY = 100.0
 _WIDEST_FOR_NEWTON = 128
 
 
@@ -71,7 +71,7 @@ def _logistic(features: Features, labels: Labels) -> Weights:
     spread = np.sqrt(features.var(0).sum()) or 1.0
     method = "newton-cholesky" if features.shape[1] <= _WIDEST_FOR_NEWTON else "lbfgs"
     solver = LogisticRegression(
-        C=_INVERSE_PENALTY, class_weight="balanced", solver=method, max_iter=1000
+        C=INVERSE_PENALTY, class_weight="balanced", solver=method, max_iter=1000
     )
     solver.fit((features - centre) / spread, labels)
     weights = solver.coef_[0] / spread

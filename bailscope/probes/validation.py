@@ -1,10 +1,11 @@
 """Cross-validate probes at every layer, beside shuffled labels, length and the bare text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -14,6 +15,7 @@ from torch import Tensor
 from bailscope.activations import Activations
 from bailscope.errors import BailscopeError
 from bailscope.probes.probe import KINDS, Features, Labels, two_classes
+from bailscope.probes.span import ByFit, Marks, Span, class_weights
 
 States = Float[Tensor, "item layer d_model"] | Activations
 Folds = list[tuple[np.ndarray, np.ndarray]]
@@ -43,11 +45,10 @@ def by_layer(
     generator = np.random.default_rng(seed)
     draws = (generator.permutation(truth) for _ in range(20 * shuffles))
     shuffled = [draw for draw in draws if _usable(parts, draw)][:shuffles]
+    fits = _Fits.of([truth, *shuffled], parts)
     rows = []
     for layer in range(residuals.shape[1]):
-        features = _within_span(_at(residuals, layer))
-        for kind in KINDS:
-            auc, *chance = (_auc(features, each, parts, kind) for each in [truth, *shuffled])
+        for kind, (auc, *chance) in fits.aucs(_at(residuals, layer), KINDS).items():
             rows.append((layer, kind, auc, np.mean(chance) if chance else np.nan))
     table = pd.DataFrame(rows, columns=["layer", "kind", "auc", "shuffled_auc"])
     return table.assign(pairs=sum(_pairs(truth[test]) for _, test in _usable(parts, truth)))
@@ -64,9 +65,8 @@ def baselines(
         "length": np.log1p([[len(text)] for text in texts]),
         "words": words.fit_transform(texts).toarray(),
     }
-    return {
-        name: _auc(_within_span(each), truth, parts, "logistic") for name, each in features.items()
-    }
+    fits = _Fits.of([truth], parts)
+    return {name: fits.aucs(each, ["logistic"])["logistic"][0] for name, each in features.items()}
 
 
 def transfer(
@@ -89,11 +89,49 @@ def transfer(
     ]
     if not _usable(parts, truth):
         raise BailscopeError(_NO_FOLD)
-    rows = []
+    fits, rows = _Fits.of([truth], parts), []
+    taught_by_fit = np.broadcast_to(taught[:, None], fits.train.shape)
+    amounts = class_weights(taught_by_fit, fits.train) * (2 * taught_by_fit - 1)
     for layer in range(source.shape[1]):
         lesson, features = (_centred(_at(each, layer)) for each in (source, target))
-        rows.append((layer, _auc(features, truth, parts, "mass_mean", (lesson, taught))))
+        rows.append((layer, fits.pooled(features @ (lesson.T @ amounts))[0]))
     return pd.DataFrame(rows, columns=["layer", "auc"])
+
+
+@dataclass(frozen=True)
+class _Fits:
+    """A column for each usable fold of each labelling."""
+
+    positive: Marks
+    train: Marks
+    labelling: Int[np.ndarray, " fit"]
+
+    @classmethod
+    def of(cls, labellings: Sequence[Labels], parts: Folds) -> "_Fits":
+        columns = [
+            (labels, np.isin(np.arange(len(labels)), train), number)
+            for number, labels in enumerate(labellings)
+            for train, _ in _usable(parts, labels)
+        ]
+        return cls(*(np.stack(each, -1) for each in zip(*columns, strict=True)))
+
+    def aucs(self, features: Features, kinds: Iterable[str]) -> dict[str, list[float]]:
+        """For each kind of probe, each labelling's held-out AUC."""
+        centred = _centred(features)
+        if not centred.any():
+            return dict.fromkeys(kinds, self.pooled(np.zeros(self.train.shape)))
+        span = Span(centred)
+        return {kind: self.pooled(getattr(span, kind)(self.positive, self.train)) for kind in kinds}
+
+    def pooled(self, scores: ByFit) -> list[float]:
+        ordered, pairs = [], []
+        for own, positive, train in zip(scores.T, self.positive.T, self.train.T, strict=True):
+            # Items with the same features must tie, whatever order their products were summed in.
+            ranks = rankdata(np.round(own[~train] / (abs(own).max() or 1), 10))
+            count = (held_out := positive[~train]).sum()
+            ordered.append(ranks[held_out].sum() - count * (count + 1) / 2)
+            pairs.append(_pairs(held_out))
+        return (np.bincount(self.labelling, ordered) / np.bincount(self.labelling, pairs)).tolist()
 
 
 def _folds(truth: Labels, clusters: ArrayLike, folds: int, seed: int) -> Folds:
@@ -116,39 +154,9 @@ def _centred(features: Features) -> Features:
     return centred * (np.linalg.norm(centred) > _ROUNDING * np.linalg.norm(features))
 
 
-def _within_span(features: Features) -> Float[np.ndarray, "item axis"]:
-    """The same points in as few coordinates as there are items. Both probes ignore rotations."""
-    centred = _centred(features)
-    if not centred.any():
-        return np.zeros((len(features), 1))
-    if len(centred) >= centred.shape[1]:
-        return centred
-    return np.transpose(np.linalg.qr(centred.T, mode="r"))
-
-
 def _usable(parts: Folds, labels: Labels) -> Folds:
     return [part for part in parts if all(0 < labels[side].mean() < 1 for side in part)]
 
 
 def _pairs(labels: Labels) -> int:
     return int(labels.sum() * (~labels).sum())
-
-
-def _auc(
-    features: Features,
-    labels: Labels,
-    parts: Folds,
-    kind: str,
-    fitted_on: tuple[Features, Labels] | None = None,
-) -> float:
-    if not features.any():
-        return 0.5
-    lesson, taught = fitted_on or (features, labels)
-    ordered = pairs = 0.0
-    for train, test in _usable(parts, labels):
-        weights, _ = KINDS[kind](lesson[train], taught[train])
-        positives = labels[test].sum()
-        ranks = rankdata(features[test] @ weights)
-        ordered += ranks[labels[test]].sum() - positives * (positives + 1) / 2
-        pairs += _pairs(labels[test])
-    return float(ordered / pairs)
