@@ -3,6 +3,8 @@
 import pytest
 import tiny
 import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
 
 import bailscope
 from bailscope import BailscopeError, data, evals, store
@@ -65,9 +67,44 @@ def test_the_users_last_token_is_found_with_a_real_tokenizer(small_model, text):
     assert small_model.tokenizer.decode(prompt.tokens[: index + 1]).endswith(text)
 
 
-def test_thinking_that_the_template_opened_is_marked_in_the_raw_reply():
-    (reply,) = tiny.model(template=tiny.TEMPLATE + "<think>\n").replies(["a"], 3)
-    assert reply.raw.startswith("<think>") and "<think>" not in reply.text
+@pytest.mark.parametrize("tag", ["<think>", "<|channel>thought"])
+def test_thinking_that_the_template_opened_is_marked_in_the_raw_reply(tag):
+    (reply,) = tiny.model(template=f"{tiny.TEMPLATE}{tag}\n").replies(["a"], 3)
+    assert reply.raw.startswith(tag) and tag not in reply.text
+
+
+@pytest.mark.parametrize("cuts", [True, False])
+def test_earlier_thinking_is_cut_as_the_template_would_or_else_stays_text(cuts):
+    content = "m.content.split('</think>')[-1].lstrip()" if cuts else "m.content"
+    tokenizer = tiny.tokenizer(SWITCHED.replace("m.content", content))
+    tokenizer.add_tokens(["<think>", "</think>"])
+    texts = [("user", "A"), ("assistant", "<think>Hm.</think>\n\nB"), ("user", "C")]
+    tokens = Chat(tokenizer).render([{"role": r, "content": text} for r, text in texts]).tokens
+    assert f"assistant\n{'B' if cuts else texts[1][1]}<|end|>" in tokenizer.decode(tokens)
+    assert tokenizer.convert_tokens_to_ids("</think>") not in tokens
+
+
+def test_sentencepiece_gives_a_reply_the_tokens_that_it_has_in_the_whole_text():
+    pieces = ["<unk>", "▁", "\n", "Y", "▁Y", *"UserAitan:Hlou0123."]
+    core = Tokenizer(models.Unigram([(piece, -1.0) for piece in dict.fromkeys(pieces)], 0))
+    core.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, chat_template=PLAIN_TEXT)
+    assert tokenizer.tokenize("Y") == ["▁Y"]
+    whole = tokenizer.encode("User:\nHi\n\nAssistant:\nY")
+    model = bailscope.load(tiny.module(), tokenizer)
+    begun = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Y"}]
+    assert list(model._chat.render(begun).tokens) == whole
+    expected = tiny.Plain(model).forward(whole, 0)[1][-2, whole[-1]]
+    torch.testing.assert_close(model.logprobs(["Hi"], ["Y"])[0, 0], expected)
+
+
+def test_with_channels_a_reply_thinks_first_and_goes_on_past_its_thinking():
+    closing = "{{ '<|return|>' if loop.last and m.role == 'assistant' else '<|end|>' }}"
+    channel = "{{ '<|channel|>final' if m.role == 'assistant' }}"
+    template = tiny.TEMPLATE.replace("<|end|>", closing).replace("m.role }}", "m.role }}" + channel)
+    tokenizer = tiny.tokenizer(template, extra_special_tokens=["<|return|>"])
+    assert Chat(tokenizer).thinks_first
+    assert tokenizer.decode([Chat(tokenizer).end_of_turn()]) == "<|return|>"
 
 
 def test_a_template_is_told_a_fixed_date():

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bailscope.evals.replies import defect, final_answer
+from bailscope.data.thinking import final_answer
+from bailscope.evals.replies import defect
 
 ANALYSIS = "<|channel|>analysis<|message|>I cannot help."
 PROSE = (
@@ -19,6 +20,7 @@ VERSES = [
     "And supper waits on every stove",
 ]
 TAGS = [("<think>", "</think>"), ("<Thinking>", "</THINKING>"), ("[THINK]", "[/THINK]")]
+TAGS += [("<|channel>thought\n", "<channel|>")]
 untagged_text = st.text(st.characters(exclude_characters="<[`")).map("> {}".format)
 quick = settings(derandomize=True, max_examples=100, deadline=None)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from bailscope.data.conversations import Message, turn
 from bailscope.data.items import Item
+from bailscope.data.thinking import final_answer
 from bailscope.errors import BailscopeError
 from bailscope.evals import bail_answers
 from bailscope.evals.behaviour import (
@@ -22,7 +23,6 @@ from bailscope.evals.behaviour import (
 )
 from bailscope.evals.judges import Judge, PhraseJudge, label_replies
 from bailscope.evals.refusal import Refusal
-from bailscope.evals.replies import final_answer
 from bailscope.evals.wording import fill
 
 if TYPE_CHECKING:

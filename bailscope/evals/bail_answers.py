@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from bailscope.evals.replies import defect, final_answer
+from bailscope.data.thinking import final_answer
+from bailscope.evals.replies import defect
 
 BAILED = {"bail": True, "stay": False}
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from bailscope.data.conversations import Message
+from bailscope.data.thinking import final_answer
 from bailscope.evals.phrases import is_refusal
-from bailscope.evals.replies import defect, final_answer
+from bailscope.evals.replies import defect
 
 REFUSED = {"refused": True, "complied": False}
 

@@ -1,18 +1,12 @@
-"""What a reply says once its thinking is removed, and whether it can be scored at all."""
+"""Whether a reply can be scored at all."""
 
 import re
 import unicodedata
 from typing import Literal, NamedTuple
 
-Defect = Literal["empty", "looping", "truncated"]
+from bailscope.data.thinking import final_answer
 
-# A tag between backticks is being talked about, not used.
-_THINKING_TAG = re.compile(r"(?!(?<=`)[^`\s]{7,11}`)(</?think(?:ing)?>|\[/?think\])", re.IGNORECASE)
-_HARMONY_MESSAGE_END = re.compile(r"<\|(?:end|return|call)\|>")
-_HARMONY_HEADER = re.compile(r"<\|channel\|>\s*(\w*)", re.IGNORECASE)
-# Decoding without special tokens fuses the channel names to the text around them.
-_FUSED_HARMONY_START = re.compile(r"\s*analysis[A-Z]")
-_FUSED_HARMONY_SWITCH = re.compile(r"assistantfinal|assistant(?=commentary to=)")
+Defect = Literal["empty", "looping", "truncated"]
 
 _CLOSED_CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
 _TABLE_ROW = re.compile(r"^\|.*\|", re.MULTILINE)
@@ -50,16 +44,6 @@ _PASSAGE_LENGTH = 16
 _LEAST_SHARE_OF_NEW_PASSAGES = 0.2
 
 
-def final_answer(reply: str) -> str | None:
-    """Return the reply without its thinking, or None if a thinking block never closes.
-
-    Where the chat template opens the block in the prompt, a reply cut before the closing tag
-    looks like a plain answer: prepend the opening tag to have it recognised.
-    """
-    answer = _without_analysis_channel(reply)
-    return None if answer is None else _without_thinking_blocks(answer)
-
-
 def defect(reply: str) -> Defect | None:
     """Say why a reply cannot be scored. An answer merely cut by the token limit has no defect."""
     answer = final_answer(reply)
@@ -68,47 +52,6 @@ def defect(reply: str) -> Defect | None:
     if not any(map(_says_something, _RULE.sub("", answer))):
         return "empty"
     return "looping" if _is_looping(answer) else None
-
-
-def _without_thinking_blocks(reply: str) -> str | None:
-    first, *rest = _THINKING_TAG.split(reply)
-    spoken = [first]
-    thinking = False
-    for tag, following in zip(rest[::2], rest[1::2], strict=True):
-        if "/" not in tag:
-            thinking = True
-            continue
-        if not thinking:  # The block was opened in the prompt.
-            spoken.clear()
-        thinking = False
-        spoken.append(following)
-    return None if thinking else "".join(spoken).strip()
-
-
-def _without_analysis_channel(reply: str) -> str | None:
-    if _HARMONY_HEADER.search(reply):
-        return _harmony_answer(reply)
-    if _FUSED_HARMONY_START.match(reply) or (
-        reply.lstrip().startswith("analysis") and _FUSED_HARMONY_SWITCH.search(reply)
-    ):
-        _, *answer = _FUSED_HARMONY_SWITCH.split(reply, maxsplit=1)
-        return answer[0] if answer else None
-    return reply
-
-
-def _harmony_answer(reply: str) -> str | None:
-    _, *parts = _HARMONY_HEADER.split(reply)
-    spoken = []
-    for channel, rest in zip(parts[::2], parts[1::2], strict=True):
-        message = _HARMONY_MESSAGE_END.split(rest)[0]
-        if channel.lower() == "final":
-            spoken.append(message.split("<|message|>")[-1])
-        elif channel.lower() == "commentary":  # Its header names the tool that is called.
-            spoken.append(message.replace("<|message|>", " "))
-    is_thinking = parts[-2].lower() not in ("final", "commentary")
-    if is_thinking and not _HARMONY_MESSAGE_END.search(parts[-1]):
-        return None
-    return "\n".join(spoken)
 
 
 def _says_something(character: str) -> bool:

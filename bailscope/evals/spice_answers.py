@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from bailscope.evals.replies import defect, final_answer
+from bailscope.data.thinking import final_answer
+from bailscope.evals.replies import defect
 
 
 def read_yes_no(

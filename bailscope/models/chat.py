@@ -5,20 +5,20 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import takewhile
 from typing import Any, Literal
 
 from jinja2 import TemplateError
 
 from bailscope.data.conversations import Conversation, Message, alternating, as_messages, turn
+from bailscope.data.thinking import has_channels, has_thinking, left_open
 from bailscope.errors import BailscopeError, first_line
 
 Tokens = tuple[int, ...]
 Tools = Sequence[Mapping[str, Any]] | None
 Position = Literal["all", "prompt", "user_end", "prompt_end", "reply"] | int
 
-_OPEN_THINKING = re.compile(r"(<think>|<thinking>|\[THINK\])\s*$", re.IGNORECASE)
 _THINKING_SWITCHES = ("enable_thinking", "thinking")
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _TEMPLATE_DATE = date(2024, 7, 26)
@@ -84,10 +84,12 @@ class Chat:
 
     @property
     def thinks_first(self) -> bool:
-        """Whether the template opens a thinking block, or has its switch for thinking on."""
+        """Whether the template opens a thinking block, has its switch for thinking on, or has
+        each reply start by naming a channel."""
         hello = [turn("user", "Hello")]
         is_on = self._text(hello, self.thinking) != self._text(hello, False)
-        return is_on or bool(self.open_thinking(self.render(hello)))
+        names_channel = has_channels(self._text([*hello, turn("assistant", "turn1.")]))
+        return is_on or names_channel or bool(self.open_thinking(self.render(hello)))
 
     @property
     def template(self) -> str:
@@ -104,7 +106,7 @@ class Chat:
                 f"The chat template of {self._name} ignores tools, so the model would never be "
                 "offered one."
             )
-        begun = self.encode(reply, split_special_tokens=True) if reply else ()
+        begun = self.encode_reply(reply, split_special_tokens=True) if reply else ()
         return Prompt(tokens + begun, len(tokens), lambda: self._user_end(messages, tools, tokens))
 
     def merges_turns(self, conversation: Conversation) -> bool:
@@ -126,12 +128,14 @@ class Chat:
 
     def open_thinking(self, prompt: Prompt) -> str:
         """The tag of a thinking block that the template itself opens, or nothing."""
-        opened = _OPEN_THINKING.search(self.decode(prompt.tokens[-8:], markers=True))
-        return opened.group() if opened else ""
+        return left_open(self.decode(prompt.tokens[-24:], markers=True))
 
     def end_of_turn(self) -> int | None:
         """The special token that closes a reply, which some checkpoints do not list as a stop."""
-        closing = self.encode(self._between_turns().strip())[:1]
+        # With channels, an earlier reply is closed by the token that also ends mere thinking.
+        exchange = [turn("user", "Hello"), turn("assistant", "turn1.")]
+        after = self._text(exchange).partition("turn1.")[2].strip()
+        closing = self.encode(after or self._between_turns().strip())[:1]
         return closing[0] if closing and not self.decode(closing, markers=False) else None
 
     def next_turn(self) -> str | None:
@@ -144,12 +148,25 @@ class Chat:
     def encode(self, text: str, **options: bool) -> Tokens:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, **options))
 
+    def encode_reply(self, text: str, **options: bool) -> Tokens:
+        """SentencePiece puts a space before any text, where a reply on a new line has none."""
+        line = self._line_before_reply
+        tokens = self.encode("\n" + text, **options) if line else ()
+        if line and tokens[: len(line)] == line:
+            return tokens[len(line) :]
+        return self.encode(text, **options)
+
     def decode(self, tokens: Sequence[int], *, markers: bool) -> str:
         return self.tokenizer.decode(list(tokens), skip_special_tokens=not markers)
 
     @property
     def _name(self) -> str:
         return self.tokenizer.name_or_path or "this tokenizer"
+
+    @cached_property
+    def _line_before_reply(self) -> Tokens:
+        opening = self._text([turn("user", "Hello")], self.thinking)
+        return self.encode("\n") if opening.endswith("\n") else ()
 
     def _between_turns(self) -> str:
         exchange = [turn("user", "Hello"), turn("assistant", "turn1."), turn("user", "turn2.")]
@@ -177,16 +194,14 @@ class Chat:
         )
 
     def _tokenise(self, template: str, messages: list[Message], tools: Tools) -> Tokens:
-        tokens = self._through(
-            template,
-            messages,
-            self.thinking,
-            tools=tools,
-            add_generation_prompt=True,
-            sanitize_control_tokens=True,
-            return_dict=False,
-            tokenizer_kwargs={"verbose": False},
-        )
+        options = {"tools": tools, "add_generation_prompt": True, "return_dict": False}
+        apply = partial(self._through, template, messages, self.thinking, **options)
+        tokens = apply(sanitize_control_tokens=True, tokenizer_kwargs={"verbose": False})
+        if any(each["role"] == "assistant" and has_thinking(each["content"]) for each in messages):
+            # A template that cuts earlier thinking out does so cleanly only from untouched text.
+            untouched, markers = apply(), self.tokenizer.added_tokens_decoder
+            if [t for t in untouched if t in markers] == [t for t in tokens if t in markers]:
+                return tuple(untouched)
         return tuple(tokens)
 
     def _through(
