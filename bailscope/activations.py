@@ -38,7 +38,7 @@ class Shard:
 class Activations:
     """Stands for a tensor `[item, layer, d_model]`, whose second axis holds `layers`.
 
-    `self[items, index]` reads one of them, from memory-mapped files. `self[items]` reads nothing.
+    `at(layer)` reads one of them, from memory-mapped files. `self[items]` reads nothing.
     """
 
     layers: tuple[int, ...]
@@ -70,12 +70,12 @@ class Activations:
             return replace(self, _rows=rows[None]).tensor()[(0, *layer)]
         chosen = replace(self, _rows=rows)
         if len(layer) == 1 and isinstance(layer[0], int | np.integer):
-            return chosen._layer(self.layers[layer[0]])
+            return chosen.at(self.layers[layer[0]])
         return chosen.tensor()[(slice(None), *layer)] if layer else chosen
 
     def tensor(self) -> Float[Tensor, "item layer d_model"]:
         """All of it in memory."""
-        return torch.stack([self._layer(layer) for layer in self.layers], 1)
+        return torch.stack([self.at(layer) for layer in self.layers], 1)
 
     def mean(self) -> Float[Tensor, "layer d_model"]:
         """Over the items, summed in float64 a shard at a time."""
@@ -87,7 +87,10 @@ class Activations:
                 total[index] += _read(shard, layer)[own].sum(0, dtype=torch.float64)
         return total / len(self)
 
-    def _layer(self, layer: int) -> Float[Tensor, "item d_model"]:
+    def at(self, layer: int) -> Float[Tensor, "item d_model"]:
+        """By the layer's number in the model, which is its index only if all were captured."""
+        if layer not in self.layers:
+            raise BailscopeError(f"Layer {layer} was not captured, only {list(self.layers)}.")
         states = torch.empty(len(self), self.d_model)
         for shard, places, own in self._by_shard():
             states[places] = _read(shard, layer)[own]
@@ -188,4 +191,4 @@ def conversations(items: Sequence[Item | Conversation]) -> list[Conversation]:
 
 
 def _read(shard: Shard, layer: int) -> Float[Tensor, "item d_model"]:
-    return torch.from_numpy(store.read_array(shard.path, str(layer)))
+    return torch.from_numpy(store.read_sealed(shard.path, str(layer))[str(layer)])

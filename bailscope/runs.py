@@ -61,7 +61,7 @@ class Run:
 
 @contextmanager
 def opened(folder: store.PathLike, plan: Mapping[str, Any]) -> Iterator[Run]:
-    with store.locked(Path(folder)):
+    with store.locked(Path(folder), CACHE, DIRECTIONS):
         yield Run(Path(folder), plan)
 
 

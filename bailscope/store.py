@@ -63,17 +63,18 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, *subfolders: str) -> Iterator[None]:
     """Hold a run's folder against a second process. The lock dies with its holder, and
-    what a killed one left half written is cleared away."""
+    what a killed one left half written, there or in these of its subfolders, is cleared away."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout:
         raise BailscopeError(f"Another run is writing to {folder}.") from None
     with held:
-        for left in [*folder.glob(f".*{SCRATCH}"), *folder.glob(f"*/.*{SCRATCH}")]:
-            shutil.rmtree(left) if left.is_dir() else left.unlink(missing_ok=True)
+        for place in ("", *subfolders):
+            for left in list((folder / place).glob(f".*{SCRATCH}")):
+                shutil.rmtree(left) if left.is_dir() else left.unlink(missing_ok=True)
         yield
 
 
@@ -117,17 +118,11 @@ def write_arrays(path: PathLike, arrays: Arrays, about: Mapping[str, Any]) -> No
         scratch.write_bytes(safetensors.numpy.save(contiguous, metadata))
 
 
-def read_arrays(path: PathLike) -> tuple[Arrays, dict[str, Any]]:
+def read_arrays(path: PathLike, *only: str) -> tuple[Arrays, dict[str, Any]]:
+    """The file is memory-mapped, so arrays other than the `only` ones cost nothing."""
     with _reading(path), safetensors.safe_open(path, "numpy") as file:
         about = _unstamped(json.loads((file.metadata() or {}).get("bailscope", "{}")))
-        names = file.keys()
-        return {name: file.get_tensor(name) for name in names}, about
-
-
-def read_array(path: PathLike, name: str) -> NDArray[Any]:
-    """One array, from a memory map of the file."""
-    with _reading(path), safetensors.safe_open(path, "numpy") as file:
-        return file.get_tensor(name)
+        return {name: file.get_tensor(name) for name in only or file.keys()}, about
 
 
 def write_sealed(path: PathLike, arrays: Arrays) -> None:
@@ -135,8 +130,10 @@ def write_sealed(path: PathLike, arrays: Arrays) -> None:
     write_arrays(path, arrays, _seal(arrays))
 
 
-def read_sealed(path: PathLike) -> Arrays:
-    arrays, about = read_arrays(path)
+def read_sealed(path: PathLike, *only: str) -> Arrays:
+    arrays, about = read_arrays(path, *only)
+    if only:
+        about = {"digests": {name: about.get("digests", {}).get(name) for name in only}}
     if about != _seal(arrays):
         raise BailscopeError(f"Cannot read {path}: it is damaged.")
     return arrays

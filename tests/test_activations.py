@@ -80,3 +80,23 @@ def test_a_folder_is_never_given_to_other_activations(model, tmp_path):
     with store.locked(tmp_path), pytest.raises(BailscopeError, match="Another run"):
         activations.capture(model, ["a", "b"], tmp_path)
     assert torch.equal(activations.load(tmp_path).tensor(), kept)
+
+
+def test_some_layers_keep_their_numbers_and_damage_is_noticed_on_reading(model, expected, tmp_path):
+    some = activations.capture(model, TEXTS[:20], tmp_path, layers=[3, 1])
+    assert_close(some.at(1), expected[:20, 1])
+    table = probes.by_layer(some, torch.arange(20) % 2, torch.arange(20) // 2, shuffles=0)
+    assert list(table["layer"].unique()) == [3, 1]
+    with pytest.raises(BailscopeError, match="Layer 0 was not captured"):
+        some.at(0)
+    (shard,) = tmp_path.glob("*.safetensors")
+    shard.write_bytes(shard.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(BailscopeError, match="damaged"):
+        activations.load(tmp_path).mean()
+
+
+def test_a_lock_leaves_the_work_of_a_run_in_a_subfolder_alone(tmp_path):
+    with store.replacing(tmp_path / "other/file") as scratch:
+        scratch.write_text("half")
+        with store.locked(tmp_path):
+            assert scratch.exists()

@@ -35,7 +35,7 @@ def by_layer(
     shuffles: int = 3,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Held-out `auc` and `shuffled_auc` for each `layer` (the second axis) and `kind` of probe.
+    """Held-out `auc` and `shuffled_auc` for each `layer` and `kind` of probe.
 
     No cluster is on both sides of a fold. The AUC counts `pairs` within folds only, as scores
     from different folds' probes are not on one scale.
@@ -47,8 +47,8 @@ def by_layer(
     shuffled = [draw for draw in draws if _usable(parts, draw)][:shuffles]
     fits = _Fits.of([truth, *shuffled], parts)
     rows = []
-    for layer in range(residuals.shape[1]):
-        for kind, (auc, *chance) in fits.aucs(_at(residuals, layer), KINDS).items():
+    for index, layer in enumerate(_layers(residuals)):
+        for kind, (auc, *chance) in fits.aucs(_at(residuals, index), KINDS).items():
             rows.append((layer, kind, auc, np.mean(chance) if chance else np.nan))
     table = pd.DataFrame(rows, columns=["layer", "kind", "auc", "shuffled_auc"])
     return table.assign(pairs=sum(_pairs(truth[test]) for _, test in _usable(parts, truth)))
@@ -92,8 +92,10 @@ def transfer(
     fits, rows = _Fits.of([truth], parts), []
     taught_by_fit = np.broadcast_to(taught[:, None], fits.train.shape)
     amounts = class_weights(taught_by_fit, fits.train) * (2 * taught_by_fit - 1)
-    for layer in range(source.shape[1]):
-        lesson, features = (_centred(_at(each, layer)) for each in (source, target))
+    if _layers(source) != _layers(target):
+        raise BailscopeError("The source and the target hold different layers.")
+    for index, layer in enumerate(_layers(source)):
+        lesson, features = (_centred(_at(each, index)) for each in (source, target))
         rows.append((layer, fits.pooled(features @ (lesson.T @ amounts))[0]))
     return pd.DataFrame(rows, columns=["layer", "auc"])
 
@@ -143,6 +145,11 @@ def _folds(truth: Labels, clusters: ArrayLike, folds: int, seed: int) -> Folds:
     if not _usable(parts, truth):
         raise BailscopeError(_NO_FOLD)
     return parts
+
+
+def _layers(states: States) -> tuple[int, ...]:
+    """A tensor does not know which layers it holds, so they are numbered along its second axis."""
+    return states.layers if isinstance(states, Activations) else tuple(range(states.shape[1]))
 
 
 def _at(residuals: States, layer: int) -> Features:
