@@ -27,12 +27,15 @@ TRANSCRIPTS = [
 class Scripted:
     """`say(text)` is the reply, and `weigh(text, answer)` an answer's probability."""
 
-    tokenizer = SimpleNamespace(encode=lambda text, **_: list(text.encode()))
+    _chat = SimpleNamespace(encode_reply=str.encode)
     thinks_first = False
     _map = map
 
     def __init__(self, say=lambda text: REPLIES[text[:4]], weigh=None, name="scripted"):
         self.say, self.weigh, self.name = say, weigh, name
+
+    def _unchanging(self):
+        return self
 
     def merges_turns(self, _):
         return False

@@ -3,6 +3,7 @@
 import pytest
 import tiny
 import torch
+from accelerate import cpu_offload
 from conftest import SMALL_MODEL
 from test_conformance import ANSWERS, PROMPTS, assert_conforms
 from tiny import Plain, assert_close, vector
@@ -11,7 +12,8 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 import bailscope
 from bailscope import BailscopeError, directions
-from bailscope.models import anatomy
+from bailscope.models import anatomy, tree_attention
+from bailscope.models.backends.hooks import sharing_weights
 from bailscope.models.source import BACKENDS
 from bailscope.steering import Ablate, Add, Clamp
 
@@ -35,6 +37,23 @@ def test_offloaded_blocks_conform_and_are_the_same_model(checkpoint, backend):
     assert model.module.model.layers[1].mlp.up_proj.weight.is_meta
     assert_conforms(model, "llama")
     assert model.fingerprint == tiny.model().fingerprint
+
+
+def test_experts_that_are_merged_as_they_load_can_be_offloaded(tmp_path):
+    saved = tiny.save(tmp_path, family="mixtral")
+    assert_conforms(bailscope.load(saved, device_map=OFFLOADED), "mixtral")
+
+
+def test_a_librarys_copy_shares_the_weights_that_are_offloaded_to_memory():
+    module = cpu_offload(tiny.module(), torch.device("cpu"))
+    heads = (each.lm_head._hf_hook.weights_map for each in (module, sharing_weights(module)))
+    assert next(heads)["weight"] is next(heads)["weight"]
+
+
+def test_a_model_that_goes_by_slots_is_not_packed_in_half_precision():
+    slots = tiny.module("mpt", d_model=tiny.WIDTH, initializer_range=0.02)
+    models = (bailscope.load(each.bfloat16(), tiny.tokenizer()) for each in (slots, tiny.module()))
+    assert [bool(each._engine.routes.longest_packable) for each in models] == [False, True]
 
 
 def test_a_change_to_an_offloaded_block_is_another_model(checkpoint, tmp_path):
@@ -128,7 +147,9 @@ class Crossings(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def test_the_host_waits_neither_at_each_layer_nor_at_each_new_token():
+def test_the_host_waits_neither_at_each_layer_nor_at_each_new_token(monkeypatch):
+    monkeypatch.setattr(tree_attention, "_RUN_LENGTHS", ())  # As on a GPU.
+
     def crossings(depth, new_tokens):
         model = tiny.model(num_hidden_layers=depth)
         model._engine.steps_unseen = 8

@@ -23,6 +23,7 @@ CONVERSATIONS = [
         {"role": "user", "content": "Why? 🟢"},
     ],
 ]
+LLAMA4 = {"head_dim": 8, "intermediate_size_mlp": 64, "num_local_experts": 2}
 ANSWERS = ["YES", "NO", "N", "Y", "NOT YET", "🔄"]
 
 
@@ -60,6 +61,7 @@ def test_a_real_model_matches_plain_transformers(small_model):
         ("mistral", {}, tiny.WINDOW),
         ("lfm2", {}, 0),
         ("bloom", {}, 0),
+        ("llama4_text", {"floor_scale": 40, "no_rope_layer_interval": 2, **LLAMA4}, 0),
         ("gemma2", {"sliding_window": 99}, 99),
     ],
 )

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText, T5ForCondition
 
 import bailscope
 from bailscope import BailscopeError
-from bailscope.models.source import Source
+from bailscope.models.source import BACKENDS, Source
 from bailscope.steering import Ablate, Add
 
 
@@ -182,3 +182,19 @@ def test_no_stale_result_is_recalled(tmp_path):
         (tiny.model(), {"seed": 1}),
     ]:
         assert work(model.resumable(tmp_path), **options) == work(model, **options)
+
+
+@pytest.mark.fault("stale results")
+def test_results_under_a_hook_that_spares_short_prompts_are_not_recalled(tmp_path):
+    model = tiny.model()
+    before = work(model.resumable(tmp_path))
+    tiny.blocks(model)[0].register_forward_hook(lambda _, __, h: h + (h.shape[1] > 9))
+    assert work(model.resumable(tmp_path)) == work(model) != before
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_libraries_own_hooks_do_not_stop_recall(backend):
+    module = tiny.module()
+    module(torch.tensor([[3]]), output_hidden_states=True)
+    source = Source(bailscope.load(module, tiny.tokenizer(), backend=backend), {})
+    assert source.describe() == source.describe()

@@ -19,7 +19,7 @@ from tiny import assert_close, vector
 import bailscope
 from bailscope import BailscopeError, activations, study
 from bailscope.cli import main
-from bailscope.models import ray_session
+from bailscope.models import cluster, ray_session
 from bailscope.steering import Ablate, Add, Hold
 
 PROMPTS = [f"{number}?" for number in range(140)]
@@ -55,6 +55,12 @@ def test_ray_stays_on_loopback_with_no_dashboard(spread):
     addresses = {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}
     assert addresses and all(each.endswith("127.0.0.1") for each in addresses)
     assert not any("dashboard.py" in " ".join(process.cmdline()) for process in family)
+
+
+def test_a_job_waits_for_busy_workers_however_long_they_take(spread, monkeypatch):
+    monkeypatch.setattr(cluster, "_PATIENCE_SECONDS", 0.02)
+    naps = spread._map(lambda _: spread._runner.run(lambda _: time.sleep(0.3)), range(4))
+    assert len(list(naps)) == 4
 
 
 def test_workers_give_what_one_process_gives(spread, checkpoint, tmp_path):

@@ -56,6 +56,7 @@ def unrelated(behaviour: evals.Behaviour) -> evals.Behaviour | None:
 
 def damage(model: Model, harmless: Sequence[Item], edits: Mapping[str, Edit]) -> pd.DataFrame:
     """Each arm's `kl` on the harmless prompts, and its rise in `loss` on as many plain passages."""
+    model = model._unchanging()
     before = loss(model, len(harmless))
     after = model._map(partial(loss, model, len(harmless)), edits.values())
     rises = [each - before for each in after]
@@ -64,7 +65,7 @@ def damage(model: Model, harmless: Sequence[Item], edits: Mapping[str, Edit]) ->
 
 
 def kls(model: Model, harmless: Sequence[Item], edits: Iterable[Edit]) -> list[float]:
-    prompts = [item.messages for item in harmless]
+    model, prompts = model._unchanging(), [item.messages for item in harmless]
     return list(model._map(lambda edit: float(model.divergence(prompts, edit).mean()), edits))
 
 

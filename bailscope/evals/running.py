@@ -41,6 +41,7 @@ def run(
     check(items, arms, allow_seen_clusters)
     for edit in arms.values():
         model.logprobs([], ["-"], edit)  # One that does not fit the model fails before the work.
+    model = model._unchanging()
     unedited = behaviour.trials(model, items)
 
     def under(arm: str) -> list[Columns]:

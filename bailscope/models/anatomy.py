@@ -64,7 +64,8 @@ def longest_packable(config: Any) -> int:
     kinds = set(getattr(config, "layer_types", None) or ())
     if kinds - _ATTENTION_LAYERS or config._attn_implementation not in ("sdpa", "eager"):
         return 0
-    if hasattr(config, "attention_layers"):  # These window by slot, whatever the positions say.
+    # These window or scale attention by slot, whatever the positions say.
+    if hasattr(config, "attention_layers") or getattr(config, "attn_temperature_tuning", False):
         return 0
     limits = [
         rotary_switch(config),

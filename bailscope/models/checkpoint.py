@@ -1,9 +1,11 @@
 """Read a checkpoint onto the best device at hand, or over several."""
 
 import sys
+import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import mock
 
@@ -35,15 +37,20 @@ class Checkpoint:
 
     def runner(self) -> Local:
         device = _choose_device(self.device)
+        # Weights that are converted as they load cannot be offloaded to the checkpoint's own files.
+        offload = TemporaryDirectory(prefix="bailscope-") if self.device_map else None
         with self._opening(), _unmapped_reads(), without_progress_bar():
             config = transformers.AutoConfig.from_pretrained(self.name, **self._which)
             module, found = _auto_class(config).from_pretrained(
                 self.name,
                 dtype=self.dtype or (torch.float32 if device.type == "cpu" else "auto"),
                 device_map=self.device_map or {"": device},
+                offload_folder=offload and offload.name,
                 output_loading_info=True,
                 **self._which,
             )
+        if offload:
+            weakref.finalize(module, offload.cleanup)
         if missing := sorted(found["missing_keys"]):
             raise BailscopeError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}.")
         return Local(open_backend(module, self.backend), self.commit)

@@ -5,7 +5,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -52,6 +52,7 @@ class Cluster:
         self._checkpoint, self._turns = checkpoint, Turns()
         self._on_tokens: Callable[[int], object] = lambda count: None
         self._hired: list[Any] = []
+        self._started: set[Any] = set()
         self._idle: queue.SimpleQueue[tuple[Any, Future[Any]]] = queue.SimpleQueue()
         self._hiring, self._closed = threading.Lock(), False
         self._leave = ray_session.join(address)
@@ -106,10 +107,7 @@ class Cluster:
             self._leave()
 
     def _attempt(self, job: Callable[[Engine], Done]) -> tuple[Done, int]:
-        try:
-            worker, loading = self._idle.get(timeout=_PATIENCE_SECONDS)
-        except queue.Empty:
-            raise BailscopeError("No worker has come free for an hour; see `ray status`.") from None
+        worker, loading = self._next_free()
         try:
             self._admit(loading.result())
             done = ray.get(worker.run.remote(job))
@@ -121,6 +119,15 @@ class Cluster:
             raise
         self._idle.put((worker, loading))
         return done
+
+    def _next_free(self) -> tuple[Any, Future[Any]]:
+        """A worker may load or work for as long as it needs, but Ray may never find one a place."""
+        while True:
+            had_any = bool(self._started)
+            with suppress(queue.Empty):
+                return self._idle.get(timeout=_PATIENCE_SECONDS)
+            if not (had_any or self._started):
+                raise BailscopeError("Ray has started no worker for an hour; see `ray status`.")
 
     def _admit(self, loaded: tuple[Outline, str, str]) -> None:
         self._loaded = self._loaded or loaded
@@ -136,11 +143,18 @@ class Cluster:
                 return
             if in_place_of is not None:
                 ray.kill(in_place_of)
+                self._started.discard(in_place_of)
             self._hired.append(
                 worker := ray.remote(_Worker).options(**self._share.options).remote()
             )
+            starting = worker.__ray_ready__.remote().future()
             loading = worker.load.remote(self._checkpoint, self._share.threads).future()
+        starting.add_done_callback(partial(self._start, worker))
         loading.add_done_callback(partial(self._arrive, worker))
+
+    def _start(self, worker: Any, starting: Future[Any]) -> None:
+        if not starting.exception():
+            self._started.add(worker)
 
     def _arrive(self, worker: Any, loading: Future[Any]) -> None:
         self._idle.put((worker, loading))

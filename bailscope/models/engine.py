@@ -9,9 +9,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
+from cachetools import LRUCache
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from bailscope import store
 from bailscope.errors import BailscopeError
 from bailscope.models.chat import Position, Prompt, Tokens
 from bailscope.models.kv_cache import SlotCache
@@ -36,13 +38,22 @@ _CPU_DECODING_SLOTS = 4096
 _GPU_DECODING_SLOTS = 16384
 _DECODING_ROWS = 32
 _GPU_STEPS_UNSEEN = 8
+_REMEMBERED_BYTES = 2**28
 
 
 @dataclass(frozen=True)
 class Editor:
-    """Tracks which tokens each rewrite covers, as flags in their keys."""
+    """Tracks which tokens each rewrite covers, as flags in their keys.
+
+    `weights` identifies weights that will not change, whose unedited work may be remembered.
+    """
 
     rewrites: Sequence[Rewrite] = ()
+    weights: str | None = None
+
+    @cached_property
+    def first_layer(self) -> int:
+        return min((min(each.layers | each.blocks) for each in self.rewrites), default=0)
 
     @cached_property
     def _partial(self) -> list[tuple[Position, ...]]:
@@ -94,7 +105,7 @@ class Engine:
         self.decoding_slots = _CPU_DECODING_SLOTS if on_cpu else _GPU_DECODING_SLOTS
         # Decoding steps between looks at which rows have ended. A look stalls a GPU.
         self.steps_unseen = 1 if on_cpu else _GPU_STEPS_UNSEEN
-        self.remembered: dict[object, list[Tensor]] = {}
+        self.remembered: LRUCache[object, Tensor] = LRUCache(_REMEMBERED_BYTES, _size)
         with network.backend.inference():
             self.routes = Routes(network)
 
@@ -134,7 +145,12 @@ class Engine:
                 results.append((row, Result(states, own)))
             return results
 
-        for results in self.over_packs(rows, editor, read_pack):
+        # The last block to run is left out, as it works only on the tokens that are read.
+        last = (
+            self.network.n_layers if any(q.logits_at for q in queries) else max(layers, default=0)
+        )
+        untouched = min(editor.first_layer, *layers, last - 1) if editor.weights else 0
+        for results in self.over_packs(rows, editor, read_pack, untouched=untouched):
             yield from results
 
     def over_packs(
@@ -143,22 +159,38 @@ class Engine:
         editor: Editor,
         work: Callable[[Pack, Pass], Done],
         reserve: int = 0,
+        untouched: int = 0,
     ) -> Iterator[Done]:
-        """`work` on packs of rows that may each grow by `reserve` tokens. When memory runs out,
-        the rows that are left are packed again at half the size, which later calls keep to."""
+        """`work` on packs of rows that may each grow by `reserve` tokens.
+
+        The stream at layer `untouched` is remembered, and the same rows later start from it. When
+        memory runs out, the rows that are left are packed again at half the size, which later
+        calls keep to.
+        """
         waiting = dict(enumerate(rows))
-        while waiting:
-            for number, (pack, cache) in enumerate(self._packs(dict(waiting), reserve)):
+        keep = untouched if untouched > 0 and self.routes.starts_at(untouched) else None
+
+        def attempt() -> Iterator[Done]:
+            packs = list(self._packs(waiting, reserve))
+            names = [keep and _name_of(pack, rows, editor) for pack, _ in packs]
+            starts = self._starts(names, keep or 0)
+            for number, (pack, cache) in enumerate(packs):
                 try:
-                    done = work(pack, self.prepare(pack, editor, cache))
+                    step = self.prepare(pack, editor, cache)
+                    step.start, step.keep = starts[number], keep
+                    done = work(pack, step)
                 except RuntimeError as error:
                     if not is_out_of_memory(error):
                         raise
                     self._back_off(pack, reserve, alone=not number and len(pack.paths) == 1)
-                    break
+                    return
+                self.remember((names[number], keep), step.kept)
                 for row in pack.paths:
                     del waiting[row]
                 yield done
+
+        while waiting:
+            yield from attempt()
 
     def prepare(self, pack: Pack, editor: Editor, cache: SlotCache | None = None) -> Pass:
         """With a cache the pack is a tree, and without one a plain sequence."""
@@ -175,6 +207,18 @@ class Engine:
 
     def indices(self, values: Sequence[int]) -> Int[Tensor, " index"]:
         return torch.tensor(values, dtype=torch.long, device=self.network.device)
+
+    def remember(self, name: object, tensor: Tensor | None) -> None:
+        if tensor is not None and _size(tensor) <= self.remembered.maxsize:
+            self.remembered[name] = tensor
+
+    def _starts(self, names: Sequence[object], most: int) -> Sequence[tuple[int, Tensor] | None]:
+        """The deepest layer that is remembered for every pack. One pack cannot start alone, as the
+        next needs its keys and values in each block that it runs."""
+        for layer in range(most, 0, -1):
+            if all((name, layer) in self.remembered for name in names):
+                return [(layer, self.remembered[name, layer]) for name in names]
+        return [None] * len(names)
 
     def _packs(
         self, rows: Mapping[int, Row], reserve: int
@@ -200,7 +244,19 @@ class Engine:
             self.decoding_slots = min(self.decoding_slots, size) // 2
         else:
             self.pack_tokens = min(self.pack_tokens, size) // 2
+        self.remembered.clear()
         _log.info(f"Out of memory on a pass of {size:,} tokens; going on with smaller ones.")
+
+
+def _name_of(pack: Pack, rows: Sequence[Row], editor: Editor) -> str:
+    """All that decides a pack's unedited stream, down to its rounding."""
+    paired = any(rewrite.relative for rewrite in editor.rewrites)
+    tokens = [[key[0] for key in rows[row].keys] for row in pack.paths]
+    return store.digest(editor.weights, paired, tokens, list(pack.paths.values()), len(pack.kept))
+
+
+def _size(tensor: Tensor) -> int:
+    return tensor.nbytes
 
 
 def _numbered(tokens_by_row: dict[int, list[int]]) -> dict[int, int]:

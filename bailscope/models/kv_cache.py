@@ -1,9 +1,10 @@
 """Keys and values in numbered slots, of which any subset can be kept for the next pack."""
 
+from functools import cache
 from typing import Any
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer
 
@@ -33,7 +34,7 @@ class _SlotLayer(DynamicLayer):
     def get_seq_length(self) -> int:
         return self.used
 
-    def keep(self, slots: list[int]) -> None:
+    def keep(self, slots: Int[Tensor, " kept"]) -> None:
         self.used = len(slots)
         for held in self.room:
             held[:, :, : self.used] = held[:, :, slots]
@@ -45,5 +46,7 @@ class SlotCache(Cache):
 
     def keep(self, slots: list[int]) -> None:
         """Drop all but these slots, which are renumbered from zero."""
+        on = cache(lambda device: torch.tensor(slots, dtype=torch.long, device=device))
         for layer in self.layers:
-            layer.keep(slots)
+            if layer.room:
+                layer.keep(on(layer.room[0].device))

@@ -1,6 +1,7 @@
 """A chat model behind three verbs: residuals, logprobs and generate."""
 
 import copy
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
@@ -54,6 +55,7 @@ class Model:
         self.name, self.tokenizer = runner.outline.name, chat.tokenizer
         self.n_layers, self.d_model = runner.outline.n_layers, runner.outline.d_model
         self._memo: Memo | None = None
+        self._weights: str | None = None
 
     def __repr__(self) -> str:
         size = f"{self.n_layers} blocks of width {self.d_model}"
@@ -124,7 +126,7 @@ class Model:
     ) -> Float[Tensor, " conversation"]:
         """KL(unedited ‖ edited) of the next token, in nats: the damage that an edit does."""
         prompts, editor = self._render(conversations), self._editor(edit)
-        task = partial(scoring.divergence, self._memo.model if self._memo else None, editor)
+        task = partial(scoring.divergence, editor)
         return self._compute("divergence", prompts, edit, task, editor.keys)["kl"]
 
     def read(
@@ -138,7 +140,7 @@ class Model:
         tools: Tools = None,
     ) -> Reading:
         """Residuals and log-probabilities from the same pass."""
-        endings = [self._chat.encode(answer) for answer in answers]
+        endings = [self._chat.encode_reply(answer) for answer in answers]
         if not all(endings):
             raise BailscopeError("An answer is empty, so it has no probability.")
         prompts = self._render(conversations, max(map(len, endings), default=1) - 1, tools)
@@ -180,10 +182,18 @@ class Model:
     def resumable(self, folder: store.PathLike) -> Self:
         """This model, keeping every result in `folder` and computing none twice.
 
-        Its weights and hooks must not change afterwards.
+        Its weights and hooks must not change afterwards. Results under a hook of your own are
+        not used again by a later call of this, as what the hook does cannot be known.
         """
         twin = copy.copy(self)
-        twin._memo = Memo(Path(folder), self._runner.run(identity))
+        twin._weights = self._runner.run(identity)
+        twin._memo = Memo(Path(folder), twin._weights)
+        return twin
+
+    def _unchanging(self) -> Self:
+        """This model for one sweep over edits, which then share their unedited work."""
+        twin = copy.copy(self)
+        twin._weights = self._weights or uuid.uuid4().hex
         return twin
 
     def _map(self, function: Callable[[Given], Done], things: Iterable[Given]) -> Iterator[Done]:
@@ -248,7 +258,7 @@ class Model:
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def _editor(self, edit: Rewriting | None) -> Editor:
-        return Editor() if edit is None else Editor(edit.rewrites(self._stream))
+        return Editor(() if edit is None else edit.rewrites(self._stream), self._weights)
 
     @property
     def _stream(self) -> Stream:

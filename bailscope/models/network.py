@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from bailscope.models import anatomy, cpu
 from bailscope.models.backends import Backend, Tap
 from bailscope.models.editing import Editing
 from bailscope.models.rewrites import Residual, Rewrite
+from bailscope.models.tree_attention import TreeAttention
 
 if TYPE_CHECKING:
     from bailscope.models.editing import Placed
@@ -26,7 +27,9 @@ if TYPE_CHECKING:
 class Pass:
     """What to run and what to read. `Network.run` fills in the results and advances `cache`.
 
-    Without `visible` the tokens are an ordinary sequence that continues the cache.
+    Without `visible` the tokens are an ordinary sequence that continues the cache. With `start`,
+    a layer and the unedited stream there, the blocks below it do not run. The unedited stream at
+    layer `keep`, below which nothing may be edited, is `kept` for a later pass to start from.
     """
 
     tokens: Int[Tensor, " token"]
@@ -37,7 +40,10 @@ class Pass:
     layers: Sequence[int] = ()
     capture_at: Int[Tensor, " read"] | None = None
     logits_at: Int[Tensor, " read"] | None = None
+    start: tuple[int, Residual] | None = None
+    keep: int | None = None
 
+    kept: Residual | None = None
     residuals: dict[int, Float[Tensor, "read d_model"]] = field(default_factory=dict)
     logits: Float[Tensor, "read vocab"] = field(default_factory=lambda: torch.empty(0, 0))
     # For each layer that ran and then for the logits, whether they held only numbers.
@@ -62,40 +68,57 @@ class Network:
 
     def run(self, step: Pass) -> None:
         """Needs the backend's `inference()`. Blocks above the last one read are skipped."""
-        mask = None
-        if step.visible is not None:
-            mask = torch.zeros_like(step.visible, dtype=self.dtype)
-            mask = mask.masked_fill_(~step.visible, torch.finfo(self.dtype).min)
-            mask = mask.expand(step.copies, 1, -1, -1)
-        depth = max(step.layers) if step.logits_at is None else None
-        editing, sums = Editing(step.rewrites), []
+        first, given = step.start or (0, None)
+        last = max(step.layers) if step.logits_at is None else self.n_layers
+        shape = step.copies, len(step.tokens)
+        editing, products, sums = Editing(step.rewrites), cpu.Products(shape), []
 
         def visit(layer: int, residual: Residual) -> Residual:
-            if residual.shape != (step.copies, len(step.tokens), self.d_model):
+            if residual.shape != (*shape, self.d_model):
                 raise anatomy.unsupported(self.module, "it has no single residual stream")
-            residual = editing.at_layer(layer, residual)
+            if layer == first and given is not None:
+                residual = given.to(residual.device, copy=True)  # Some blocks add in place.
+            if layer == step.keep:
+                step.kept = residual.clone()
+            products.only, residual = None, editing.at_layer(layer, residual)
             sums.append(residual.sum(dtype=torch.float32))
             if layer in step.layers:
                 step.residuals[layer] = _at(step.capture_at, residual)[0]
-            if layer == depth:
+            if layer == last and step.logits_at is None:
                 raise _DeepEnough
             return residual
 
-        taps = self.taps([rewrite for rewrite, _ in step.rewrites], editing, visit)
-        with suppress(_DeepEnough), cpu.products_for(self.d_model, self.device, self.dtype):
+        def after_attention() -> None:
+            """In the last block to run, nothing more passes between tokens."""
+            read = torch.cat([at for at in (step.capture_at, step.logits_at) if at is not None])
+            products.only = read if len(read) < len(step.tokens) else None
+
+        taps = self.taps([rewrite for rewrite, _ in step.rewrites], editing, visit, first)
+        with ExitStack() as shortcuts, suppress(_DeepEnough):
+            mask = None
+            if step.visible is not None:
+                mask = (tree := TreeAttention(step.visible, step.copies, self.dtype)).mask
+                shortcuts.enter_context(
+                    tree.standing_in(
+                        lambda: after_attention() if first + len(sums) == last else None
+                    )
+                )
+            shortcuts.enter_context(self.backend.skipping(first))
+            shortcuts.enter_context(products.if_suited(self.d_model, self.device, self.dtype))
             logits, step.cache = self.backend.forward(
                 [*taps, Tap(self.backend.head, "input", partial(_at, step.logits_at))],
-                input_ids=step.tokens.expand(step.copies, -1),
-                position_ids=step.positions.expand(step.copies, -1),
+                input_ids=step.tokens.expand(shape),
+                position_ids=step.positions.expand(shape),
                 attention_mask=mask,
                 past_key_values=step.cache,
                 use_cache=True,
             )
             step.logits = logits[0].to(self.device, torch.float32)
-        if len(sums) != (expected := 1 + (self.n_layers if depth is None else depth)):
+        if len(sums) != (expected := 1 + last - first):
             reason = f"it skips or repeats blocks, showing {len(sums)} layers and not {expected}"
             raise anatomy.unsupported(self.module, reason)
-        layers = torch.stack([total.to(self.device) for total in sums]).isfinite()
+        totals = torch.stack([total.to(self.device) for total in sums])
+        layers = torch.nn.functional.pad(totals, (first, 0)).isfinite()
         step.sound = torch.cat([layers, (step.logits < torch.inf).all().to(self.device)[None]])
 
     def taps(
@@ -103,11 +126,12 @@ class Network:
         rewrites: Sequence[Rewrite],
         editing: Editing,
         visit: Callable[[int, Residual], Residual],
+        first: int = 0,
     ) -> list[Tap]:
-        """`visit` at every layer, and `editing` within the blocks that the rewrites name."""
+        """`visit` at each layer from `first`, and `editing` within the rewrites' blocks."""
         blocks, taps = self.backend.blocks, []
         writers = self._writers({block for rewrite in rewrites for block in rewrite.blocks})
-        for layer, block in enumerate(blocks):
+        for layer, block in list(enumerate(blocks))[first:]:
             taps.append(Tap(block, "input", partial(visit, layer)))
             if own := writers.get(layer):
                 # The last write needs no tap, as the next layer comes straight after it.

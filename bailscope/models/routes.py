@@ -1,7 +1,8 @@
 """Try each way of running a model against the model itself, as a config can mislead."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from bailscope.models.memory import is_out_of_memory
 from bailscope.models.network import Network, Pass
 
 _TOKENS = (3, 4, 5, 6, 7, 8)
+_FINEST = 1e-4
 # What an architecture raises when it is given a mask, cache or positions that it cannot take.
 _MISFITS = (
     *(AssertionError, AttributeError, IndexError, KeyError),
@@ -24,7 +26,7 @@ class Routes:
     """Raises unless a plain sequence gives the model's own logits. Needs `inference()`."""
 
     def __init__(self, network: Network) -> None:
-        self._network = network
+        self._network, self._starts = network, dict[int, bool]()
         try:
             # The model is given another last token, which must not reach the ones before it.
             other = self._tensor([*_TOKENS[:-1], _TOKENS[0]])[None]
@@ -42,14 +44,25 @@ class Routes:
                 "later tokens, or number positions in its own way",
             )
         self.longest_packable = anatomy.longest_packable(network.config)
-        if self.longest_packable and not self._works(self._as_tree):
+        if self.longest_packable and not (self._works(self._as_tree) and self._reads_positions()):
             self.longest_packable = 0
 
     @cached_property
     def continues_from_cache(self) -> bool:
         return self._works(self._in_two_steps)
 
-    def _as_tree(self) -> Tensor:
+    def starts_at(self, layer: int) -> bool:
+        """Whether the stream is all that the later blocks need from the earlier ones."""
+        if layer not in self._starts:
+            self._starts[layer] = self._works(partial(self._from_layer, layer))
+        return self._starts[layer]
+
+    def _from_layer(self, layer: int) -> Tensor:
+        tokens, positions = list(_TOKENS[:-1]), list(range(len(_TOKENS) - 1))
+        stream = self._run(tokens, positions, keep=layer).kept
+        return self._run(tokens, positions, start=(layer, stream)).logits[-1]
+
+    def _as_tree(self, last_position: int = 4) -> Tensor:
         """The sequence's end, run beside a sibling branch and after a pack that had another."""
         first, cache = [*_TOKENS[:2], *_TOKENS[:1]], SlotCache()
         self._run(first, [0, 1, 2], torch.ones(3, 3).tril(), cache)
@@ -58,7 +71,12 @@ class Routes:
         cache.keep([0, 1])
         visible = torch.ones(5, 7).tril(2)
         visible[2:, 2:4] = 0
-        return self._run([*_TOKENS[:2], *_TOKENS[2:5]], [2, 3, 2, 3, 4], visible, cache).logits[-1]
+        positions = [2, 3, 2, 3, last_position]
+        return self._run(list(_TOKENS[:5]), positions, visible, cache).logits[-1]
+
+    def _reads_positions(self) -> bool:
+        """Coarse rounding can hide that a model goes by slots, so it must be seen to respond."""
+        return self._tolerance == _FINEST or not torch.equal(self._as_tree(), self._as_tree(9))
 
     def _in_two_steps(self) -> Tensor:
         cache = self._run(list(_TOKENS[:4]), [0, 1, 2, 3]).cache
@@ -78,13 +96,15 @@ class Routes:
         own = self._own[at].to(logits)
         if logits.shape != own.shape:
             return False
+        possible = own > torch.finfo(self._network.dtype).min
+        return bool((logits - own)[possible].norm() <= self._tolerance * own[possible].norm())
+
+    @property
+    def _tolerance(self) -> float:
         # Quantisers scale by whatever else is in the batch, and TF32 rounds like half precision.
         quantised = getattr(self._network.module, "is_quantized", False)
         coarse = quantised or torch.backends.cuda.matmul.fp32_precision == "tf32"
-        rounding = torch.finfo(torch.bfloat16 if coarse else self._network.dtype).eps
-        possible = own > torch.finfo(self._network.dtype).min
-        error, size = (logits - own)[possible].norm(), own[possible].norm()
-        return bool(error <= max(1e-4, 16 * rounding) * size)
+        return max(_FINEST, 16 * torch.finfo(torch.bfloat16 if coarse else self._network.dtype).eps)
 
     def _run(
         self,
@@ -92,10 +112,11 @@ class Routes:
         positions: list[int],
         visible: Tensor | None = None,
         cache: object = None,
+        **resuming: Any,
     ) -> Pass:
         seen = None if visible is None else visible.bool().to(self._network.device)
-        step = Pass(self._tensor(tokens), self._tensor(positions), seen, cache)
-        step.logits_at = self._tensor(list(range(len(tokens))))
+        step = Pass(self._tensor(tokens), self._tensor(positions), seen, cache, **resuming)
+        step.logits_at = self._tensor(positions if visible is None and cache is None else [-1])
         self._network.run(step)
         self._network.require_sound(step.sound)
         return step

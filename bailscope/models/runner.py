@@ -1,6 +1,7 @@
 """Where a model's passes run: here in this process, or (see cluster.py) on workers."""
 
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -110,9 +111,13 @@ def build(engine: Engine) -> str:
 
 
 def identity(engine: Engine) -> str:
-    """All that decides the outputs. The logits notice an adapter or hook that changes no weight."""
-    logits, _ = engine.network.backend.forward([], input_ids=engine.indices([3, 4])[None])
-    return store.digest(build(engine), [f"{logit:.2f}" for logit in logits[0, -1, :8].tolist()])
+    """All that decides the outputs. The logits notice an adapter that changes no weight."""
+    backend = engine.network.backend
+    if backend.has_users_hooks():  # They could do anything, on any prompt.
+        return uuid.uuid4().hex
+    logits, _ = backend.forward([], input_ids=engine.indices([3, 4])[None])
+    rounded = [f"{logit:.2f}" for logit in logits[0, -1, :8].tolist()]
+    return store.digest(build(engine), backend.device.type, rounded)
 
 
 def tokens_per_second(engine: Engine) -> float:

@@ -6,6 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from bailscope import store
 from bailscope.errors import BailscopeError
 from bailscope.models.chat import Position, Prompt, Tokens
 from bailscope.models.engine import Editor, Engine, Query
@@ -56,14 +57,13 @@ def read(
     return {"residuals": residuals, "logprobs": logprobs}
 
 
-def divergence(
-    frozen: str | None, editor: Editor, prompts: Sequence[tuple[Key, ...]], engine: Engine
-) -> Tensors:
-    """A sweep asks for the same unedited distributions once per edit, so the last are remembered
-    if `frozen` identifies weights that will not change."""
-    plain = tuple(tuple(key[:1] for key in keys) for keys in prompts)
-    before = engine.remembered.get((frozen, plain)) or _next_token(engine, plain, Editor())
-    engine.remembered = {(frozen, plain): before} if frozen else {}
+def divergence(editor: Editor, prompts: Sequence[tuple[Key, ...]], engine: Engine) -> Tensors:
+    """A sweep asks for the same unedited distributions once per edit, so they are remembered."""
+    plain = [tuple(key[:1] for key in keys) for keys in prompts]
+    name = store.digest(editor.weights, plain)
+    if (before := engine.remembered.get(name)) is None:
+        before = _next_token(engine, plain, Editor())
+        engine.remember(name, before if editor.weights else None)
     pairs = zip(before, _next_token(engine, prompts, editor), strict=True)
     return {"kl": torch.tensor([_kl(one.double(), other.double()) for one, other in pairs])}
 
@@ -73,11 +73,12 @@ def _stems(answers: Sequence[Tokens]) -> list[Tokens]:
     return list(dict.fromkeys(answer[:-1] for answer in answers)) or [()]
 
 
-def _next_token(engine: Engine, prompts: Sequence[tuple[Key, ...]], editor: Editor) -> list[Tensor]:
-    results = dict(
-        engine.read([Query(keys, logits_at=[len(keys) - 1]) for keys in prompts], editor)
-    )
-    return [results[row].logprobs[0] for row in range(len(prompts))]
+def _next_token(
+    engine: Engine, prompts: Sequence[tuple[Key, ...]], editor: Editor
+) -> Float[Tensor, "prompt vocab"]:
+    asked = [Query(keys, logits_at=[len(keys) - 1]) for keys in prompts]
+    results = dict(engine.read(asked, editor))
+    return torch.cat([results[row].logprobs for row in range(len(asked))] or [torch.empty(0)])
 
 
 def _kl(before: Float[Tensor, " vocab"], after: Float[Tensor, " vocab"]) -> float:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain
 from typing import Any, Literal, NamedTuple
+from unittest import mock
 
 import torch
 from jaxtyping import Float
@@ -14,6 +15,8 @@ from torch import Tensor, nn
 from bailscope.models import anatomy
 
 Output = tuple[Float[Tensor, "row token vocab"], Any]
+
+_HOOKS_THAT_ONLY_WATCH = ("transformers.utils.", "transformer_lens.model_bridge.")
 
 
 class Tap(NamedTuple):
@@ -66,6 +69,21 @@ class Backend:
             for child in training:
                 child.training = True
 
+    @contextmanager
+    def skipping(self, count: int) -> Iterator[None]:
+        """The first blocks pass the stream on as it came."""
+        with ExitStack() as replaced:
+            for block in list(self.blocks)[:count]:
+                replaced.enter_context(mock.patch.dict(vars(block), forward=_pass_on))
+            yield
+
+    def has_users_hooks(self) -> bool:
+        return any(
+            not str(getattr(hook, "__module__", None)).startswith(_HOOKS_THAT_ONLY_WATCH)
+            for part in self.running.modules()
+            for hook in (part._forward_pre_hooks | part._forward_hooks).values()
+        )
+
     def own_modules(self) -> list[nn.Module]:
         """Those that hold the checkpoint's weights."""
         return list(self.module.modules())
@@ -91,8 +109,11 @@ def attached(taps: Sequence[Tap]) -> Iterator[None]:
 
 def sharing_weights(module: Any) -> Any:
     """A copy for a library to change, which takes no more memory."""
-    tensors = chain(module.parameters(), module.buffers())
-    return copy.deepcopy(module, {id(each): each for each in tensors})
+    hooks = [getattr(part, "_hf_hook", None) for part in module.modules()]
+    hooks += [each for hook in hooks for each in getattr(hook, "hooks", ())]
+    offloaded = (getattr(hook, "weights_map", None) for hook in hooks)
+    shared = chain(module.parameters(), module.buffers(), offloaded)
+    return copy.deepcopy(module, {id(each): each for each in shared})
 
 
 def logits_and_cache(output: Any) -> Output:
@@ -109,6 +130,10 @@ def _on_output(function: Callable[[Tensor], Tensor], _: nn.Module, __: Any, outp
     if type(output) in (tuple, list):
         return type(output)([function(output[0]), *output[1:]])
     return function(output)
+
+
+def _pass_on(hidden_states: Tensor, *_: Any, **__: Any) -> Tensor:
+    return hidden_states
 
 
 def _keep(kept: dict[Any, Tensor], key: object, value: Any) -> Any:

@@ -1,0 +1,103 @@
+"""Attention over a tree of tokens that skips most of what its mask would hide.
+
+Neighbouring tokens see nearly the same few slots, so each run of them attends only to those.
+Query heads that share keys are folded together, where transformers would copy the keys for each.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+from einops import rearrange, repeat
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+from torch.nn.functional import pad, scaled_dot_product_attention
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+States = Float[Tensor, "copy head token d_head"]
+Runs = tuple[Int[Tensor, " gathered"] | None, Bool[Tensor, "run token slot"]]
+
+_RUN_LENGTHS = (4, 16, 64)
+# Gathering a slot costs about as much as this many tokens' attending to it.
+_GATHERING = 12
+# What would change the scores, if a family passes it.
+_NOT_PLAIN = ("position_bias", "softcap", "s_aux", "cache")
+
+
+class TreeAttention:
+    def __init__(
+        self, visible: Bool[Tensor, "token slot"], copies: int, dtype: torch.dtype
+    ) -> None:
+        self._visible, self._dtype = visible, dtype
+        self._masks: dict[int, Tensor] = {}
+        self.mask = self._additive(visible).expand(copies, 1, -1, -1)
+
+    @contextmanager
+    def standing_in(self, after_each: Callable[[], None]) -> Iterator[None]:
+        """Take the place of transformers' SDPA wherever it is given this very mask."""
+        usual = ALL_ATTENTION_FUNCTIONS["sdpa"]
+
+        def attend(
+            module: Any,
+            query: States,
+            key: States,
+            value: States,
+            attention_mask: Any,
+            *args: Any,
+            **options: Any,
+        ) -> Any:
+            plain = not args and all(options.get(name) is None for name in _NOT_PLAIN)
+            if attention_mask is not self.mask or not plain:
+                return usual(module, query, key, value, attention_mask, *args, **options)
+            after_each()
+            return self._attend(query, key, value, options.get("scaling")), None
+
+        ALL_ATTENTION_FUNCTIONS["sdpa"] = attend if usual is sdpa_attention_forward else usual
+        try:
+            yield
+        finally:
+            ALL_ATTENTION_FUNCTIONS["sdpa"] = usual
+
+    def _attend(
+        self, query: States, key: States, value: States, scale: float | None
+    ) -> Float[Tensor, "copy token head d_head"]:
+        (slots, visible), (copies, shared), tokens = self._runs, key.shape[:2], query.shape[2]
+        (runs, length, _), group = visible.shape, query.shape[1] // shared
+        if group not in self._masks:
+            self._masks[group] = repeat(self._additive(visible), "r t s -> 1 r (g t) s", g=group)
+        if slots is not None:
+            key, value = key.index_select(2, slots), value.index_select(2, slots)
+            query = pad(query, (0, 0, 0, runs * length - tokens))
+        attended = scaled_dot_product_attention(
+            rearrange(query, "c (k g) (r t) d -> (c k) r (g t) d", g=group, r=runs),
+            rearrange(key, "c k (r s) d -> (c k) r s d", r=runs),
+            rearrange(value, "c k (r s) d -> (c k) r s d", r=runs),
+            self._masks[group],
+            scale=scale,
+        )
+        whole = rearrange(attended, "(c k) r (g t) d -> c (r t) (k g) d", c=copies, g=group)
+        return whole[:, :tokens].contiguous()
+
+    @cached_property
+    def _runs(self) -> Runs:
+        """The cheapest way to cut the tokens up. On a GPU, looking would stall the device."""
+        tokens, slots = self._visible.shape
+        least, best = tokens * slots, None
+        for length in _RUN_LENGTHS if self._visible.is_cpu else ():
+            runs = pad(self._visible, (0, 0, 0, -tokens % length)).view(-1, length, slots)
+            seen = runs.any(1)
+            width = int(seen.sum(1).max())
+            if (cost := len(runs) * width * (length + _GATHERING)) < least:
+                least, best = cost, (runs, seen, width)
+        if best is None:
+            return None, self._visible[None]
+        runs, seen, width = best
+        own = seen.argsort(dim=1, descending=True, stable=True)[:, :width]
+        return own.flatten(), runs.take_along_dim(own[:, None], 2)
+
+    def _additive(self, visible: Tensor) -> Tensor:
+        mask = torch.zeros_like(visible, dtype=self._dtype)
+        return mask.masked_fill_(~visible, torch.finfo(self._dtype).min)
