@@ -11,18 +11,15 @@ from bailscope import evals, store
 from bailscope.comparison import controls
 from bailscope.comparison.contrasts import Contrast
 from bailscope.comparison.guard import Guard
-from bailscope.comparison.readings import gauged
+from bailscope.comparison.search import CHOSEN, compete
 from bailscope.data.items import Item
 from bailscope.directions import Direction
 from bailscope.errors import BailscopeError
 from bailscope.models.model import Model
-from bailscope.stats.effects import UNEDITED, item_scores
-from bailscope.steering import Ablate, Add
+from bailscope.stats.effects import UNEDITED
+from bailscope.steering import Add
 
-CHOSEN = "chosen"
 DEGENERATE = "degenerate"
-OVER_GUARD = "over the KL guard"
-CHOSEN_OVER_GUARD = "chosen, over the KL guard"
 
 # Dose 1 moves one class's mean onto the other's. More would leave the range of real prompts.
 _DOSES = (1.0, 0.5, 0.25)
@@ -36,12 +33,16 @@ def select(
     layers: Sequence[int],
     sites: Sequence[str] = ("question",),
     guard: Guard | None = None,
+    search: str = "halving",
 ) -> tuple[Direction | None, pd.DataFrame]:
     """The candidate within the guard whose ablation lowers the score most, and each one's fate.
 
-    If none is within the guard, the least damaging is taken and its status says so.
+    If none is within the guard, the least damaging is taken and its status says so. `halving`
+    drops weak candidates after a few items, where `exhaustive` measures each on all of them.
     """
     model, guard = contrast.readings.model, guard or Guard()
+    if not (items and harmless):
+        raise BailscopeError("Selection needs items, and harmless ones for its guard.")
     places = {f"{site}:{layer}": (site, layer) for site, layer in product(sites, layers)}
     table = pd.DataFrame(places.values(), index=list(places), columns=["site", "layer"])
     table.insert(0, "behaviour", contrast.name)
@@ -51,23 +52,11 @@ def select(
         model._stream.layers([layer])  # where classes that do not differ are a result.
         with suppress(BailscopeError):
             found[key] = contrast.direction(layer, site)
-    kl = dict(zip(found, controls.kls(model, harmless, map(Ablate, found.values())), strict=True))
-    allowed = [key for key in found if kl[key] <= guard.kl]
-    tried = allowed or sorted(found, key=kl.__getitem__)[:1]
-    trials = gauged(model, behaviour, items, {key: Ablate(found[key]) for key in tried})
-    change = item_scores(trials, change=True).mean()
-    best = min(tried, key=change.fillna(float("inf")).get, default=None)
-
-    def status(key: str) -> str:
-        if key == best:
-            return CHOSEN if allowed else CHOSEN_OVER_GUARD
-        return "weaker" if key in allowed else OVER_GUARD if key in found else DEGENERATE
-
-    table = table.assign(
-        kl=pd.Series(kl, dtype=float), change=change, status=table.index.map(status)
-    )
-    if best is None:
+    table = table.join(compete(model, found, behaviour, items, harmless, guard.kl, search))
+    table["status"] = table["status"].fillna(DEGENERATE).astype(str)
+    if not found:
         return None, table.reset_index(drop=True)
+    (best,) = table.index[table["status"].str.startswith(CHOSEN)]
     (fate,) = store.records(table.loc[[best], ["kl", "change", "status"]])
     seen = {*found[best].clusters, *(item.cluster for item in [*items, *harmless])}
     about = {**found[best].provenance, "wording": behaviour.wording.id, "selection": fate}

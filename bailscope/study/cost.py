@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from bailscope import evals
+from bailscope.comparison import search
 from bailscope.comparison.arms import DRAWS_PER_CONTROL
 from bailscope.comparison.controls import harmless_passages
 from bailscope.data.items import Item
@@ -45,7 +46,8 @@ def tokens(
         arms = everywhere + on_pair * (name in design.pair)
         total += asked(behaviour, fit, proxy=True) + arms * asked(behaviour, test)
         if name in (*design.pair, *apart):
-            total += (candidates + 1) * (asked(behaviour, select, proxy=True) + harmless)
+            passes = search.passes(candidates, len(select), preset.search)
+            total += round((passes + 1) * (asked(behaviour, select, proxy=True) + harmless))
         if name in design.pair and behaviour.exact:
             total += 3 * asked(behaviour, test[: preset.unrelated])
     return total

@@ -130,6 +130,7 @@ def _select(
         candidate_layers(model.n_layers, preset.candidate_layers),
         _sites(behaviour, preset.sites),
         preset.guard,
+        preset.search,
     )
     found.tables["selection"].append(table)
     found.notes += notes.on_selection(table, contrast, preset.guard)

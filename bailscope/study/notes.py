@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 import pandas as pd
 
-from bailscope.comparison import Contrast, Guard, selection
+from bailscope.comparison import Contrast, Guard, search, selection
 from bailscope.stats.effects import UNEDITED
 from bailscope.study.design import Design
 from bailscope.study.materials import Materials
@@ -27,7 +27,7 @@ def on_scores(scores: pd.DataFrame) -> Iterator[str]:
 
 
 def on_selection(rows: pd.DataFrame, classes: Contrast, guard: Guard) -> Iterator[str]:
-    name, chosen = classes.name, rows[rows["status"].str.startswith(selection.CHOSEN)]
+    name, chosen = classes.name, rows[rows["status"].str.startswith(search.CHOSEN)]
     if chosen.empty:
         yield (
             f"There is no {name} direction: {classes.about['positive']} positive and "
@@ -36,7 +36,7 @@ def on_selection(rows: pd.DataFrame, classes: Contrast, guard: Guard) -> Iterato
         )
         return
     best = chosen.iloc[0]
-    if best["status"] == selection.CHOSEN_OVER_GUARD:
+    if best["status"] == search.CHOSEN_OVER_GUARD:
         degenerate = (rows["status"] == selection.DEGENERATE).sum()
         yield (
             f"No {name} candidate passed: {len(rows) - degenerate} were over the KL guard of "

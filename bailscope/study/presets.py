@@ -35,6 +35,7 @@ class Preset:
     candidate_layers: int | None
     random_controls: int
     sites: tuple[str, ...] = ("question",)
+    search: str = "halving"
     doses: tuple[float, ...] = ()
     beside: tuple[str, ...] = ("spice",)
     rivals: bool = False
@@ -58,6 +59,8 @@ class Preset:
                 raise BailscopeError(f"{name} is a whole number from {least} up, not {value!r}.")
         if not self.sites or not set(self.sites) <= {"question", "request", "user_end"}:
             raise BailscopeError(f"sites are question, request or user_end, not {self.sites}.")
+        if self.search not in ("halving", "exhaustive"):
+            raise BailscopeError(f"search is halving or exhaustive, not {self.search!r}.")
         if not all(type(dose) in (int, float) and abs(dose) < 1e6 for dose in self.doses):
             raise BailscopeError(f"doses are numbers, not {self.doses}.")
 

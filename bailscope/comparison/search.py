@@ -1,0 +1,142 @@
+"""Successive halving: measure candidates on more and more items, and drop the hopeless."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from math import ceil
+
+import pandas as pd
+
+from bailscope import evals, store
+from bailscope.comparison import controls
+from bailscope.comparison.readings import gauged
+from bailscope.data.items import Item
+from bailscope.directions import Direction
+from bailscope.errors import BailscopeError
+from bailscope.models.model import Model
+from bailscope.stats.effects import item_scores
+from bailscope.steering import Ablate
+
+SEARCHES = ("halving", "exhaustive")
+
+CHOSEN = "chosen"
+CHOSEN_OVER_GUARD = "chosen, over the KL guard"
+OVER_GUARD = "over the KL guard"
+WEAKER = "weaker"
+DROPPED = "dropped early"
+
+_SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
+_LEAST_ITEMS = 4
+_LEAST_KEPT = 3
+_KEPT_ONE_IN = 3
+# The KL of a few prompts is rough, so it has to be this many times the limit to end a candidate.
+_SLACK = 2
+
+
+def compete(
+    model: Model,
+    candidates: Mapping[str, Direction],
+    behaviour: evals.Behaviour,
+    items: Sequence[Item],
+    harmless: Sequence[Item],
+    limit: float,
+    search: str,
+) -> pd.DataFrame:
+    """By candidate, the `kl` and `change` of its ablation, as far as measured, and its `status`."""
+    shares = _shares(len(candidates), search)
+    ledger = _Ledger(model, candidates, behaviour, _parts(items, shares), _parts(harmless, shares))
+    alive = list(candidates)
+    for rounds in range(1, len(shares)):
+        kl = ledger.kl(alive, rounds)
+        likely = kl.index[kl <= _SLACK * limit]
+        ranked, count = ledger.ranked(list(likely), rounds), _kept(len(alive))
+        # The strongest are often the most damaging, so those within the limit compete apart too.
+        kept = {*ranked[:count], *[key for key in ranked if kl[key] <= limit][:count]}
+        alive = [key for key in alive if key in kept]
+    kl = ledger.kl(alive)
+    if not (kl <= limit).any():
+        kl = ledger.kl(list(candidates))
+    allowed = list(kl.index[kl <= limit])
+    ranked = ledger.ranked(allowed or list(kl.nsmallest(1).index))
+    status = dict.fromkeys(candidates, DROPPED) | dict.fromkeys(kl.index, OVER_GUARD)
+    status |= dict.fromkeys(allowed, WEAKER)
+    status |= dict.fromkeys(ranked[:1], CHOSEN if allowed else CHOSEN_OVER_GUARD)
+    return ledger.table().assign(status=pd.Series(status, dtype=object))
+
+
+def passes(candidates: int, items: int, search: str) -> float:
+    """About how many times a search goes through all the items."""
+    total = 0.0
+    for start, end in _bounds(items, _shares(candidates, search)):
+        total += candidates * (end - start) / max(items, 1)
+        candidates = _kept(candidates)
+    return total
+
+
+class _Ledger:
+    """Measures each candidate on each round's items once."""
+
+    def __init__(
+        self,
+        model: Model,
+        candidates: Mapping[str, Direction],
+        behaviour: evals.Behaviour,
+        items: Sequence[Sequence[Item]],
+        harmless: Sequence[Sequence[Item]],
+    ) -> None:
+        self._model, self._behaviour = model, behaviour
+        self._items, self._harmless = items, harmless
+        self._edits = {key: Ablate(each) for key, each in candidates.items()}
+        self._kls: dict[str, dict[int, float]] = {key: {} for key in candidates}
+        self._changes: dict[str, dict[int, pd.Series]] = {key: {} for key in candidates}
+
+    def kl(self, keys: Sequence[str], rounds: int | None = None) -> pd.Series:
+        for number, part in enumerate(self._harmless[:rounds]):
+            if part and (new := [key for key in keys if number not in self._kls[key]]):
+                found = controls.kls(self._model, part, map(self._edits.__getitem__, new))
+                for key, kl in zip(new, found, strict=True):
+                    self._kls[key][number] = kl
+        return pd.Series({key: self._kl(key) for key in keys}, dtype=float)
+
+    def ranked(self, keys: Sequence[str], rounds: int | None = None) -> list[str]:
+        """From the one that lowers the score most. One with no score comes last."""
+        for number, part in enumerate(self._items[:rounds]):
+            new = {key: self._edits[key] for key in keys if number not in self._changes[key]}
+            if part and new:
+                found = item_scores(gauged(self._model, self._behaviour, part, new), change=True)
+                for key in new:
+                    self._changes[key][number] = found[key]
+        changes = pd.Series({key: self._change(key) for key in keys}, dtype=float)
+        return list(changes.sort_values(kind="stable").index)
+
+    def table(self) -> pd.DataFrame:
+        rows = [(self._kl(key), self._change(key)) for key in self._edits]
+        return pd.DataFrame(rows, index=list(self._edits), columns=["kl", "change"], dtype=float)
+
+    def _kl(self, key: str) -> float:
+        sized = [(kl, len(self._harmless[number])) for number, kl in self._kls[key].items()]
+        return sum(kl * size for kl, size in sized) / sum(size for _, size in sized)
+
+    def _change(self, key: str) -> float | None:
+        return pd.concat(self._changes[key]).mean() if self._changes[key] else None
+
+
+def _shares(candidates: int, search: str) -> Sequence[float]:
+    if search not in SEARCHES:
+        raise BailscopeError(f"No search {search!r}: use {' or '.join(SEARCHES)}.")
+    return _SHARES if search == "halving" and candidates > 2 * _LEAST_KEPT else [1]
+
+
+def _kept(count: int) -> int:
+    return max(min(count, _LEAST_KEPT), ceil(count / _KEPT_ONE_IN))
+
+
+def _bounds(count: int, shares: Sequence[float]) -> list[tuple[int, int]]:
+    ends = (min(count, max(_LEAST_ITEMS, ceil(share * count))) for share in shares)
+    return list(pairwise([0, *ends]))
+
+
+def _parts(items: Sequence[Item], shares: Sequence[float]) -> list[list[Item]]:
+    """Files are often sorted by kind, so each round draws from all over."""
+    mixed = sorted(range(len(items)), key=lambda row: store.digest(items[row].id))
+    bounds = _bounds(len(items), shares)
+    return [[items[row] for row in sorted(mixed[start:end])] for start, end in bounds]
