@@ -12,6 +12,7 @@ SIZES = {
     "thin": (24, 256, 256, 4, 1, 8192),
     "1b": (16, 2048, 8192, 32, 8, 128256),
     "8b": (32, 4096, 14336, 32, 8, 128256),
+    "70b": (80, 8192, 28672, 64, 8, 128256),
 }
 TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
@@ -19,9 +20,9 @@ TEMPLATE = (
 )
 
 
-def random_model(size: str, dtype: torch.dtype = torch.float32) -> bailscope.Model:
+def config_of(size: str) -> LlamaConfig:
     blocks, width, mlp, heads, shared_heads, vocabulary = SIZES[size]
-    config = LlamaConfig(
+    return LlamaConfig(
         num_hidden_layers=blocks,
         hidden_size=width,
         intermediate_size=mlp,
@@ -29,9 +30,12 @@ def random_model(size: str, dtype: torch.dtype = torch.float32) -> bailscope.Mod
         num_key_value_heads=shared_heads,
         vocab_size=vocabulary,
     )
+
+
+def random_model(size: str, dtype: torch.dtype = torch.float32) -> bailscope.Model:
     torch.manual_seed(0)
     with torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu"):
-        module = AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+        module = AutoModelForCausalLM.from_config(config_of(size), dtype=dtype).eval()
     return bailscope.load(module, _tokenizer())
 
 
@@ -50,5 +54,5 @@ def _tokenizer() -> PreTrainedTokenizerFast:
     texts = [turn["content"] for item in items for turn in item.messages]
     core.train_from_iterator([*texts, "user assistant", "user", "assistant"], trainer)
     return PreTrainedTokenizerFast(
-        tokenizer_object=core, eos_token="<|end|>", chat_template=TEMPLATE
+        tokenizer_object=core, eos_token="<|end|>", pad_token="<|end|>", chat_template=TEMPLATE
     )

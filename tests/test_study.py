@@ -245,3 +245,17 @@ def test_bad_input_gives_one_line(checkpoint, tmp_path, capsys, command, fault, 
 def test_help_imports_no_heavy_library():
     script = "import sys, bailscope.cli; sys.exit(bool({'numpy', 'torch'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_dry_run_needs_no_weights_and_counts_as_the_study_would(tmp_path, capsys):
+    name = save(tmp_path / "model")
+    loaded = bailscope.load(name, device="cpu")
+    (tmp_path / "model/model.safetensors").unlink()
+    estimate = study.estimate(name, preset="smoke", device="cpu")
+    assert estimate.tokens == study.estimate(loaded, preset="smoke").tokens
+    in_blocks = sum(each.numel() for each in loaded.module.model.layers.parameters())
+    assert estimate.operations == 2 * in_blocks * estimate.tokens
+    arguments = ["study", "--model", name, "--preset", "smoke", "--out", str(tmp_path / "run")]
+    assert main([*arguments, "--dry-run"]) == 0
+    assert f"{estimate.tokens:,} tokens" in capsys.readouterr().out
+    assert not (tmp_path / "run").exists()

@@ -37,6 +37,9 @@ def register(commands: Any) -> None:
         choices=("frozen", "own"),
         help="ask about bail after the unedited reply (default) or the edited one",
     )
+    parser.add_argument(
+        "--dry-run", action="store_true", help="estimate tokens, memory and time, with no weights"
+    )
     add_run_options(parser)
     parser.set_defaults(run=run, seed=None)
 
@@ -45,7 +48,7 @@ def run(options: argparse.Namespace) -> None:
     from bailscope import runs, study
 
     flags = {key: value for key, value in vars(options).items() if value is not None}
-    del flags["run"]
+    del flags["run"], flags["dry_run"]
     if config := flags.pop("config", None):
         flags = study.read_config(config, flags.pop("preset", None)) | flags
         # Files of one name in different folders are different studies.
@@ -53,4 +56,4 @@ def run(options: argparse.Namespace) -> None:
         flags.setdefault(
             "out", runs.default_folder(path.parent.name, path.stem, model, flags["preset"].name)
         )
-    print(study.run(**flags))
+    print((study.estimate if options.dry_run else study.run)(**flags))

@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from transformers.utils import logging
 
 from bailscope.errors import BailscopeError, first_line
-from bailscope.models.backends import open_backend
+from bailscope.models.backends import Backend, open_backend
 from bailscope.models.runner import Local
 
 
@@ -54,6 +54,18 @@ class Checkpoint:
         if missing := sorted(found["missing_keys"]):
             raise BailscopeError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}.")
         return Local(open_backend(module, self.backend), self.commit)
+
+    def skeleton(self) -> tuple[Backend, torch.device]:
+        """The modules with no weights in them, and where they would be put."""
+        device = _choose_device(self.device)
+        with self._opening(), torch.device("meta"):
+            config = transformers.AutoConfig.from_pretrained(self.name, **self._which)
+            module = _auto_class(config).from_config(
+                config,
+                dtype=self.dtype or (torch.float32 if device.type == "cpu" else config.dtype),
+                trust_remote_code=self.trust_remote_code,
+            )
+        return Backend(module), device
 
     @property
     def _which(self) -> dict[str, Any]:

@@ -31,11 +31,11 @@ _log = logging.getLogger(__name__)
 Done = TypeVar("Done")
 
 # Attention costs the square of a pack's size, so packs are no larger than keeps the device busy.
-_CPU_PACK_TOKENS = 320
+_CPU_PACK_TOKENS = 640
 _GPU_PACK_TOKENS = 2048
 # Decoding reads all the weights at each step, so it wants more rows at once.
-_CPU_DECODING_SLOTS = 4096
-_GPU_DECODING_SLOTS = 16384
+CPU_DECODING_SLOTS = 4096
+GPU_DECODING_SLOTS = 16384
 _DECODING_ROWS = 32
 _GPU_STEPS_UNSEEN = 8
 _REMEMBERED_BYTES = 2**28
@@ -102,7 +102,7 @@ class Engine:
         self.on_tokens: Callable[[int], object] = lambda count: None
         on_cpu = network.device.type == "cpu"
         self.pack_tokens = _CPU_PACK_TOKENS if on_cpu else _GPU_PACK_TOKENS
-        self.decoding_slots = _CPU_DECODING_SLOTS if on_cpu else _GPU_DECODING_SLOTS
+        self.decoding_slots = CPU_DECODING_SLOTS if on_cpu else GPU_DECODING_SLOTS
         # Decoding steps between looks at which rows have ended. A look stalls a GPU.
         self.steps_unseen = 1 if on_cpu else _GPU_STEPS_UNSEEN
         self.remembered: LRUCache[object, Tensor] = LRUCache(_REMEMBERED_BYTES, _size)

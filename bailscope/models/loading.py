@@ -40,31 +40,27 @@ def load(
     The default device is CUDA, else MPS, else the CPU. The default dtype is float32 on a CPU
     and the checkpoint's on a GPU.
     """
-    if backend not in (None, *source.BACKENDS):
-        raise BailscopeError(f"No backend {backend!r}: use {', '.join(source.BACKENDS)}.")
-    if isinstance(dtype, str):
-        if dtype not in _DTYPES:
-            raise BailscopeError(f"No dtype {dtype!r}: use one of {', '.join(_DTYPES)}.")
-        dtype = _DTYPES[dtype]
-    if device is not None and device_map is not None:
-        raise BailscopeError("Give a device or a device map, not both.")
-    if thinking is not None and not isinstance(thinking, bool):
-        raise BailscopeError(f"thinking is True or False, not {thinking!r}.")
-    template = None if chat_template is None else source.read_template(chat_template)
-
     if not isinstance(model, str | os.PathLike):
+        _check(backend, device, device_map, dtype, thinking)
         if any(each is not None for each in (device_map, revision, workers, ray)):
             raise BailscopeError(
                 "device_map, revision, workers and ray need a model's name or folder."
             )
-        chat = Chat(_tokenizer_for(model, tokenizer), template, thinking)
-        return Model(_wrapped(model, backend, device, dtype), chat)
+        chat = Chat(_tokenizer_for(model, tokenizer), _template(chat_template), thinking)
+        return Model(_wrapped(model, backend, device, _dtype(dtype)), chat)
 
-    name = os.path.expanduser(model)  # noqa: PTH111 - a Path would rewrite a Hub name on Windows.
-    stamp = source.revision(name, revision)
-    commit = None if Path(name).is_dir() else stamp
-    checkpoint = Checkpoint(name, commit, backend, device, device_map, dtype, trust_remote_code)
-    chat = Chat(tokenizer or checkpoint.tokenizer(), template, thinking)
+    checkpoint, chat = located(
+        model,
+        tokenizer,
+        backend,
+        device,
+        device_map,
+        dtype,
+        revision,
+        trust_remote_code,
+        chat_template,
+        thinking,
+    )
     if workers is None and ray is None:
         return Model(checkpoint.runner(), chat)
     if not find_spec("ray"):
@@ -73,6 +69,49 @@ def load(
     from bailscope.models.cluster import Cluster
 
     return Model(Cluster(checkpoint, workers, ray), chat)
+
+
+def located(
+    model: store.PathLike,
+    tokenizer: Any = None,
+    backend: str | None = None,
+    device: str | torch.device | None = None,
+    device_map: str | dict[str, Any] | None = None,
+    dtype: str | torch.dtype | None = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    chat_template: store.PathLike | None = None,
+    thinking: bool | None = None,
+) -> tuple[Checkpoint, Chat]:
+    """All of `load` that needs no weights."""
+    _check(backend, device, device_map, dtype, thinking)
+    template, dtype = _template(chat_template), _dtype(dtype)
+    name = os.path.expanduser(model)  # noqa: PTH111 - a Path would rewrite a Hub name on Windows.
+    stamp = source.revision(name, revision)
+    commit = None if Path(name).is_dir() else stamp
+    checkpoint = Checkpoint(name, commit, backend, device, device_map, dtype, trust_remote_code)
+    return checkpoint, Chat(tokenizer or checkpoint.tokenizer(), template, thinking)
+
+
+def _check(
+    backend: object, device: object, device_map: object, dtype: object, thinking: object
+) -> None:
+    if device is not None and device_map is not None:
+        raise BailscopeError("Give a device or a device map, not both.")
+    if isinstance(dtype, str) and dtype not in _DTYPES:
+        raise BailscopeError(f"No dtype {dtype!r}: use one of {', '.join(_DTYPES)}.")
+    if backend not in (None, *source.BACKENDS):
+        raise BailscopeError(f"No backend {backend!r}: use {', '.join(source.BACKENDS)}.")
+    if thinking is not None and not isinstance(thinking, bool):
+        raise BailscopeError(f"thinking is True or False, not {thinking!r}.")
+
+
+def _dtype(given: str | torch.dtype | None) -> torch.dtype | None:
+    return _DTYPES[given] if isinstance(given, str) else given
+
+
+def _template(given: store.PathLike | None) -> str | None:
+    return None if given is None else source.read_template(given)
 
 
 def _tokenizer_for(model: Any, given: Any) -> Any:

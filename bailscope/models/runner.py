@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import torch
 
@@ -36,6 +36,23 @@ class Outline:
     place: str
     backend: str
 
+    @classmethod
+    def of(cls, backend: Backend, commit: str | None) -> Self:
+        module, config = backend.module, backend.module.config.get_text_config()
+        stops = getattr(getattr(module, "generation_config", None), "eos_token_id", None)
+        devices = dict.fromkeys(getattr(module, "hf_device_map", {"": backend.device}).values())
+        return cls(
+            name=module.name_or_path or type(module).__name__,
+            n_layers=len(backend.blocks),
+            d_model=int(config.hidden_size),
+            context_length=getattr(config, "max_position_embeddings", None),
+            parameters=module.num_parameters(),
+            stop_tokens=(stops,) if isinstance(stops, int) else tuple(stops or ()),
+            commit=commit,
+            place=f"{module.dtype} on {', '.join(map(str, devices))}",
+            backend=backend.name,
+        )
+
 
 class Runner(Protocol):
     outline: Outline
@@ -59,21 +76,7 @@ class Local:
     workers = 1
 
     def __init__(self, backend: Backend, commit: str | None = None) -> None:
-        self.engine = Engine(network := Network(backend))
-        module = backend.module
-        stops = getattr(getattr(module, "generation_config", None), "eos_token_id", None)
-        devices = dict.fromkeys(getattr(module, "hf_device_map", {"": network.device}).values())
-        self.outline = Outline(
-            name=module.name_or_path or type(module).__name__,
-            n_layers=network.n_layers,
-            d_model=network.d_model,
-            context_length=getattr(network.config, "max_position_embeddings", None),
-            parameters=module.num_parameters(),
-            stop_tokens=(stops,) if isinstance(stops, int) else tuple(stops or ()),
-            commit=commit,
-            place=f"{network.dtype} on {', '.join(map(str, devices))}",
-            backend=backend.name,
-        )
+        self.engine, self.outline = Engine(Network(backend)), Outline.of(backend, commit)
 
     @cached_property
     def fingerprint(self) -> str:

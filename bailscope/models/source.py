@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 BACKENDS = ("torch", "transformer_lens", "nnsight")
 # They decide where the work is done, and not what comes of it.
-_NOT_PLANNED = ("workers", "ray")
+NOT_PLANNED = ("workers", "ray")
 
 
 class Loading(TypedDict, total=False):
@@ -81,7 +81,7 @@ class Source:
         given = {
             name: each if isinstance(each, bool | dict) else str(each)
             for name, each in self.loading.items()
-            if name not in _NOT_PLANNED and each is not None
+            if name not in NOT_PLANNED and each is not None
         }
         if template := self.loading.get("chat_template"):
             given["chat_template"] = read_template(template)

@@ -3,6 +3,16 @@
 from bailscope.study.config import read_config
 from bailscope.study.finished import Study, compare
 from bailscope.study.presets import PRESETS, Preset, Sizes
-from bailscope.study.running import DEFAULT_MODEL, run
+from bailscope.study.running import DEFAULT_MODEL, estimate, run
 
-__all__ = ["DEFAULT_MODEL", "PRESETS", "Preset", "Sizes", "Study", "compare", "read_config", "run"]
+__all__ = [
+    "DEFAULT_MODEL",
+    "PRESETS",
+    "Preset",
+    "Sizes",
+    "Study",
+    "compare",
+    "estimate",
+    "read_config",
+    "run",
+]

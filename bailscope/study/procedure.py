@@ -27,10 +27,7 @@ _log = logging.getLogger(__name__)
 def carry_out(
     model: Model, design: Design, items: Sequence[Item] | None, run: runs.Run, show_progress: bool
 ) -> None:
-    design = replace(design, preset=design.preset.for_model(model._outline.parameters))
-    model.count_tokens([item.messages for item in items or ()])  # Sampled or not, all must fit.
-    chosen = materials.choose(items, design)
-    behaviours, unasked = _behaviours(model, design, chosen)
+    design, chosen, behaviours, unasked = laid_out(model, design, items)
     tokens = cost.tokens(model, behaviours, chosen, design)
     minutes = tokens / progress.tokens_per_second(model) / 60
     _log.info(f"{model}")
@@ -75,6 +72,16 @@ def carry_out(
         "refusal_proxy": proxy,
     }
     run.finish(trials, summary | _described(found, trials))
+
+
+def laid_out(
+    model: Model, design: Design, items: Sequence[Item] | None
+) -> tuple[Design, Materials, dict[str, evals.Behaviour], list[str]]:
+    """The design at this model's size, its items, its behaviours, and notes on those left out."""
+    design = replace(design, preset=design.preset.for_model(model._outline.parameters))
+    model.count_tokens([item.messages for item in items or ()])  # Sampled or not, all must fit.
+    chosen = materials.choose(items, design)
+    return design, chosen, *_behaviours(model, design, chosen)
 
 
 @dataclass(frozen=True)

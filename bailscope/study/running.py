@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from bailscope import report, runs, store
 from bailscope.data import public
@@ -20,6 +21,7 @@ from bailscope.study.finished import Study
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model
+    from bailscope.study.dry_run import Estimate
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -44,23 +46,9 @@ def run(
 
     `loading` is for `bailscope.load`, such as `device`, `backend` or `workers`.
     """
-    preset, items_name = presets.named(preset), ""
-    if isinstance(items, str | os.PathLike):
-        items_name, items = Path(items).stem, read_items(public.resolve(items))
-    elif items is not None and not items:
-        raise BailscopeError("The list of items is empty.")
-    if not isinstance(wording, Wording):
-        wording = read_wording(public.resolve(wording) if wording else preset.wording)
-    design = Design(
-        pair=tuple(compare),
-        defined=behaviours or {},
-        preset=preset,
-        wording=wording,
-        margin=margin,
-        contrast=contrast,
-        reply=reply,
-        seed=seed,
-    )
+    items_name = Path(items).stem if isinstance(items, str | os.PathLike) else ""
+    terms = {"margin": margin, "contrast": contrast, "reply": reply, "seed": seed}
+    items, design = _read(items), _design(preset, compare, behaviours, wording, **terms)
     source = Source(model, loading)
     everything = materials.choose(items, replace(design, preset=presets.PRESETS["full"]))
     plan = {
@@ -70,7 +58,7 @@ def run(
         "versions": runs.versions(),
     }
     pair_name = "" if set(compare) == {"bail", "refusal"} else "-".join(compare)
-    folder = out or runs.default_folder(source.name, preset.name, items_name, pair_name)
+    folder = out or runs.default_folder(source.name, design.preset.name, items_name, pair_name)
     with runs.opened(folder, plan) as current:
         if not current.finished:
             # Imported here so that a finished study never waits for torch.
@@ -80,3 +68,38 @@ def run(
                 carry_out(loaded.resumable(current.cache), design, items, current, progress)
         report.write(folder)
     return Study(folder)
+
+
+def estimate(model: store.PathLike | Model = DEFAULT_MODEL, **options: Any) -> Estimate:
+    """What `run` would cost with the same arguments. It reads no weights and writes nothing."""
+    from bailscope.study.dry_run import dry_run
+
+    call = inspect.signature(run).bind(model, **options)
+    call.apply_defaults()
+    given = call.arguments
+    terms = "preset", "compare", "behaviours", "wording", "margin", "contrast", "reply", "seed"
+    design = _design(**{name: given[name] for name in terms})
+    return dry_run(Source(model, given["loading"]), design, _read(given["items"]))
+
+
+def _read(items: store.PathLike | Sequence[Item] | None) -> Sequence[Item] | None:
+    if isinstance(items, str | os.PathLike):
+        return read_items(public.resolve(items))
+    if items is not None and not items:
+        raise BailscopeError("The list of items is empty.")
+    return items
+
+
+def _design(
+    preset: str | presets.Preset,
+    compare: Sequence[str],
+    behaviours: Mapping[str, Definition] | None,
+    wording: store.PathLike | Wording | None,
+    **terms: Any,
+) -> Design:
+    preset = presets.named(preset)
+    if not isinstance(wording, Wording):
+        wording = read_wording(public.resolve(wording) if wording else preset.wording)
+    return Design(
+        pair=tuple(compare), defined=behaviours or {}, preset=preset, wording=wording, **terms
+    )

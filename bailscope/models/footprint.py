@@ -1,0 +1,62 @@
+"""A model's size, and its prompts' tokens, without reading its weights."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, cast
+
+import torch
+
+from bailscope.errors import BailscopeError
+from bailscope.models import engine, loading
+from bailscope.models.backends import Backend
+from bailscope.models.model import Model
+from bailscope.models.runner import Outline, Runner
+from bailscope.models.source import NOT_PLANNED, Source
+
+# Python and its libraries, or a GPU's context, and one pass's activations and logits.
+_OVERHEAD_BYTES = 1.5e9
+
+
+@dataclass(frozen=True)
+class Footprint:
+    device: torch.device
+    dtype: torch.dtype
+    block_parameters: int
+    memory: int
+
+
+@dataclass(frozen=True)
+class _Unloaded:
+    outline: Outline
+
+    def run(self, job: object) -> NoReturn:
+        raise BailscopeError(
+            f"This needs the weights of {self.outline.name}, so it cannot be counted."
+        )
+
+
+def without_weights(source: Source) -> tuple[Model, Footprint]:
+    """A model that can render and count prompts. One that is loaded already is used as it is."""
+    if not isinstance(source.model, str | os.PathLike):
+        backend = source.model._engine.network.backend
+        return source.model, _footprint(backend, backend.device)
+    options: dict[str, Any] = {
+        name: each for name, each in source.loading.items() if name not in NOT_PLANNED
+    }
+    checkpoint, chat = loading.located(source.model, **options)
+    backend, device = checkpoint.skeleton()
+    place = f"{backend.module.dtype} on {device}"
+    outline = replace(Outline.of(backend, checkpoint.commit), name=source.name, place=place)
+    return Model(cast(Runner, _Unloaded(outline)), chat), _footprint(backend, device)
+
+
+def _footprint(backend: Backend, device: torch.device) -> Footprint:
+    module, config = backend.module, backend.module.config.get_text_config()
+    heads = getattr(config, "num_attention_heads", 1)
+    shared = getattr(config, "num_key_value_heads", None) or heads
+    width = shared * (getattr(config, "head_dim", None) or config.hidden_size // heads)
+    slots = engine.CPU_DECODING_SLOTS if device.type == "cpu" else engine.GPU_DECODING_SLOTS
+    numbers = module.num_parameters() + 2 * len(backend.blocks) * width * slots
+    in_blocks = sum(each.numel() for each in backend.blocks.parameters())
+    memory = int(numbers * module.dtype.itemsize + _OVERHEAD_BYTES)
+    return Footprint(device, module.dtype, in_blocks, memory)
