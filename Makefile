@@ -24,7 +24,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+# steering-vectors asks for an older transformers than it needs.
 bench: $(READY)
-	$(BIN)/python benchmarks/capture.py $(ARGS)
+	$(BIN)/pip install --quiet --no-deps steering-vectors==0.12.2
+	$(BIN)/python benchmarks/speed.py $(ARGS)
 	$(BIN)/python benchmarks/analyze.py
 	$(BIN)/python benchmarks/scale.py

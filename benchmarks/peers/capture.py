@@ -1,100 +1,106 @@
-"""Time all-layer capture beside TransformerLens, in one run, and check that the two agree.
+"""Every layer at the last prompt token, beside TransformerLens, nnsight and the arithmetic."""
 
-    python benchmarks/capture.py [--data FOLDER] [--model NAME | --random 8b] [--repeats N]
-
-FOLDER holds refusal_splits/ and spice/ from the public sets; without it, built-in items are used.
-It runs on the best device at hand, and with --random needs no download.
-"""
-
-import argparse
-import statistics
-import time
-from collections.abc import Callable
-from pathlib import Path
+import timeit
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
+import nnsight
 import torch
-from random_models import SIZES, random_model
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import linear
 from torch.nn.utils.rnn import pad_sequence
 
 import bailscope
 from bailscope import data, evals
+from bailscope.models.backends.hooks import sharing_weights
 from bailscope.models.backends.lens import Lens
+from bailscope.models.cpu import Products
+from peers import plain
+from peers.race import Bench, line, row
 
-BATCH = 32
-TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.1}
+# From a batch of tokens, and the index of each row's last, to [row, layer, d_model].
+Reader = Callable[[Tensor, tuple[range, list[int]]], Tensor]
+
+_PRODUCT_ROWS = 2048
 
 
-def workloads(folder: Path | None) -> dict[str, list[Any]]:
-    requests, transcripts = data.builtin_conversations()[:128], data.builtin_transcripts()[::3]
-    wording = evals.read_wording()
-    if folder:
-        files = (folder / f"refusal_splits/{kind}_train.json" for kind in ("harmful", "harmless"))
-        requests = [item for file in files for item in data.read_items(file)[:64]]
-        transcripts = data.read_items(folder / "spice/interactions.json")
-        wording = evals.read_wording(folder / "spice/question_sequences.json")
+def rows(bench: Bench) -> Iterator[str]:
+    model = bench.model
+    readers = {"TransformerLens": _transformer_lens(model), "nnsight": _nnsight(model)}
+    for name, conversations in _workloads(bench).items():
+        model.residuals(conversations[:2])
+        ours = bench.time(partial(model.residuals, conversations))
+        for peer, reader in readers.items():
+            work = partial(_capture, model, reader)
+            size = bench.best_batch(work, conversations)
+            theirs = bench.time(partial(work, conversations, size))
+            agreement = bench.agreement(ours.result, theirs.result)
+            yield row(f"Capture, {name}", f"{peer}, batch {size}", theirs, ours, 3, agreement)
+        limit = _seconds_per_token(bench) * model.count_tokens(conversations)
+        times = f"{limit:.1f} s", f"{ours.seconds:.1f} s", f"{limit / ours.seconds:.0%}"
+        yield line(f"Capture, {name}", "The limit", *times, "80%", "", "")
+
+
+def _workloads(bench: Bench) -> dict[str, list[Any]]:
+    transcripts, wording = data.builtin_transcripts()[::3], evals.read_wording()
+    if bench.folder:
+        transcripts = data.read_items(bench.folder / "spice/interactions.json")
+        wording = evals.read_wording(bench.folder / "spice/question_sequences.json")
     spice = evals.Spice(wording=wording)
-    asked = [
-        spice.messages(item, "2b", question) for item in transcripts for question in spice.questions
-    ]
-    return {"128 requests": [item.messages for item in requests], "90 SPICE prompts": asked}
+    asked = [spice.messages(item, "2b", each) for item in transcripts for each in spice.questions]
+    requests = [item.messages for side in bench.requests(64) for item in side]
+    return {f"{len(requests)} requests": requests, f"{len(asked)} SPICE prompts": asked}
 
 
-def transformer_lens(model: bailscope.Model) -> Callable[[list[Any]], torch.Tensor]:
+def _capture(
+    model: bailscope.Model, reader: Reader, conversations: Sequence[Any], size: int
+) -> Float[Tensor, "conversation layer d_model"]:
+    prompts, states = list(map(torch.tensor, plain.prompts(model, conversations))), []
+    for start in range(0, len(prompts), size):
+        own = prompts[start : start + size]
+        # Padding on the right needs no mask, as no real token comes after it.
+        tokens = pad_sequence(own, batch_first=True).to(model.module.device)
+        states.append(reader(tokens, (range(len(own)), [len(each) - 1 for each in own])))
+    return torch.cat(states).cpu().float()
+
+
+def _transformer_lens(model: bailscope.Model) -> Reader:
     bridge = Lens.around(model.module).bridge
     names = [f"blocks.{layer}.hook_in" for layer in range(model.n_layers)]
     names.append(f"blocks.{model.n_layers - 1}.hook_out")
 
-    @torch.no_grad()
-    def capture(conversations: list[Any]) -> torch.Tensor:
-        prompts = model.tokenizer.apply_chat_template(conversations, add_generation_prompt=True)
-        states = []
-        for start in range(0, len(conversations), BATCH):
-            rows = [torch.tensor(row) for row in prompts["input_ids"][start : start + BATCH]]
-            # Padding on the right needs no mask, as no real token comes after it.
-            tokens = pad_sequence(rows, batch_first=True).to(model.module.device)
-            _, cache = bridge.run_with_cache(tokens, names_filter=names, return_type=None)
-            last = range(len(rows)), [len(row) - 1 for row in rows]
-            states.append(torch.stack([cache[name][last] for name in names], 1).cpu().float())
-        return torch.cat(states)
+    def read(tokens: Tensor, last: Any) -> Tensor:
+        _, cache = bridge.run_with_cache(tokens, names_filter=names, stop_at_layer=model.n_layers)
+        return torch.stack([cache[name][last] for name in names], 1)
 
-    return capture
+    return read
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--random", choices=SIZES, help="random weights at a real model's size")
-    parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    dtype = getattr(torch, options.dtype)
-    if options.random:
-        model = random_model(options.random, dtype)
-    else:
-        model = bailscope.load(options.model, dtype=dtype)
-    tools = {"ours": model.residuals, "theirs": transformer_lens(model)}
-    print(f"{model}, {torch.get_num_threads()} threads, median of {options.repeats}")
-    print("| Work | Distinct tokens | TransformerLens | bailscope | Ratio | Largest error |")
-    print("|---|--:|--:|--:|--:|--:|")
-    for name, conversations in workloads(options.data).items():
-        seconds: dict[str, list[float]] = {tool: [] for tool in tools}
-        states = {tool: capture(conversations[:2]) for tool, capture in tools.items()}
-        for _ in range(options.repeats):
-            for tool, capture in tools.items():
-                start = time.perf_counter()
-                states[tool] = capture(conversations)
-                seconds[tool].append(time.perf_counter() - start)
-        gap = (states["ours"] - states["theirs"]).norm(dim=-1) / states["theirs"].norm(dim=-1)
-        if not gap.max() < TOLERANCE[dtype]:
-            raise SystemExit(f"The two disagree on {name}: relative error {gap.max():.1e}.")
-        ours, theirs = map(statistics.median, seconds.values())
-        print(
-            f"| {name} | {model.count_tokens(conversations):,} | {theirs:.1f} s | {ours:.1f} s "
-            f"| {theirs / ours:.1f} | {gap.max():.0e} |"
-        )
+def _nnsight(model: bailscope.Model) -> Reader:
+    envoy = nnsight.NNsight(sharing_weights(model.module))
+
+    def read(tokens: Tensor, last: Any) -> Tensor:
+        with envoy.trace(tokens, use_cache=False) as tracer:
+            blocks = envoy.model.layers
+            states = [block.input[last] for block in blocks]
+            stacked = nnsight.save(torch.stack([*states, blocks[-1].output[last]], 1))
+            tracer.stop()
+        return stacked
+
+    return read
 
 
-if __name__ == "__main__":
-    main()
+def _seconds_per_token(bench: Bench) -> float:
+    """Two operations for each block parameter, at the best rate seen on the widest matrix."""
+    module = bench.model.module
+    weights = list(module.model.layers.parameters())
+    widest = max(weights, key=torch.numel)
+    states, times = widest.new_ones(_PRODUCT_ROWS, widest.shape[1]), []
+    faster = Products((1, len(states))).if_suited(bench.model.d_model, module.device, module.dtype)
+    for products in (nullcontext(), faster):
+        with products:
+            times += timeit.repeat(lambda: float(linear(states, widest)[0, 0]), number=1, repeat=20)
+    return min(times) / _PRODUCT_ROWS * sum(map(torch.numel, weights)) / widest.numel()

@@ -1,0 +1,56 @@
+"""Time bailscope beside its peers, in turn in one run, and check that they agree.
+
+    python benchmarks/speed.py [WORK...] [--data FOLDER] [--model NAME | --random 8b]
+
+FOLDER holds refusal_splits/ and spice/ from the public sets; without it, built-in items are used.
+It runs on the best device at hand, and with --random needs no download.
+"""
+
+import argparse
+from pathlib import Path
+
+import torch
+from peers import capture, edited, fitting, selection, tables
+from peers.race import HEADER, Bench
+from random_models import SIZES, random_model
+
+import bailscope
+
+WORK = {
+    "capture": capture.rows,
+    "direction": fitting.direction_rows,
+    "scoring": edited.scoring_rows,
+    "selection": selection.rows,
+    "generation": edited.generation_rows,
+    "probes": fitting.probe_rows,
+    "resampling": tables.resampling_rows,
+    "help": tables.help_rows,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("work", nargs="*", help=f"of {', '.join(WORK)} (default: all)")
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--random", choices=SIZES, help="random weights at a real model's size")
+    parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
+    parser.add_argument("--repeats", type=int, default=1, help="times are the median of these")
+    options = parser.parse_args()
+    if unknown := set(options.work) - set(WORK):
+        parser.error(f"no work {min(unknown)!r}")
+    dtype = getattr(torch, options.dtype)
+    if options.random:
+        model = random_model(options.random, dtype)
+    else:
+        model = bailscope.load(options.model, dtype=dtype)
+    bench = Bench(model, options.data, options.repeats)
+    print(f"{model}, {torch.get_num_threads()} threads\n\n{HEADER}")
+    with torch.no_grad():
+        for name in options.work or WORK:
+            for row in WORK[name](bench):
+                print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()
