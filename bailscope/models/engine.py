@@ -36,7 +36,7 @@ _GPU_PACK_TOKENS = 2048
 # Decoding reads all the weights at each step, so it wants more rows at once.
 CPU_DECODING_SLOTS = 4096
 GPU_DECODING_SLOTS = 16384
-_DECODING_ROWS = 32
+_DECODING_ROWS = 64
 _GPU_STEPS_UNSEEN = 8
 _REMEMBERED_BYTES = 2**28
 
