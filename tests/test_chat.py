@@ -3,7 +3,7 @@
 import pytest
 import tiny
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 import bailscope
@@ -84,11 +84,13 @@ def test_earlier_thinking_is_cut_as_the_template_would_or_else_stays_text(cuts):
     assert tokenizer.convert_tokens_to_ids("</think>") not in tokens
 
 
-def test_sentencepiece_gives_a_reply_the_tokens_that_it_has_in_the_whole_text():
+@pytest.mark.parametrize("swallows_line", [False, True])
+def test_sentencepiece_gives_a_reply_the_tokens_that_it_has_in_the_whole_text(swallows_line):
     pieces = ["<unk>", "▁", "\n", "Y", "▁Y", *"UserAitan:Hlou0123."]
     core = Tokenizer(models.Unigram([(piece, -1.0) for piece in dict.fromkeys(pieces)], 0))
-    core.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    core.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="always")
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, chat_template=PLAIN_TEXT)
+    tokenizer.add_tokens([AddedToken("Assistant:", rstrip=True)] * swallows_line)
     assert tokenizer.tokenize("Y") == ["▁Y"]
     whole = tokenizer.encode("User:\nHi\n\nAssistant:\nY")
     model = bailscope.load(tiny.module(), tokenizer)

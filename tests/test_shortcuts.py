@@ -46,7 +46,8 @@ def test_blocks_below_the_edit_run_once_in_a_sweep_and_always_outside_one():
     model, ran = tiny.model(**DEEP), []
     sweep = model._unchanging()
     sweep.logprobs(["a"], ["Y"], added(model, 3)[0])
-    tiny.blocks(model)[2].mlp.register_forward_hook(lambda *_: ran.append(True))
+    mlp = tiny.blocks(model)[2].mlp
+    mlp.forward = lambda states, own=mlp.forward: ran.append(True) or own(states)
 
     def runs(own, edit):
         ran.clear()
@@ -56,6 +57,17 @@ def test_blocks_below_the_edit_run_once_in_a_sweep_and_always_outside_one():
     assert [runs(sweep, added(model, 3, seed)[0]) for seed in range(3)] == [1, 0, 0]
     assert [runs(model, added(model, 3, seed)[0]) for seed in range(3)] == [1, 1, 1]
     assert runs(sweep, Ablate(vector()))
+
+
+def test_a_users_hooks_see_every_true_value_in_a_sweep():
+    model, seen = tiny.model(**DEEP, **WIDE), []
+    edit, sweep = added(model, 3)[0], model._unchanging()
+    sweep.logprobs(["a"], ["Y"], edit)
+    for block in (1, 4):
+        tiny.blocks(model)[block].register_forward_hook(lambda _, __, h: seen.append(h[0]))
+    sweep.logprobs(["a"], ["Y"], edit)
+    added(model, 3)[1].residuals(["a"])
+    assert_close(torch.stack(seen[:2]), torch.stack(seen[2:]))
 
 
 def test_a_sweep_reads_layers_below_its_edit_and_holds_a_coordinate():

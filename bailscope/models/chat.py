@@ -165,8 +165,9 @@ class Chat:
 
     @cached_property
     def _line_before_reply(self) -> Tokens:
-        opening = self._text([turn("user", "Hello")], self.thinking)
-        return self.encode("\n") if opening.endswith("\n") else ()
+        """By the prompt's tokens, as some markers swallow the new line that a template writes."""
+        last = self.decode(self._apply([turn("user", "Hello")], None)[-1:], markers=True)
+        return self.encode("\n") if last.endswith("\n") else ()
 
     def _between_turns(self) -> str:
         exchange = [turn("user", "Hello"), turn("assistant", "turn1."), turn("user", "turn2.")]

@@ -168,7 +168,10 @@ class Engine:
         calls keep to.
         """
         waiting = dict(enumerate(rows))
-        keep = untouched if untouched > 0 and self.routes.starts_at(untouched) else None
+        unwatched = not self.network.backend.has_users_hooks()  # They must see every value.
+        keep = (
+            untouched if unwatched and untouched > 0 and self.routes.starts_at(untouched) else None
+        )
 
         def attempt() -> Iterator[Done]:
             packs = list(self._packs(waiting, reserve))
@@ -177,7 +180,7 @@ class Engine:
             for number, (pack, cache) in enumerate(packs):
                 try:
                     step = self.prepare(pack, editor, cache)
-                    step.start, step.keep = starts[number], keep
+                    step.start, step.keep, step.only_where_read = starts[number], keep, unwatched
                     done = work(pack, step)
                 except RuntimeError as error:
                     if not is_out_of_memory(error):

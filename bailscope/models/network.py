@@ -30,6 +30,7 @@ class Pass:
     Without `visible` the tokens are an ordinary sequence that continues the cache. With `start`,
     a layer and the unedited stream there, the blocks below it do not run. The unedited stream at
     layer `keep`, below which nothing may be edited, is `kept` for a later pass to start from.
+    With `only_where_read`, the last block to run may leave other tokens unfinished.
     """
 
     tokens: Int[Tensor, " token"]
@@ -42,6 +43,7 @@ class Pass:
     logits_at: Int[Tensor, " read"] | None = None
     start: tuple[int, Residual] | None = None
     keep: int | None = None
+    only_where_read: bool = False
 
     kept: Residual | None = None
     residuals: dict[int, Float[Tensor, "read d_model"]] = field(default_factory=dict)
@@ -91,7 +93,7 @@ class Network:
         def after_attention() -> None:
             """In the last block to run, nothing more passes between tokens."""
             read = torch.cat([at for at in (step.capture_at, step.logits_at) if at is not None])
-            products.only = read if len(read) < len(step.tokens) else None
+            products.only = read if step.only_where_read and len(read) < len(step.tokens) else None
 
         taps = self.taps([rewrite for rewrite, _ in step.rewrites], editing, visit, first)
         with ExitStack() as shortcuts, suppress(_DeepEnough):

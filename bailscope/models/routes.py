@@ -117,6 +117,7 @@ class Routes:
         seen = None if visible is None else visible.bool().to(self._network.device)
         step = Pass(self._tensor(tokens), self._tensor(positions), seen, cache, **resuming)
         step.logits_at = self._tensor(positions if visible is None and cache is None else [-1])
+        step.only_where_read = True
         self._network.run(step)
         self._network.require_sound(step.sound)
         return step

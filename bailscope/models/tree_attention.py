@@ -55,11 +55,14 @@ class TreeAttention:
             after_each()
             return self._attend(query, key, value, options.get("scaling")), None
 
-        ALL_ATTENTION_FUNCTIONS["sdpa"] = attend if usual is sdpa_attention_forward else usual
+        if usual is not sdpa_attention_forward:  # Someone else has taken its place.
+            yield
+            return
+        ALL_ATTENTION_FUNCTIONS["sdpa"] = attend
         try:
             yield
         finally:
-            ALL_ATTENTION_FUNCTIONS["sdpa"] = usual
+            del ALL_ATTENTION_FUNCTIONS["sdpa"]  # Only the override goes.
 
     def _attend(
         self, query: States, key: States, value: States, scale: float | None
