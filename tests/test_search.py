@@ -69,12 +69,12 @@ def test_with_noise_the_winner_is_measured_in_full_for_a_fraction_of_the_work():
     assert len(measured) == 32 * search.passes(60, 32, "halving") < 60 * 32 / 4
 
 
-def test_a_candidate_that_only_looked_damaging_is_taken_if_no_other_passes():
-    kls = np.ones((9, 32))
-    kls[4] = 0
-    kls[4, [int(item.id) for item in search._parts(ITEMS, search._SHARES)[0]]] = 1
-    table, _ = simulated(kls, np.zeros((9, 32)), 0.2, "halving")
-    assert table.loc["4", "status"] == search.CHOSEN
+@pytest.mark.parametrize(("others", "change"), [(0.0, -5.0), (1.0, 5.0)])
+def test_a_candidate_that_only_looked_damaging_can_still_win(others, change):
+    kls, changes = np.full((9, 32), others), np.zeros((9, 32))
+    kls[4], changes[4] = 0, change
+    kls[4, [int(item.id) for item in search._parts(ITEMS, search._SHARES)[0]]] = 1.5
+    assert simulated(kls, changes, 0.2, "halving")[0].loc["4", "status"] == search.CHOSEN
 
 
 def test_on_a_model_a_finalists_numbers_are_those_of_the_exhaustive_search():

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import tiny
 from conftest import SMALL_MODEL
 from tiny import Plain, save
 
@@ -259,3 +260,13 @@ def test_a_dry_run_needs_no_weights_and_counts_as_the_study_would(tmp_path, caps
     assert main([*arguments, "--dry-run"]) == 0
     assert f"{estimate.tokens:,} tokens" in capsys.readouterr().out
     assert not (tmp_path / "run").exists()
+
+
+def test_a_dry_run_counts_only_the_experts_used_and_takes_layers_that_differ():
+    def per_token(family, **changes):
+        found = study.estimate(tiny.model(family, **changes), preset="smoke")
+        return found.operations / found.tokens / 2
+
+    one, two = (per_token("mixtral", num_experts_per_tok=count) for count in (1, 2))
+    assert two - one == tiny.DEPTH * 3 * tiny.WIDTH * 64
+    assert per_token("gemma4_text", global_head_dim=16) > per_token("gemma4_text")

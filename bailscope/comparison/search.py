@@ -28,8 +28,9 @@ _SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
 _LEAST_ITEMS = 4
 _LEAST_KEPT = 3
 _KEPT_ONE_IN = 3
-# The KL of a few prompts is rough, so it has to be this many times the limit to end a candidate.
-_SLACK = 2
+# The strongest candidates are often the most damaging, and the KL of a few prompts is rough. So
+# those within each of these multiples of the limit compete among themselves too.
+_LEAGUES = (1, 2, float("inf"))
 
 
 def compete(
@@ -44,13 +45,14 @@ def compete(
     """By candidate, the `kl` and `change` of its ablation, as far as measured, and its `status`."""
     shares = _shares(len(candidates), search)
     ledger = _Ledger(model, candidates, behaviour, _parts(items, shares), _parts(harmless, shares))
-    alive = list(candidates)
+    alive, count = list(candidates), len(candidates)
     for rounds in range(1, len(shares)):
-        kl = ledger.kl(alive, rounds)
-        likely = kl.index[kl <= _SLACK * limit]
-        ranked, count = ledger.ranked(list(likely), rounds), _kept(len(alive))
-        # The strongest are often the most damaging, so those within the limit compete apart too.
-        kept = {*ranked[:count], *[key for key in ranked if kl[key] <= limit][:count]}
+        kl, count = ledger.kl(alive, rounds), _kept(count)
+        seen = _bounds(len(harmless), shares)[rounds - 1][1] / len(harmless)
+        # No KL is negative, so the others are over the limit whatever the prompts to come.
+        ranked = ledger.ranked(list(kl.index[kl * seen <= limit]), rounds)
+        leagues = ([key for key in ranked if kl[key] / times <= limit] for times in _LEAGUES)
+        kept = {key for league in leagues for key in league[:count]}
         alive = [key for key in alive if key in kept]
     kl = ledger.kl(alive)
     if not (kl <= limit).any():

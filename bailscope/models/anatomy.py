@@ -49,7 +49,7 @@ def input_device(module: Any) -> torch.device:
 
 def rotary_switch(config: Any) -> int | None:
     """The length past which a sequence gets other rotary frequencies at all its tokens."""
-    ropes = [rope for rope in _by_layer(config, "rope_parameters") if rope]
+    ropes = [rope for rope in by_layer(config, "rope_parameters") if rope]
     ropes += [each for rope in ropes for each in rope.values() if isinstance(each, dict)]
     long = (rope for rope in ropes if rope.get("rope_type") == "longrope")
     return min((rope.get("original_max_position_embeddings", 1) for rope in long), default=None)
@@ -69,7 +69,7 @@ def longest_packable(config: Any) -> int:
         return 0
     limits = [
         rotary_switch(config),
-        *(size for name in _WINDOWS for size in _by_layer(config, name)),
+        *(size for name in _WINDOWS for size in by_layer(config, name)),
     ]
     return min(filter(None, limits), default=sys.maxsize)
 
@@ -135,7 +135,7 @@ def _with_gain_and_scale(before: Tensor, total: Tensor, after: Tensor) -> tuple[
     return scale, gain
 
 
-def _by_layer(config: Any, name: str) -> list[Any]:
+def by_layer(config: Any, name: str) -> list[Any]:
     layers = config.per_layer_config if config.is_heterogeneous else [config]
     return [getattr(layer, name, None) for layer in layers]
 

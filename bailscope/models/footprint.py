@@ -2,12 +2,13 @@
 
 import os
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any, NoReturn, cast
 
 import torch
 
 from bailscope.errors import BailscopeError
-from bailscope.models import engine, loading
+from bailscope.models import anatomy, engine, loading
 from bailscope.models.backends import Backend
 from bailscope.models.model import Model
 from bailscope.models.runner import Outline, Runner
@@ -21,7 +22,7 @@ _OVERHEAD_BYTES = 1.5e9
 class Footprint:
     device: torch.device
     dtype: torch.dtype
-    block_parameters: int
+    parameters_per_token: int
     memory: int
 
 
@@ -52,11 +53,21 @@ def without_weights(source: Source) -> tuple[Model, Footprint]:
 
 def _footprint(backend: Backend, device: torch.device) -> Footprint:
     module, config = backend.module, backend.module.config.get_text_config()
-    heads = getattr(config, "num_attention_heads", 1)
-    shared = getattr(config, "num_key_value_heads", None) or heads
-    width = shared * (getattr(config, "head_dim", None) or config.hidden_size // heads)
     slots = engine.CPU_DECODING_SLOTS if device.type == "cpu" else engine.GPU_DECODING_SLOTS
-    numbers = module.num_parameters() + 2 * len(backend.blocks) * width * slots
-    in_blocks = sum(each.numel() for each in backend.blocks.parameters())
+    numbers = module.num_parameters() + 2 * len(backend.blocks) * _key_width(config) * slots
+    chosen = getattr(config, "num_experts_per_tok", None) or getattr(config, "top_k_experts", None)
+    used = sum(
+        each.numel() * chosen // len(each) if chosen and ".experts." in name else each.numel()
+        for name, each in backend.blocks.named_parameters()
+    )
     memory = int(numbers * module.dtype.itemsize + _OVERHEAD_BYTES)
-    return Footprint(device, module.dtype, in_blocks, memory)
+    return Footprint(device, module.dtype, used, memory)
+
+
+def _key_width(config: Any) -> float:
+    names = "num_attention_heads", "num_key_value_heads", "head_dim"
+    layers = zip(*(anatomy.by_layer(config, name) for name in names), strict=True)
+    return fmean(
+        (shared or heads) * (size or config.hidden_size // heads) if heads else 0
+        for heads, shared, size in layers
+    )

@@ -18,8 +18,8 @@ _TIMED_SECONDS = 0.3
 
 @dataclass(frozen=True)
 class Estimate:
-    """`memory` is in bytes, for one copy of the model. `seconds` is the least that one such
-    device could take: the arithmetic at its measured rate, with every parameter used."""
+    """`memory` is in bytes, for one copy of the model, unquantised. `seconds` is the blocks'
+    arithmetic alone, at the measured rate of the device at hand."""
 
     model: str
     tokens: int
@@ -30,8 +30,8 @@ class Estimate:
     def __str__(self) -> str:
         return (
             f"{self.model}\n"
-            f"Estimated {self.tokens:,} tokens and {self.memory / 1e9:,.1f} GB of memory, and at "
-            f"least {self.seconds / 60:,.1f} minutes on one such device. Nothing was run."
+            f"Estimated {self.tokens:,} tokens, {self.memory / 1e9:,.1f} GB of memory unquantised, "
+            f"and {self.seconds / 60:,.1f} minutes at this device's best rate. Nothing was run."
         )
 
 
@@ -39,7 +39,7 @@ def dry_run(source: Source, design: Design, items: Sequence[Item] | None) -> Est
     model, size = footprint.without_weights(source)
     design, chosen, behaviours, _ = laid_out(model, design, items)
     tokens = cost.tokens(model, behaviours, chosen, design)
-    operations = 2.0 * size.block_parameters * tokens
+    operations = 2.0 * size.parameters_per_token * tokens
     seconds = operations / _operations_per_second(size.device, size.dtype)
     return Estimate(repr(model), tokens, size.memory, operations, seconds)
 
