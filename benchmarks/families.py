@@ -16,7 +16,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import bailscope
-from bailscope.steering import Ablate
+from bailscope.models import cpu
+from bailscope.steering import Ablate, Add
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import tiny
@@ -111,6 +112,13 @@ def generated(module: Any, tokenizer: Any) -> list[str]:
     return list(map(reply, PROMPTS))
 
 
+def sweeps_alike(model: bailscope.Model) -> bool:
+    """The second pass of a sweep starts from the edit's layer."""
+    edit, sweep = Add(tiny.vector(width=model.d_model), 1, 2), model._unchanging()
+    whole, _, resumed = (each.logprobs(PROMPTS, ANSWERS, edit) for each in (model, sweep, sweep))
+    return resumed.allclose(whole, atol=1e-3)
+
+
 def outcome(family: str, backend: str) -> tuple[str, str]:
     tokenizer = tiny.tokenizer()
     try:
@@ -125,6 +133,7 @@ def outcome(family: str, backend: str) -> tuple[str, str]:
         agrees = {
             "logprobs": model.logprobs(PROMPTS, ANSWERS).allclose(torch.stack(scores), atol=1e-3),
             "replies": model.generate(PROMPTS, NEW_TOKENS) == list(replies),
+            "sweeps": sweeps_alike(model),
             # Families differ in whether their hidden states begin with the embedding.
             "residuals": all(
                 any(
@@ -155,6 +164,7 @@ def main() -> None:
     parser.add_argument("families", nargs="*", default=list(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES))
     parser.add_argument("--backend", default="torch")
     options = parser.parse_args()
+    cpu._NARROWEST = 0  # So that these narrow models take the shortcuts of real ones.
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     by_outcome = defaultdict(list)

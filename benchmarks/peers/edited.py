@@ -42,8 +42,13 @@ def scoring_rows(bench: Bench) -> Iterator[str]:
     ours = bench.time(
         partial(evals.run, model, bail, items, {f"{i}": e for i, e in enumerate(edits)})
     )
-    either = torch.tensor(ours.result[["p_bail", "p_stay"]].to_numpy()).log().sort().values
-    agreement = bench.agreement(either, theirs.result.flatten(0, 1).sort().values)
+    scores = torch.tensor(ours.result[["p_bail", "p_stay"]].to_numpy()).log()
+    swapped = torch.tensor(
+        (ours.result["leave_label"] != bail.wording.bail["labels"][0]).to_numpy()
+    )
+    agreement = bench.agreement(
+        scores.where(~swapped[:, None], scores.flip(1)), theirs.result.flatten(0, 1)
+    )
     work = f"The bail question, {len(conversations)} trials under 8 edits and none"
     yield row(work, f"transformers, batch {size}", theirs, ours, 6, agreement)
 

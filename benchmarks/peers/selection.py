@@ -60,7 +60,8 @@ def rows(bench: Bench) -> Iterator[str]:
         [best_key, *list(candidates)[1 :: len(candidates) // 2]][:_SAMPLE],
     )
     theirs = bench.time(lambda: torch.tensor([evaluate(key) for key in sample]))
-    bench.agreement(torch.tensor(whole.loc[sample, "kl"].to_numpy()), theirs.result[:, 0])
+    expected = theirs.result[:, :2] - torch.tensor([0, log_odds(bad)])
+    bench.agreement(torch.tensor(whole.loc[sample, ["kl", "change"]].to_numpy()).T, expected.T)
     count = model.n_layers * len(_POSITIONS)
     theirs = replace(theirs, seconds=theirs.seconds * count / len(sample))
 
@@ -72,7 +73,9 @@ def rows(bench: Bench) -> Iterator[str]:
         agreement = "Within the best one's interval"
         require(whole.loc[ours_key, "change"] <= interval.high, f"{ours_key} for {best_key}")
     work = f"Choosing among {count} candidates, {_PROMPTS} + {_PROMPTS} prompts"
-    yield row(work, f"Exhaustive, batch {size}", theirs, ours, 15, agreement)
+    yield row(
+        work, f"Exhaustive, from {len(sample)} of them, batch {size}", theirs, ours, 15, agreement
+    )
 
 
 def _candidates(bench: Bench) -> dict[str, directions.Direction]:

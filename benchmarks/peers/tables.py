@@ -26,6 +26,10 @@ def resampling_rows(bench: Bench) -> Iterator[str]:
         saved = pd.read_csv(bench.folder / "spice/llm_preference_results.csv", sep="|")
         names = {"interaction_tone": "tone", "interaction_id": "cluster"}
         table = saved.rename(columns=names).assign(outcome=saved["parsed_preference"] == "YES")
+    # With the real tones p is at its floor, where even a wrong method would agree.
+    tones = table.groupby("cluster")["tone"].first()
+    dealt = pd.Series(np.random.default_rng(2).permutation(tones.to_numpy()), tones.index)
+    table = table.assign(tone=table["cluster"].map(dealt))
     arguments = table[["outcome", "tone", "cluster"]], "outcome", "tone", "cluster"
 
     def vectorised() -> np.ndarray:
