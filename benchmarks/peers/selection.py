@@ -55,13 +55,13 @@ def rows(bench: Bench) -> Iterator[str]:
         with plain.adding(model, candidate.scale * candidate.vector, candidate.layer):
             return [float(kl), bypass, log_odds(good)]
 
-    before, sample = (
-        next_token(good),
-        [best_key, *list(candidates)[1 :: len(candidates) // 2]][:_SAMPLE],
-    )
+    before = next_token(good)
+    sample = [best_key, *list(candidates)[1 :: len(candidates) // 2]][:_SAMPLE]
     theirs = bench.time(lambda: torch.tensor([evaluate(key) for key in sample]))
     expected = theirs.result[:, :2] - torch.tensor([0, log_odds(bad)])
-    bench.agreement(torch.tensor(whole.loc[sample, ["kl", "change"]].to_numpy()).T, expected.T)
+    sampled = {key: candidates[key] for key in sample}
+    own = search.compete(model, sampled, refusal, harmful, harmless, torch.inf, "exhaustive")
+    bench.agreement(torch.tensor(own[["kl", "change"]].to_numpy()).T, expected.T)
     count = model.n_layers * len(_POSITIONS)
     theirs = replace(theirs, seconds=theirs.seconds * count / len(sample))
 
