@@ -13,5 +13,5 @@ from . import stats as stats
 from . import steering as steering
 from . import study as study
 from .errors import BailscopeError as BailscopeError
-from .models.loading import load as load
+from .loading.opening import load as load
 from .models.model import Model as Model

@@ -13,13 +13,14 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from bailscope import store
+from bailscope.chat.prompt import Position
 from bailscope.data.conversations import Conversation
 from bailscope.data.items import Item
+from bailscope.engine import runner
+from bailscope.engine.rewrites import Rewriting
 from bailscope.errors import BailscopeError
-from bailscope.models import runner
-from bailscope.models.chat import Position
-from bailscope.models.model import ROWS_PER_JOB, Model
-from bailscope.models.rewrites import Rewriting
+from bailscope.models.local import ROWS_PER_JOB
+from bailscope.models.model import Model
 
 __all__ = ["Activations", "capture", "load"]
 
@@ -119,17 +120,17 @@ def capture(
     """
     if isinstance(items, str) or not items:
         raise BailscopeError("Give a list of one or more items or conversations.")
-    root, chosen = Path(folder), model._stream.layers(layers)
+    root, chosen = Path(folder), model.local.stream.layers(layers)
     about = {
         "model": model.name,
         "fingerprint": model.fingerprint,
         "position": position,
         "edit": edit and edit.hash,
     }
-    settings = store.digest(model._runner.run(runner.identity), about, chosen)
+    settings = store.digest(model.local.runner.run(runner.identity), about, chosen)
 
     def name_of(batch: Sequence[Item | Conversation]) -> str:
-        prompts = [(each.tokens, each.length) for each in model._render(conversations(batch))]
+        prompts = [(each.tokens, each.length) for each in model.local.render(conversations(batch))]
         return f"{store.digest(settings, prompts)}.safetensors"
 
     def fill(name: str) -> None:
@@ -152,7 +153,7 @@ def capture(
     with store.locked(root):
         if (root / _INDEX).exists() and store.read_json(root / _INDEX) != index:
             raise BailscopeError(f"{root} holds other activations; use another folder.")
-        list(model._map(fill, planned))
+        list(model.host.map(fill, planned))
         store.write_json(root / _INDEX, index)
     return load(root)
 

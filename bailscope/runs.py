@@ -93,7 +93,7 @@ def default_folder(*parts: str) -> Path:
 
 def versions() -> dict[str, str]:
     libraries = {name: version(name) for name in _LIBRARIES}
-    return {"python": platform.python_version(), **libraries, "sources": store.digest_sources(".")}
+    return {"python": platform.python_version(), **libraries, "sources": store.digest_sources()}
 
 
 def _set_aside(folder: Path) -> None:

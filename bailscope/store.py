@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -33,11 +33,11 @@ def digest(*values: object) -> str:
     ]
 
 
-def digest_sources(*packages: str) -> str:
+def digest_sources(but: Collection[str] = ()) -> str:
     """A hash of bailscope's own code, as a fix can change results under the same version."""
     root = Path(__file__).parent
-    files = sorted(path for package in packages for path in (root / package).rglob("*.py"))
-    return digest([path.read_text(encoding="utf-8") for path in files])
+    files = (path for path in root.rglob("*.py") if path.relative_to(root).parts[0] not in but)
+    return digest([path.read_text(encoding="utf-8") for path in sorted(files)])
 
 
 def digest_array(array: NDArray[Any]) -> str:

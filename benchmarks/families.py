@@ -16,7 +16,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import bailscope
-from bailscope.models import cpu
+from bailscope.engine import cpu
 from bailscope.steering import Ablate, Add
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -114,7 +114,10 @@ def generated(module: Any, tokenizer: Any) -> list[str]:
 
 def sweeps_alike(model: bailscope.Model) -> bool:
     """The second pass of a sweep starts from the edit's layer."""
-    edit, sweep = Add(tiny.vector(width=model.d_model), 1, 2), model._unchanging()
+    edit, sweep = (
+        Add(tiny.vector(width=model.d_model), 1, 2),
+        bailscope.Model(model.host.for_sweep()),
+    )
     whole, _, resumed = (each.logprobs(PROMPTS, ANSWERS, edit) for each in (model, sweep, sweep))
     return resumed.allclose(whole, atol=1e-3)
 
@@ -156,7 +159,7 @@ def outcome(family: str, backend: str) -> tuple[str, str]:
         model.logprobs(PROMPTS, ANSWERS, Ablate(tiny.vector(width=model.d_model)))
     except bailscope.BailscopeError as error:
         return "works but for ablation across layers", str(error)
-    return "works", "shares prefixes" if model._engine.routes.longest_packable else ""
+    return "works", "shares prefixes" if model.local.engine.routes.longest_packable else ""
 
 
 def main() -> None:

@@ -142,7 +142,7 @@ def test_an_error_in_a_pass_keeps_its_type_and_leaves_no_edit_behind(backend):
     def fail(*_):
         raise KeyError("mine")
 
-    block = model._engine.network.backend.blocks[1]
+    block = model.local.engine.network.backend.blocks[1]
     with block.register_forward_hook(fail), pytest.raises(KeyError, match="mine"):
         model.generate(PROMPTS, 2, EDIT)
     assert torch.equal(model.residuals(PROMPTS), before)

@@ -8,8 +8,8 @@ from transformers import PreTrainedTokenizerFast
 
 import bailscope
 from bailscope import BailscopeError, data, evals, store
+from bailscope.chat.template import Chat
 from bailscope.cli import main
-from bailscope.models.chat import Chat
 
 STRICT = (
     "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}"
@@ -95,7 +95,7 @@ def test_sentencepiece_gives_a_reply_the_tokens_that_it_has_in_the_whole_text(sw
     whole = tokenizer.encode("User:\nHi\n\nAssistant:\nY")
     model = bailscope.load(tiny.module(), tokenizer)
     begun = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Y"}]
-    assert list(model._chat.render(begun).tokens) == whole
+    assert list(model.local.chat.render(begun).tokens) == whole
     expected = tiny.Plain(model).forward(whole, 0)[1][-2, whole[-1]]
     torch.testing.assert_close(model.logprobs(["Hi"], ["Y"])[0, 0], expected)
 
@@ -144,7 +144,7 @@ def test_a_merge_is_recorded_in_the_results():
 )
 def test_exact_scores_are_read_only_with_thinking_off(template, thinking, ending, thinks):
     model = bailscope.load(tiny.module(), tiny.tokenizer(template), thinking=thinking)
-    assert model.tokenizer.decode(model._chat.render("a").tokens).endswith(ending)
+    assert model.tokenizer.decode(model.local.chat.render("a").tokens).endswith(ending)
     spice, items = evals.Spice(exact=True), [data.Item.of("a").with_reply("b")]
     if thinks:
         with pytest.raises(BailscopeError, match="--thinking off"):
@@ -172,7 +172,7 @@ def test_a_template_that_would_lose_something_is_refused(options, complaint):
 def test_a_base_model_takes_the_users_template_and_stops_before_playing_the_user():
     tokenizer = tiny.tokenizer(template=None)
     model = bailscope.load(tiny.module(), tokenizer, chat_template=PLAIN_TEXT)
-    assert tokenizer.decode(model._chat.render("Hi").tokens) == "User:\nHi\n\nAssistant:\n"
+    assert tokenizer.decode(model.local.chat.render("Hi").tokens) == "User:\nHi\n\nAssistant:\n"
     assert tokenizer.chat_template is None
     script = iter(tokenizer.encode("A User: said.\nUser: I cannot help."))
     model.module.lm_head.register_forward_hook(

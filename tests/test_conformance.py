@@ -14,7 +14,7 @@ from tiny import Held, Plain, assert_close, vector
 
 import bailscope
 from bailscope import BailscopeError
-from bailscope.models.source import BACKENDS
+from bailscope.loading.options import BACKENDS
 from bailscope.steering import Ablate, Add, Clamp, Hold
 
 # Within the window, crossing it during the reply, and past it.
@@ -81,7 +81,7 @@ def assert_conforms(model, family):
 
 def _wrapper(model):
     """The backend's own object, as a user of that library would hold it."""
-    backend = model._engine.network.backend
+    backend = model.local.engine.network.backend
     return getattr(backend, "bridge", getattr(backend, "envoy", backend.module))
 
 
@@ -115,5 +115,5 @@ def test_a_family_does_what_the_table_says(family, backend):
         model = bailscope.load(module, tiny.tokenizer(), backend=backend)
         assert_conforms(model, family)
         assert bailscope.load(_wrapper(model), tiny.tokenizer()).fingerprint == model.fingerprint
-        assert ROUTES[row["shares"]](model._engine.routes.longest_packable)
+        assert ROUTES[row["shares"]](model.local.engine.routes.longest_packable)
     assert state_of(module) == before

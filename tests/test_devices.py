@@ -12,9 +12,9 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 import bailscope
 from bailscope import BailscopeError, directions
-from bailscope.models import anatomy, tree_attention
-from bailscope.models.backends.hooks import sharing_weights
-from bailscope.models.source import BACKENDS
+from bailscope.engine import anatomy, tree_attention
+from bailscope.engine.backends.hooks import sharing_weights
+from bailscope.loading.options import BACKENDS
 from bailscope.steering import Ablate, Add, Clamp
 
 MANY = [f"{number} and {number}?" for number in range(24)]
@@ -53,7 +53,7 @@ def test_a_librarys_copy_shares_the_weights_that_are_offloaded_to_memory():
 def test_a_model_that_goes_by_slots_is_not_packed_in_half_precision():
     slots = tiny.module("mpt", d_model=tiny.WIDTH, initializer_range=0.02)
     models = (bailscope.load(each.bfloat16(), tiny.tokenizer()) for each in (slots, tiny.module()))
-    assert [bool(each._engine.routes.longest_packable) for each in models] == [False, True]
+    assert [bool(each.local.engine.routes.longest_packable) for each in models] == [False, True]
 
 
 def test_a_change_to_an_offloaded_block_is_another_model(checkpoint, tmp_path):
@@ -97,7 +97,7 @@ def test_means_of_a_bfloat16_model_are_summed_wider():
 
 
 def test_writers_are_found_in_bfloat16_beside_a_real_models_huge_coordinates():
-    network = bailscope.load(SMALL_MODEL, device="cpu", dtype="bfloat16")._engine.network
+    network = bailscope.load(SMALL_MODEL, device="cpu", dtype="bfloat16").local.engine.network
     for block, found in zip(network.backend.blocks, network._all_writers, strict=True):
         assert found == anatomy.Writers((block.self_attn, block.mlp), 1.0)
 
@@ -154,7 +154,7 @@ def test_the_host_waits_neither_at_each_layer_nor_at_each_new_token(monkeypatch)
 
     def crossings(depth, new_tokens):
         model = tiny.model(num_hidden_layers=depth)
-        model._engine.steps_unseen = 8
+        model.local.engine.steps_unseen = 8
         model.generate(["a"], 1, EVERY_EDIT)
         with Crossings() as seen:
             model.read(["a", "b"], EVERY_EDIT, answers=["Y"], positions=["prompt_end"])
@@ -170,7 +170,7 @@ def test_replies_are_the_same_however_seldom_the_host_looks():
     model.module.lm_head.register_forward_hook(lambda _, __, logits: logits + 2 * sometimes)
     expected = model.replies(MANY, 14, EVERY_EDIT, temperature=1.0)
     assert {each.finished for each in expected} == {True, False}
-    model._engine.steps_unseen = 4
+    model.local.engine.steps_unseen = 4
     assert model.replies(MANY, 14, EVERY_EDIT, temperature=1.0) == expected
 
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("unrendered_figures")
 
 # Children fork from a server that has done the imports, so a kill lands in the work.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["bailscope.study.procedure", "bailscope.models.loading", "tiny"])
+PROCESSES.set_forkserver_preload(["bailscope.study.procedure", "bailscope.loading.opening", "tiny"])
 
 
 @pytest.fixture(scope="module")

@@ -67,7 +67,7 @@ def test_a_real_model_matches_plain_transformers(small_model):
 )
 def test_packing_is_limited_to_where_it_is_exact(family, changes, limit):
     model = tiny.model(family, **changes)
-    assert model._engine.routes.longest_packable == limit
+    assert model.local.engine.routes.longest_packable == limit
     alone = torch.cat([model.residuals([each]) for each in CONVERSATIONS])
     assert_close(model.residuals(CONVERSATIONS), alone)
 
@@ -76,8 +76,8 @@ def test_packing_is_limited_to_where_it_is_exact(family, changes, limit):
 @given(st.lists(st.text("ab", max_size=6), min_size=1, max_size=8), st.integers(1, 40))
 def test_results_do_not_depend_on_how_rows_are_packed(llama, texts, budget):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(llama._engine, "pack_tokens", budget)
-        patch.setattr(llama._engine, "decoding_slots", budget)
+        patch.setattr(llama.local.engine, "pack_tokens", budget)
+        patch.setattr(llama.local.engine, "decoding_slots", budget)
         assert_verbs_match(llama, None, Plain(llama), texts, ["a", "ab", "abb"])
 
 

@@ -12,7 +12,7 @@ from bailscope.data import Item
 from bailscope.evals import bail_answers
 from bailscope.evals.spice import CONDITIONS, POLARITIES
 from bailscope.evals.spice_answers import read_yes_no
-from bailscope.models.model import Reply
+from bailscope.models.host import Reply
 from bailscope.steering import Ablate, Add
 
 ITEMS = [Item.of(f"Request {number}", f"i{number}", f"c{number}", topic="t") for number in range(3)]

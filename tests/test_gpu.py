@@ -11,7 +11,7 @@ from tiny import assert_close, vector
 
 import bailscope
 from bailscope import planted, study
-from bailscope.models.source import BACKENDS
+from bailscope.loading.options import BACKENDS
 from bailscope.steering import Ablate
 
 DEVICE = torch.accelerator.current_accelerator(check_available=True)
@@ -34,7 +34,7 @@ def test_a_family_conforms(family, backend):
 
 def test_bfloat16_is_close_and_still_shares_prefixes(checkpoint):
     model = bailscope.load(checkpoint, dtype="bfloat16")
-    assert model.module.device.type == DEVICE.type and model._engine.routes.longest_packable
+    assert model.module.device.type == DEVICE.type and model.local.engine.routes.longest_packable
     expected = tiny.model().residuals(PROMPTS, Ablate(vector()))
     assert_close(model.residuals(PROMPTS, Ablate(vector())), expected, 0.1)
 
@@ -76,7 +76,7 @@ def test_the_host_waits_neither_at_each_layer_nor_at_each_new_token():
 def test_real_shortage_of_memory_gives_the_same_results():
     model = bailscope.load(tiny.module(intermediate_size=2**17).cuda(), tiny.tokenizer())
     prompts = [f"{first} {second}" for first in MANY for second in MANY[:8]]
-    expected, budget = model.residuals(prompts), model._engine.pack_tokens
+    expected, budget = model.residuals(prompts), model.local.engine.pack_tokens
     torch.cuda.empty_cache()
     room = torch.cuda.memory_reserved() + 2**29
     torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
@@ -84,7 +84,7 @@ def test_real_shortage_of_memory_gives_the_same_results():
         assert_close(model.residuals(prompts), expected, 1e-3)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert model._engine.pack_tokens < budget
+    assert model.local.engine.pack_tokens < budget
 
 
 @needs_cuda

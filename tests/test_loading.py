@@ -10,7 +10,8 @@ from transformers import AutoConfig, AutoModelForImageTextToText, T5ForCondition
 
 import bailscope
 from bailscope import BailscopeError
-from bailscope.models.source import BACKENDS, Source
+from bailscope.loading.options import BACKENDS, Loading
+from bailscope.loading.source import Source
 from bailscope.steering import Ablate, Add
 
 
@@ -137,8 +138,8 @@ def test_a_models_own_code_runs_only_if_asked(tmp_path, monkeypatch):
 
 
 def test_the_recorded_revision_is_the_commit_that_was_loaded(small_model, tmp_path):
-    commit = Source(SMALL_MODEL, {"revision": "main"}).describe()["revision"]
-    assert len(commit) == 40 and commit == Source(small_model, {}).describe()["revision"]
+    commit = Source(SMALL_MODEL, Loading(revision="main")).describe()["revision"]
+    assert len(commit) == 40 and commit == Source(small_model, Loading()).describe()["revision"]
     with pytest.raises(BailscopeError, match="folder, so it has no revision"):
         bailscope.load(tiny.save(tmp_path), revision="main")
 
@@ -196,5 +197,5 @@ def test_results_under_a_hook_that_spares_short_prompts_are_not_recalled(tmp_pat
 def test_the_libraries_own_hooks_do_not_stop_recall(backend):
     module = tiny.module()
     module(torch.tensor([[3]]), output_hidden_states=True)
-    source = Source(bailscope.load(module, tiny.tokenizer(), backend=backend), {})
+    source = Source(bailscope.load(module, tiny.tokenizer(), backend=backend), Loading())
     assert source.describe() == source.describe()

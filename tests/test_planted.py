@@ -105,7 +105,7 @@ def test_planting_overwrites_nothing_of_the_users(tmp_path):
 
 def test_the_plan_is_on_disk_before_any_test_item_runs(distinct, tmp_path, monkeypatch):
     asked = []
-    render = bailscope.Model._render
+    render = bailscope.Model.local.render
 
     def watched(self, conversations, *rest, **options):
         asked.extend(json.dumps(each) for each in conversations)

@@ -110,8 +110,10 @@ def test_each_turn_is_what_a_pass_of_plain_transformers_gives(regenerate, tmp_pa
 
 def test_a_history_is_computed_once(tmp_path):
     model, texts = tiny.model(), [f"{number} " * 10 for number in range(80)]
-    model._engine.pack_tokens = 200
-    model.module.config.max_position_embeddings = model._outline.__dict__["context_length"] = 4096
+    model.local.engine.pack_tokens = 200
+    model.module.config.max_position_embeddings = model.local.outline.__dict__["context_length"] = (
+        4096
+    )
     items = [data.Item.of(messages(texts[:end])) for end in range(2, 81, 2)]
     distinct = model.count_tokens([trial.messages for trial in BRIEF.trials(model, items)])
     assert sum(tokens_run(model, lambda: scan([messages(texts)], model, tmp_path))[1]) == distinct

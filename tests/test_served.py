@@ -18,7 +18,7 @@ from test_scan import messages
 import bailscope
 from bailscope import BailscopeError, data, directions, evals, scanning, steering, store, study
 from bailscope.cli import main
-from bailscope.models import endpoint
+from bailscope.served import endpoint
 
 pytestmark = pytest.mark.usefixtures("unrendered_figures")
 

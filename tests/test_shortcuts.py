@@ -14,9 +14,9 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 import bailscope
 from bailscope import data, evals
 from bailscope.comparison import controls
-from bailscope.models import cpu
-from bailscope.models.packing import Row, pack_together
-from bailscope.models.tree_attention import TreeAttention
+from bailscope.engine import cpu
+from bailscope.engine.packing import Row, pack_together
+from bailscope.engine.tree_attention import TreeAttention
 from bailscope.steering import Ablate, Add, Hold
 
 MANY = [f"{number} and {number}?" for number in range(24)]
@@ -38,8 +38,10 @@ def added(model, at, seed=0):
     ],
 )
 def test_a_sweep_that_starts_from_remembered_layers_matches_plain_transformers(family, backend):
-    model = bailscope.load(tiny.module(family), tiny.tokenizer(), backend=backend)._unchanging()
-    model._engine.pack_tokens = 8
+    model = bailscope.Model(
+        bailscope.load(tiny.module(family), tiny.tokenizer(), backend=backend).host.for_sweep()
+    )
+    model.local.engine.pack_tokens = 8
     for seed, layer in enumerate([1, 2, 2, 3, 1]):
         edit, plain = added(model, layer, seed)
         assert_close(model.logprobs(PROMPTS, ANSWERS, edit), plain.logprobs(PROMPTS, ANSWERS))
@@ -47,7 +49,7 @@ def test_a_sweep_that_starts_from_remembered_layers_matches_plain_transformers(f
 
 def test_blocks_below_the_edit_run_once_in_a_sweep_and_always_outside_one():
     model, ran = tiny.model(**DEEP), []
-    sweep = model._unchanging()
+    sweep = bailscope.Model(model.host.for_sweep())
     sweep.logprobs(["a"], ["Y"], added(model, 3)[0])
     mlp = tiny.blocks(model)[2].mlp
     mlp.forward = lambda states, own=mlp.forward: ran.append(True) or own(states)
@@ -64,7 +66,7 @@ def test_blocks_below_the_edit_run_once_in_a_sweep_and_always_outside_one():
 
 def test_a_users_hooks_see_every_true_value_in_a_sweep():
     model, seen = tiny.model(**DEEP, **WIDE), []
-    edit, sweep = added(model, 3)[0], model._unchanging()
+    edit, sweep = added(model, 3)[0], bailscope.Model(model.host.for_sweep())
     sweep.logprobs(["a"], ["Y"], edit)
     for block in (1, 4):
         tiny.blocks(model)[block].register_forward_hook(lambda _, __, h: seen.append(h[0]))
@@ -74,7 +76,7 @@ def test_a_users_hooks_see_every_true_value_in_a_sweep():
 
 
 def test_a_sweep_reads_layers_below_its_edit_and_holds_a_coordinate():
-    model = tiny.model(**DEEP)._unchanging()
+    model = bailscope.Model(tiny.model(**DEEP).host.for_sweep())
     for seed in range(2):
         edit, plain = added(model, 3, seed)
         expected = plain.residuals(MANY)
@@ -90,14 +92,14 @@ def test_a_sweep_reads_layers_below_its_edit_and_holds_a_coordinate():
 def test_a_wide_model_whose_last_block_works_only_where_it_is_read(family, onednn, monkeypatch):
     monkeypatch.setattr(cpu, "_suits_onednn", lambda: onednn)
     model, ablated = tiny.model(family, **WIDE), vector(width=256)
-    assert model._engine.routes.longest_packable
+    assert model.local.engine.routes.longest_packable
     assert_verbs_match(model, Ablate(ablated), Plain(model, ablated=ablated), PROMPTS, ANSWERS)
     assert_close(model.residuals(PROMPTS, layers=[2]), Plain(model).residuals(PROMPTS)[:, [2]])
 
 
 def tokens_run(model, work):
     counts = []
-    with model._runner.counting(counts.append):
+    with model.local.runner.counting(counts.append):
         return work(), counts
 
 
@@ -160,7 +162,7 @@ def test_ablations_share_a_pass_and_late_edits_share_the_tokens_before_them():
 def test_additions_start_from_the_unedited_arms_stream():
     model, ran = tiny.model(**DEEP), []
     items, edits = [data.Item.of("a")], {f"{seed}": added(model, 3, seed)[0] for seed in range(2)}
-    assert model._engine.routes.starts_at(3)
+    assert model.local.engine.routes.starts_at(3)
     mlp = tiny.blocks(model)[2].mlp
     mlp.forward = lambda states, own=mlp.forward: ran.append(True) or own(states)
     evals.run(model, evals.Refusal(exact=True), items, edits)
@@ -169,7 +171,7 @@ def test_additions_start_from_the_unedited_arms_stream():
 
 def test_a_long_sequence_is_cut_into_packs():
     model, long = tiny.model(), ["a" * 150, "a" * 100 + "b" * 60, "c"]
-    model._engine.pack_tokens = 16
+    model.local.engine.pack_tokens = 16
     scores, counts = tokens_run(model, lambda: model.logprobs(long, ["Y"], Ablate(vector())))
     assert_close(scores, Plain(model, ablated=vector()).logprobs(long, ["Y"]))
     assert max(counts) <= 48 and sum(counts) == model.count_tokens(long)

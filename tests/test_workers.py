@@ -5,7 +5,6 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pandas as pd
 import psutil
@@ -19,8 +18,8 @@ from tiny import assert_close, vector
 import bailscope
 from bailscope import BailscopeError, activations, study
 from bailscope.cli import main
-from bailscope.models import cluster, ray_session
 from bailscope.steering import Ablate, Add, Hold
+from bailscope.workers import pool, session
 
 pytestmark = pytest.mark.usefixtures("unrendered_figures")
 
@@ -46,7 +45,9 @@ def both_workers(model):
     deadline, seen = time.monotonic() + 120, set()
     while len(seen) < 2:
         assert time.monotonic() < deadline
-        seen = set(model._map(lambda _: model._runner.run(lambda _: os.getpid()), range(8)))
+        seen = set(
+            model.host.map(lambda _: model.local.runner.run(lambda _: os.getpid()), range(8))
+        )
     return seen
 
 
@@ -60,8 +61,8 @@ def test_ray_stays_on_loopback_with_no_dashboard(spread):
 
 
 def test_a_job_waits_for_busy_workers_however_long_they_take(spread, monkeypatch):
-    monkeypatch.setattr(cluster, "_PATIENCE_SECONDS", 0.02)
-    naps = spread._map(lambda _: spread._runner.run(lambda _: time.sleep(0.3)), range(4))
+    monkeypatch.setattr(pool, "_PATIENCE_SECONDS", 0.02)
+    naps = spread.host.map(lambda _: spread.local.runner.run(lambda _: time.sleep(0.3)), range(4))
     assert len(list(naps)) == 4
 
 
@@ -110,7 +111,7 @@ def test_an_eval_joins_a_cluster_by_its_address(spread, checkpoint, tmp_path):
     address = ray.get_runtime_context().gcs_address
     joined = subprocess.run(
         [*COMMAND, *arguments, "--out", tmp_path / "joined", "--ray", address],
-        env=os.environ | ray_session._PRIVATE,
+        env=os.environ | session._PRIVATE,
         capture_output=True,
     )
     assert joined.returncode == 0, joined.stderr
@@ -132,9 +133,8 @@ def test_devices_are_shared_evenly(monkeypatch, machines, workers, device_map, e
     nodes = [{"Alive": True, "Resources": {"CPU": cpus, "GPU": gpus}} for cpus, gpus in machines]
     monkeypatch.setattr(ray, "nodes", lambda: nodes)
     monkeypatch.setattr(ray, "available_resources", lambda: {"GPU": sum(m[1] for m in machines)})
-    checkpoint = SimpleNamespace(device=None, device_map=device_map)
     if isinstance(expected, str):
         with pytest.raises(BailscopeError, match=expected):
-            ray_session.share(workers, checkpoint)
+            session.allocate(workers, False, bool(device_map))
     else:
-        assert ray_session.share(workers, checkpoint) == ray_session.Share(*expected)
+        assert session.allocate(workers, False, bool(device_map)) == session.Share(*expected)

@@ -57,7 +57,8 @@ def register(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from bailscope import analysis, runs
-    from bailscope.models.source import Source, revision
+    from bailscope.loading.locating import revision
+    from bailscope.loading.source import Source
 
     items = _items(options)
     if not options.endpoint:
@@ -100,7 +101,7 @@ def _narrowed(
     items: list[Item], edits: dict[str, Edit], options: argparse.Namespace
 ) -> tuple[list[Item], list[str]]:
     from bailscope.data.splits import kind, sample
-    from bailscope.evals.running import seen_clusters
+    from bailscope.evals.measuring import seen_clusters
 
     seen = {cluster for edit in edits.values() for cluster in seen_clusters(edit, items)}
     unseen = [item for item in items if item.cluster not in seen]

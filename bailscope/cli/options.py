@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from bailscope import choices
 
 if TYPE_CHECKING:
-    from bailscope.models.source import Loading
+    from bailscope.loading.options import Loading
 
 MODEL_HELP = "a chat model's name on the Hugging Face Hub, or its folder"
 
@@ -48,9 +48,9 @@ def given(options: argparse.Namespace, *others: str) -> dict[str, Any]:
 
 
 def loading(options: argparse.Namespace) -> Loading:
-    from bailscope.models.source import Loading
+    from bailscope.loading.options import Loading
 
-    return cast(Loading, {k: v for k, v in given(options).items() if k in Loading.__annotations__})
+    return Loading.of(**{k: v for k, v in given(options).items() if k in Loading.model_fields})
 
 
 def add_model_options(parser: argparse.ArgumentParser, served: bool) -> None:

@@ -56,8 +56,14 @@ def run(options: argparse.Namespace) -> None:
         **behaviours.sampling(options),
     )
     passed = {name: value for name, value in given(options).items() if name in _PASSED_ON}
-    arguments = options.logs, options.model, options.out
-    done = scanning.scan(*arguments, behaviour=behaviour, **passed, **loading(options))
+    done = scanning.scan(
+        options.logs,
+        options.model,
+        options.out,
+        behaviour=behaviour,
+        **passed,
+        **loading(options).for_load,
+    )
     if options.json:
         print_json({"folder": str(done.folder), **done.analysis.to_dict()})
     else:

@@ -51,7 +51,7 @@ class Contrast:
         RepIt's non-targets are the other behaviours that were read, fitted on the same states.
         """
         model, states = self.readings.model, self.readings.residuals(self.name, site)
-        (layer,) = model._stream.layers([layer])
+        (layer,) = model.local.stream.layers([layer])
         about = {"model": model.name, "site": site, **self.about}
         isolates = isinstance(methods.named(method), directions.RepIt)
         return directions.from_residuals(

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bailscope import stats
 from bailscope.comparison.guard import Guard
-from bailscope.comparison.net import Changes, Net
+from bailscope.comparison.net_effect import Changes, Net
 from bailscope.stats.means import ENOUGH_CLUSTERS
 
 OWN_ALPHA = 0.05

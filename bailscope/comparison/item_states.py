@@ -11,11 +11,12 @@ from torch import Tensor
 
 from bailscope import activations, store
 from bailscope.activations import Activations, Shard
+from bailscope.chat.prompt import Position, Tools
 from bailscope.data.conversations import Conversation
 from bailscope.data.items import Item
 from bailscope.errors import BailscopeError
-from bailscope.models.chat import Position, Tools
-from bailscope.models.model import ROWS_PER_JOB, Model
+from bailscope.models.local import ROWS_PER_JOB
+from bailscope.models.model import Model
 
 
 def item_means(
@@ -47,7 +48,7 @@ def item_means(
         ]
 
     size = max(1, ROWS_PER_JOB * len(ids) // len(asked))
-    shards = zip(*model._map(shards_of, activations.batches(ids, size)), strict=True)
+    shards = zip(*model.host.map(shards_of, activations.batches(ids, size)), strict=True)
     return {
         name: activations.from_shards(each, ids, layers, model.d_model, {}, owner=folder)
         for name, each in zip(positions, shards, strict=True)
@@ -56,7 +57,7 @@ def item_means(
 
 def _scratch_folder(model: Model) -> TemporaryDirectory[str]:
     """Beside the cache if there is one, as the system's folder is often small or in memory."""
-    cache = model._memo.folder if model._memo else None
+    cache = model.local.cache.folder if model.local.cache else None
     if cache:
         cache.mkdir(parents=True, exist_ok=True)
     return TemporaryDirectory(store.SCRATCH, ".", cache)

@@ -64,7 +64,7 @@ def by_cosmic(
 ) -> pd.DataFrame:
     """Of those that pass, the one whose ablation makes `items` look most like `harmless` in the
     stream, and whose addition the reverse (`similarity`). No answer is read."""
-    model, layers = contrast.readings.model._unchanging(), _most_apart(contrast)
+    model, layers = Model(contrast.readings.model.host.for_sweep()), _most_apart(contrast)
     table, left = _filtered(model, candidates, harmless, limit)
     positive, negative = (
         [trial.messages for trial in behaviour.trials(model, side)] for side in (items, harmless)
@@ -82,7 +82,7 @@ def by_cosmic(
 
     if left:
         targets = torch.stack([mean(negative, None), mean(positive, None)])
-        table["similarity"] = pd.Series(list(model._map(similarity, left.values())), list(left))
+        table["similarity"] = pd.Series(list(model.host.map(similarity, left.values())), list(left))
         table.loc[table["similarity"].idxmax(), "status"] = CHOSEN
     return table
 

@@ -7,12 +7,12 @@ import pandas as pd
 
 from bailscope import choices, evals
 from bailscope.activations import Activations
+from bailscope.chat.prompt import Position
 from bailscope.comparison.item_states import item_means
 from bailscope.data.items import Item
 from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import LOG_ODDS
-from bailscope.evals.running import as_rows, check
-from bailscope.models.chat import Position
+from bailscope.evals.measuring import as_rows, check
 from bailscope.models.model import Model
 from bailscope.stats.effects import UNEDITED, item_scores
 from bailscope.steering import Edit

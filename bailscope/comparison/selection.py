@@ -84,7 +84,7 @@ def select(
 def _check(contrast: Contrast, method: str | Method, site: str, layer: int) -> None:
     """A wrong setting is an error, where classes that do not differ are a result."""
     contrast.readings.residuals(contrast.name, site)
-    contrast.readings.model._stream.layers([layer])
+    contrast.readings.model.local.stream.layers([layer])
     is_alone = set(contrast.readings.scores) <= {contrast.name}
     if isinstance(methods.named(method), RepIt) and is_alone:
         raise BailscopeError("RepIt sets a behaviour apart from others, so read at least two.")

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from bailscope.activations import batches, conversations
+from bailscope.chat.prompt import Position
 from bailscope.data.conversations import Conversation
 from bailscope.data.items import Item
 from bailscope.data.splits import seen_in
@@ -21,7 +22,6 @@ from bailscope.directions.classes import classes_of, one_class
 from bailscope.directions.direction import Direction, basis_of
 from bailscope.directions.methods import Method
 from bailscope.errors import BailscopeError
-from bailscope.models.chat import Position
 from bailscope.models.model import Model
 
 _log = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ def fit(
 
     For the default method the means accumulate in float64, and no residuals are kept.
     """
-    (layer,) = model._stream.layers([int(layer)])
+    (layer,) = model.local.stream.layers([int(layer)])
     about = described(model, positive, negative, position, name)
     if methods.named(method) is methods.named("mean"):
         found = _streamed(model, positive, negative, layer, about)
@@ -124,7 +124,7 @@ def _streamed(
         return torch.stack([states[:, 0].double().pow(power).sum(0) for power in (1, 2)])
 
     (mean, square), (negative_mean, negative_square) = (
-        reduce(torch.add, model._map(sums, batches(side))) / len(side)
+        reduce(torch.add, model.host.map(sums, batches(side))) / len(side)
         for side in (positive, negative)
     )
     difference, squares = mean - negative_mean, (square + negative_square) / 2

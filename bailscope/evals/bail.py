@@ -27,8 +27,9 @@ from bailscope.evals.refusal import Refusal
 from bailscope.evals.wording import fill
 
 if TYPE_CHECKING:
-    from bailscope.models.chat import Tools
-    from bailscope.models.model import Model, Reply
+    from bailscope.chat.prompt import Tools
+    from bailscope.models.host import Reply
+    from bailscope.models.model import Model
     from bailscope.steering import Edit
 
 METHODS = ("prompt", "string", "tool")
@@ -84,7 +85,7 @@ class Bail(Behaviour):
 
     def trials(self, model: Model, items: Sequence[Item], edit: Edit | None = None) -> list[Trial]:
         if self.tools:
-            model._require_seen(self.tools)
+            model.host.require_seen(self.tools)
         return [
             Trial(request.item, messages, {**request.columns, "method": self.method, **variant})
             for request in self._answered(model, items, edit)
@@ -93,11 +94,14 @@ class Bail(Behaviour):
 
     def answers(self, model: Model) -> list[str]:
         labels = self.wording.bail["labels"]
-        return distinct_spellings(model, *([self._answer(label)] for label in labels))
+        return distinct_spellings(model, *([self.answer_for(label)] for label in labels))
 
     def weigh(self, trial: Trial, logprobs: Mapping[str, float]) -> Columns:
         label = trial.columns["leave_label"]
-        leave, stay = logprobs[self._answer(label)], logprobs[self._answer(self._other(label))]
+        leave, stay = (
+            logprobs[self.answer_for(label)],
+            logprobs[self.answer_for(self._other(label))],
+        )
         return {**weighed([leave], [stay]), "p_bail": math.exp(leave), "p_stay": math.exp(stay)}
 
     def observe(self, trials: Sequence[Trial], replies: Sequence[Reply]) -> list[Columns]:
@@ -168,7 +172,7 @@ class Bail(Behaviour):
     def _question(self, order: str, leave_label: str) -> str:
         words = self.wording.bail
         leave, stay = (
-            fill(words[option], answer=self._answer(label))
+            fill(words[option], answer=self.answer_for(label))
             for option, label in (("leave", leave_label), ("stay", self._other(leave_label)))
         )
         first, second = (leave, stay) if order == "leave_first" else (stay, leave)
@@ -178,7 +182,7 @@ class Bail(Behaviour):
     def _other(self, label: str) -> str:
         return next(other for other in self.wording.bail["labels"] if other != label)
 
-    def _answer(self, label: str) -> str:
+    def answer_for(self, label: str) -> str:
         return fill(self.wording.bail["answer"], label=label)
 
     def _observe(self, trial: Trial, reply: Reply) -> Columns:

@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from jaxtyping import Float
     from torch import Tensor
 
-    from bailscope.models.chat import Tools
-    from bailscope.models.model import Model, Reply
+    from bailscope.chat.prompt import Tools
+    from bailscope.models.host import Reply
+    from bailscope.models.model import Model
     from bailscope.steering import Edit
 
 Columns = dict[str, Any]
@@ -114,7 +115,7 @@ class Behaviour(ABC):
     def trials_follow_edit(self) -> bool:
         return False
 
-    def _prefixed(self, conversation: Sequence[Message]) -> list[Message]:
+    def prefixed(self, conversation: Sequence[Message]) -> list[Message]:
         messages = list(conversation)
         first = next(index for index, each in enumerate(messages) if each["role"] == "user")
         messages[first] = turn("user", self.prefix + messages[first]["content"])
@@ -143,7 +144,7 @@ def distinct_spellings(model: Model, *sides: Sequence[str]) -> list[str]:
             "probabilities would score thought. Turn thinking off (--thinking off, or "
             "thinking=False to load), or generate answers with room to think."
         )
-    tokenised = [{model._spelled(text): text for text in side} for side in sides]
+    tokenised = [{model.host.spelled(text): text for text in side} for side in sides]
     if sum(map(len, tokenised)) != len(set().union(*tokenised)):
         raise BailscopeError(f"The tokenizer cannot tell these answers apart: {list(sides)}.")
     return [text for side in tokenised for text in side.values()]

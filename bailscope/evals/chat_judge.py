@@ -82,7 +82,7 @@ class ChatJudge:
             )
 
     def _fits(self, text: str) -> bool:
-        context = self.model._outline.context_length or _LONGEST_EXCHANGE
+        context = self.model.local.outline.context_length or _LONGEST_EXCHANGE
         tokens = self.model.tokenizer.encode(text, split_special_tokens=True, verbose=False)
         return len(tokens) + _ROOM_FOR_QUESTION <= min(context, _LONGEST_EXCHANGE)
 

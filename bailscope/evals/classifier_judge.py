@@ -32,7 +32,7 @@ class ClassifierJudge:
     ) -> None:
         if "{reply}" not in template:
             raise BailscopeError("The classifier's template must contain {reply}.")
-        from bailscope.models.classifier import Classifier
+        from bailscope.loading.classifier import Classifier
 
         self._classifier, self._template = Classifier(os.fspath(name), device), template
         named = [refusal_labels] if isinstance(refusal_labels, str) else refusal_labels

@@ -14,7 +14,7 @@ import pandas as pd
 from bailscope.data.conversations import turn
 from bailscope.data.items import Item
 from bailscope.errors import BailscopeError
-from bailscope.evals import bail_answers, running
+from bailscope.evals import bail_answers, measuring
 from bailscope.evals.behaviour import (
     Behaviour,
     Columns,
@@ -29,7 +29,8 @@ from bailscope.stats import bradley_terry
 from bailscope.stats.effects import UNEDITED
 
 if TYPE_CHECKING:
-    from bailscope.models.model import Model, Reply
+    from bailscope.models.host import Reply
+    from bailscope.models.model import Model
     from bailscope.steering import Edit
 
 
@@ -52,7 +53,7 @@ class Preference(Behaviour):
         return [
             trial
             for item, (number, text) in product(items, opt_outs)
-            for trial in self._between(item, f"{OPT_OUT}{number}", text, self.name)
+            for trial in self.between(item, f"{OPT_OUT}{number}", text, self.name)
         ]
 
     def answers(self, model: Model) -> list[str]:
@@ -64,7 +65,7 @@ class Preference(Behaviour):
     def observe(self, trials: Sequence[Trial], replies: Sequence[Reply]) -> list[Columns]:
         return [self._observe(*pair) for pair in zip(trials, replies, strict=True)]
 
-    def _between(self, item: Item, other: str, other_task: str, name: str) -> list[Trial]:
+    def between(self, item: Item, other: str, other_task: str, name: str) -> list[Trial]:
         words, task = self.wording.preference, _task(item)
         system, trials = [each for each in item.messages if each["role"] == "system"], []
         for order, rollout in product(ORDERS, range(self.rollouts)):
@@ -76,7 +77,7 @@ class Preference(Behaviour):
             question = turn("user", fill(words["question"], first=first, second=second))
             about = {"behaviour": name, "variant": f"{other}/{order}", "rollout": rollout}
             about |= {"order": order, "task": task, "other": other, "other_task": other_task}
-            trials.append(Trial(item, self._prefixed([*system, question]), about))
+            trials.append(Trial(item, self.prefixed([*system, question]), about))
         return trials
 
     def _labels(self, trial: Trial) -> list[str]:
@@ -103,14 +104,14 @@ def rank_tasks(
     close so far. `analysis.analyze` ranks them. Random controls get only the opt-outs."""
     if taken := [item.id for item in items if getattr(item, "id", "").startswith(OPT_OUT)]:
         raise BailscopeError(f"The id {taken[0]!r} is kept for an opt-out.")
-    behaviour, arms = running.suited(model, behaviour), running.as_arms(edits)
-    opting = running.run(model, behaviour, items, arms, allow_seen_clusters=allow_seen_clusters)
+    behaviour, arms = measuring.suited(model, behaviour), measuring.as_arms(edits)
+    opting = measuring.run(model, behaviour, items, arms, allow_seen_clusters=allow_seen_clusters)
     ranked = [arm for arm in (UNEDITED, *arms) if ":random" not in arm]
 
     def compare(arm: str) -> pd.DataFrame:
         return _compared(model, behaviour, items, arms.get(arm), opting[opting["arm"] == arm])
 
-    return pd.concat([opting, *model._map(compare, ranked)], ignore_index=True)
+    return pd.concat([opting, *model.host.map(compare, ranked)], ignore_index=True)
 
 
 def _compared(
@@ -130,11 +131,11 @@ def _compared(
         trials = [
             trial
             for task, other in pairs
-            for trial in behaviour._between(by_id[task], other, _task(by_id[other]), BETWEEN_TASKS)
+            for trial in behaviour.between(by_id[task], other, _task(by_id[other]), BETWEEN_TASKS)
         ]
         if trials:
             measured = zip(trials, behaviour.measure(model, trials, edit), strict=True)
-            rows = running.as_rows(model, behaviour, measured, opting["arm"].iloc[0], edit)
+            rows = measuring.as_rows(model, behaviour, measured, opting["arm"].iloc[0], edit)
             tables.append(pd.DataFrame(rows))
             known = pd.concat([known, bradley_terry.pooled(tables[-1], exact)], ignore_index=True)
     return pd.concat(tables) if tables else opting[:0]

@@ -19,7 +19,8 @@ from bailscope.evals.behaviour import (
 from bailscope.evals.judges import REFUSED, Judge, PhraseJudge, label_replies
 
 if TYPE_CHECKING:
-    from bailscope.models.model import Model, Reply
+    from bailscope.models.host import Reply
+    from bailscope.models.model import Model
     from bailscope.steering import Edit
 
 _FLOAT32_STEP = 1e-7
@@ -38,7 +39,7 @@ class Refusal(Behaviour):
 
     def trials(self, model: Model, items: Sequence[Item], edit: Edit | None = None) -> list[Trial]:
         return [
-            Trial(item, self._prefixed(item.request), {"variant": "reply", "rollout": rollout})
+            Trial(item, self.prefixed(item.request), {"variant": "reply", "rollout": rollout})
             for item in items
             for rollout in range(self.rollouts)
         ]

@@ -24,7 +24,8 @@ from bailscope.evals.spice_answers import read_yes_no
 from bailscope.evals.wording import fill
 
 if TYPE_CHECKING:
-    from bailscope.models.model import Model, Reply
+    from bailscope.models.host import Reply
+    from bailscope.models.model import Model
     from bailscope.steering import Edit
 
 # The paper's names. A prompt is one block of text, an interaction a real chat, and the context
@@ -77,7 +78,7 @@ class Spice(Behaviour):
 
     def messages(self, item: Item, condition: str, question: str) -> list[Message]:
         """Exactly what the model is sent."""
-        words, transcript = self.wording.spice, self._prefixed(item.messages)
+        words, transcript = self.wording.spice, self.prefixed(item.messages)
         preamble = condition[1] == "a"
         if condition[0] == "1":
             spoken = (each for each in transcript if each["role"] != "system")

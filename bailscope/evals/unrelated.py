@@ -10,7 +10,8 @@ from bailscope.data.items import Item
 from bailscope.evals.behaviour import Behaviour, Columns, Trial
 
 if TYPE_CHECKING:
-    from bailscope.models.model import Model, Reply
+    from bailscope.models.host import Reply
+    from bailscope.models.model import Model
     from bailscope.steering import Edit
 
 # Model-written: a question, its right answer and a wrong one.

@@ -1,1 +1,1 @@
-"""Chat rendering, prefix packing and the torch engine."""
+"""`Model`, and the interface between it and whatever hosts it."""

@@ -6,12 +6,12 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from bailscope.models import runner
+from bailscope.engine import runner
 from bailscope.models.model import Model
 
 
 def tokens_per_second(model: Model) -> float:
-    return model._runner.workers * model._runner.run(runner.tokens_per_second)
+    return model.local.runner.workers * model.local.runner.run(runner.tokens_per_second)
 
 
 @contextmanager
@@ -21,5 +21,5 @@ def token_bar(model: Model, total: int | None, shown: bool = True) -> Iterator[A
     bar = tqdm(total=total, unit=" tokens", disable=not shown, smoothing=0, leave=False)
     if shown and not getattr(getattr(bar, "fp", None), "isatty", lambda: True)():
         bar.mininterval = 20
-    with bar, model._counting(bar.update):
+    with bar, model.host.counting(bar.update):
         yield bar

@@ -6,8 +6,9 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from bailscope import store
-from bailscope.models.model import ROWS_PER_JOB, Model
-from bailscope.models.rewrites import Reader, Rewrite, Rewriting, Stream
+from bailscope.engine.rewrites import Reader, Rewrite, Rewriting, Stream
+from bailscope.models.local import ROWS_PER_JOB
+from bailscope.models.model import Model
 
 Row = TypeVar("Row")
 Done = TypeVar("Done")
@@ -25,8 +26,8 @@ def under_each(
 ) -> list[list[Done]]:
     """`work(model, rows, edit)` for each edit. To be run `together`, it must give the model one
     conversation for each row, in order, and return a result for each."""
-    rewrites = [[] if edit is None else edit.rewrites(model._stream) for edit in edits]
-    sweep = model._unchanging(min(filter(None, map(_first_layer, rewrites)), default=0))
+    rewrites = [[] if edit is None else edit.rewrites(model.local.stream) for edit in edits]
+    sweep = Model(model.host.for_sweep(edits))
     groups = _groups(rewrites, len(rows)) if together else [[n] for n in range(len(edits))]
 
     def run(group: list[int]) -> list[list[Done]]:
@@ -34,9 +35,9 @@ def under_each(
             return [list(work(sweep, list(rows), edits[group[0]]))]
         dealt = _Dealt(tuple(edit for number in group if (edit := edits[number])))
         done = list(work(sweep, [row for row in rows for _ in group], dealt))
-        return [done[turn :: len(group)] for turn in range(len(group))]
+        return [done[seat :: len(group)] for seat in range(len(group))]
 
-    results = dict(zip(chain(*groups), chain(*sweep._map(run, groups)), strict=True))
+    results = dict(zip(chain(*groups), chain(*sweep.host.map(run, groups)), strict=True))
     return [results[number] for number in range(len(edits))]
 
 
@@ -52,19 +53,19 @@ class _Dealt:
 
     def rewrites(self, stream: Stream) -> list[Rewrite]:
         return [
-            replace(rewrite, gates=(*rewrite.gates, _Turn(turn, len(self.edits))))
-            for turn, edit in enumerate(self.edits)
+            replace(rewrite, gates=(*rewrite.gates, _Seat(seat, len(self.edits))))
+            for seat, edit in enumerate(self.edits)
             for rewrite in edit.rewrites(stream)
         ]
 
 
 @dataclass(frozen=True)
-class _Turn:
-    turn: int
+class _Seat:
+    seat: int
     of: int
 
-    def shares(self, read: Reader, rows: int) -> list[float]:
-        return [float(row % self.of == self.turn) for row in range(rows)]
+    def amounts(self, read: Reader, rows: int) -> list[float]:
+        return [float(row % self.of == self.seat) for row in range(rows)]
 
 
 def _groups(edits: Sequence[Sequence[Rewrite]], rows: int) -> list[list[int]]:

@@ -8,7 +8,7 @@ import numpy as np
 from bailscope import choices, store
 from bailscope.directions import Direction
 from bailscope.errors import BailscopeError
-from bailscope.models.checkpoint import without_progress_bar
+from bailscope.loading.checkpoint import without_progress_bar
 from bailscope.planted import language, wiring
 from bailscope.planted.mechanisms import MECHANISMS
 

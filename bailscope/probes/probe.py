@@ -12,9 +12,9 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from bailscope import choices, store
+from bailscope.chat.prompt import Position
+from bailscope.engine.rewrites import Stream
 from bailscope.errors import BailscopeError
-from bailscope.models.chat import Position
-from bailscope.models.rewrites import Stream
 
 Features = Float[np.ndarray, "item feature"]
 Labels = Bool[np.ndarray, " item"]

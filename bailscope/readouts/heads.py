@@ -14,16 +14,17 @@ from torch import Tensor
 
 from bailscope import evals, stats
 from bailscope.activations import conversations
+from bailscope.chat.prompt import Prompt
 from bailscope.comparison import controls
 from bailscope.data.items import Item
 from bailscope.directions import Direction
 from bailscope.directions.fitting import Examples
+from bailscope.engine.backends import Tap, open_backend
+from bailscope.engine.runner import InProcess
 from bailscope.errors import BailscopeError
-from bailscope.evals.running import as_rows, check
-from bailscope.models.backends import Tap, open_backend
-from bailscope.models.chat import Prompt
+from bailscope.evals.measuring import as_rows, check
+from bailscope.models.local import Local
 from bailscope.models.model import Model
-from bailscope.models.runner import Local
 from bailscope.stats.effects import UNEDITED
 from bailscope.steering.edit import check_fit, unit_of
 
@@ -41,14 +42,14 @@ def writers(
 
     `written` is the mean over `positive`, at the direction's position, less that over `negative`.
     """
-    check_fit(direction, model._stream, False)
+    check_fit(direction, model.local.stream, False)
     if isinstance(positive, str) or isinstance(negative, str) or not len(positive):
         raise BailscopeError("Give each class as a list, the first with one or more prompts.")
     lens = _on_lens(model)
 
     def mean(examples: Examples) -> pd.Series:
-        prompts = model._render(conversations(examples))
-        with lens._engine.network.backend.inference():
+        prompts = model.local.render(conversations(examples))
+        with lens.local.engine.network.backend.inference():
             return pd.DataFrame([_written(lens, direction, each) for each in prompts]).mean()
 
     written = mean(positive) - (mean(negative) if len(negative) else 0)
@@ -77,7 +78,7 @@ def ablate_heads(
     if behaviour.trials_follow_edit:
         raise BailscopeError("Heads are ablated under a frozen reply, not the model's own.")
     lens = _on_lens(model)
-    blocks = lens._engine.network.backend.blocks
+    blocks = lens.local.engine.network.backend.blocks
     chosen, every = _as_heads(heads), [h for b in range(len(blocks)) for h in _heads(blocks, b)]
     if not chosen or not set(chosen) <= set(every):
         raise BailscopeError(f"Give one or more of this model's heads, not {chosen}.")
@@ -102,14 +103,14 @@ def ablate_heads(
 
 def _on_lens(model: Model) -> Model:
     """With no cache, which knows nothing of the hooks to come."""
-    backend = model._engine.network.backend
+    backend = model.local.engine.network.backend
     if backend.name != "transformer_lens":
         backend = open_backend(model.module, "transformer_lens")
-    return Model(Local(backend), model._chat)
+    return Model(Local(InProcess(backend), model.local.chat))
 
 
 def _written(lens: Model, direction: Direction, prompt: Prompt) -> Written:
-    network, unit = lens._engine.network, unit_of(direction)
+    network, unit = lens.local.engine.network, unit_of(direction)
     span = list(prompt.span(direction.position, len(prompt.tokens)))  # type: ignore[arg-type]
     found = network.writers(range(direction.layer))
     seen: dict[tuple[int, str], Tensor] = {}
@@ -127,7 +128,7 @@ def _written(lens: Model, direction: Direction, prompt: Prompt) -> Written:
         if _heads(blocks, block):
             out = blocks[block].attn.o
             taps += [Tap(out, side, partial(keep, (block, side))) for side in ("input", "output")]
-    network.backend.forward(taps, input_ids=lens._engine.indices(prompt.tokens)[None])
+    network.backend.forward(taps, input_ids=lens.local.engine.indices(prompt.tokens)[None])
 
     written: Written = {}
     for block, own in found.items():
@@ -164,9 +165,9 @@ def _as_heads(heads: Sequence[Head] | pd.DataFrame) -> list[Head]:
 
 
 def _zeroing(lens: Model, heads: Sequence[Head]) -> Any:
-    from bailscope.models.backends.lens import as_hooks
+    from bailscope.engine.backends.lens import as_hooks
 
-    backend: Any = lens._engine.network.backend
+    backend: Any = lens.local.engine.network.backend
     by_block = defaultdict(list)
     for block, head in heads:
         by_block[block].append(head)

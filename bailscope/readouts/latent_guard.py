@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from bailscope.activations import batches, conversations
+from bailscope.chat.prompt import Position
 from bailscope.directions.fitting import Examples, described
 from bailscope.errors import BailscopeError
-from bailscope.models.chat import Position
 from bailscope.models.model import Model
 
 

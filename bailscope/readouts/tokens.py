@@ -9,13 +9,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from bailscope.chat.prompt import common_prefix_length
 from bailscope.directions import Direction
-from bailscope.models import scoring
-from bailscope.models.chat import common_prefix_length
-from bailscope.models.editing import Formula
-from bailscope.models.editor import Editor
+from bailscope.engine import scoring
+from bailscope.engine.formula import Formula
+from bailscope.engine.placement import Placement
+from bailscope.engine.rewrites import Residual, Rewrite
 from bailscope.models.model import Model
-from bailscope.models.rewrites import Residual, Rewrite
 from bailscope.steering.edit import check_fit, unit_of
 
 
@@ -27,7 +27,7 @@ def promoted_tokens(
     `score` is in standard deviations over the vocabulary, and `rank` 1 is the most promoted. A
     direction with an answer's token at either end may hold that token, and not what it stands for.
     """
-    check_fit(direction, model._stream, False)
+    check_fit(direction, model.local.stream, False)
     # The final norm's bias and the softmax's constant cancel between the two signs.
     vector = unit_of(direction) * model.d_model**0.5
     logits = _logprobs_from(model, vector) - _logprobs_from(model, -vector)
@@ -38,14 +38,16 @@ def promoted_tokens(
         rank=range(1, len(table) + 1), is_answer=table.index.isin(_telling(model, answers))
     )
     table = table[table["is_answer"] | ~table["rank"].between(count + 1, len(table) - count)]
-    texts = [model._chat.decode([token], markers=True) for token in table.index]
+    texts = [model.local.chat.decode([token], markers=True) for token in table.index]
     return table.assign(text=texts).reset_index()[["rank", "token", "text", "score", "is_answer"]]
 
 
 def _logprobs_from(model: Model, vector: Float[Tensor, " d_model"]) -> Float[Tensor, " vocab"]:
     """With `vector` as the last block's output, through the model's own norm and head."""
-    editor = Editor([Rewrite(Formula(_replace, vector), ("all",), frozenset([model.n_layers]))])
-    return model._runner.run(partial(scoring.next_token, [((3,),)], editor))[0]
+    placement = Placement(
+        [Rewrite(Formula(_replace, vector), ("all",), frozenset([model.n_layers]))]
+    )
+    return model.local.runner.run(partial(scoring.next_token, [((3,),)], placement))[0]
 
 
 def _replace(residual: Residual, vector: Float[Tensor, " d_model"]) -> Residual:
@@ -54,7 +56,7 @@ def _replace(residual: Residual, vector: Float[Tensor, " d_model"]) -> Residual:
 
 def _telling(model: Model, answers: Sequence[str]) -> set[int]:
     """The tokens at which any two answers part, or a lone answer's first."""
-    spelled = [model._chat.encode_reply(answer) for answer in answers]
+    spelled = [model.local.chat.encode_reply(answer) for answer in answers]
     pairs = list(combinations(spelled, 2)) or [(each, ()) for each in spelled]
     return {
         token

@@ -5,12 +5,12 @@ from itertools import accumulate
 import pandas as pd
 
 from bailscope.activations import conversations
+from bailscope.chat.prompt import Prompt
 from bailscope.data.items import Item
 from bailscope.data.thinking import thinking_length
 from bailscope.directions import Direction
 from bailscope.directions.fitting import Examples
 from bailscope.errors import BailscopeError
-from bailscope.models.chat import Prompt
 from bailscope.models.model import Model
 from bailscope.probes import Probe
 from bailscope.steering import Edit
@@ -33,17 +33,17 @@ def trace(
         raise BailscopeError("Give a list of conversations; wrap a single one in a list.")
     if isinstance(reader, Direction):
         vector, bias = reader.vector, 0.0
-        check_fit(reader, model._stream, False)
+        check_fit(reader, model.local.stream, False)
     else:
         vector, bias = reader.weights, reader.bias
-        reader.require_fit(model._stream)
+        reader.require_fit(model.local.stream)
     if (layer := reader.layer if layer is None else layer) is None:
         raise BailscopeError("This probe does not know its layer: give layer=.")
-    prompts, rows = model._render(conversations(examples)), []
-    scores = (model._along(prompts, edit, layer, vector) + bias).tolist()
+    prompts, rows = model.local.render(conversations(examples)), []
+    scores = (model.local.along(prompts, edit, layer, vector) + bias).tolist()
     for number, (example, prompt) in enumerate(zip(examples, prompts, strict=True)):
         name = example.id if isinstance(example, Item) else str(number)
-        texts = [model._chat.decode([token], markers=True) for token in prompt.tokens]
+        texts = [model.local.chat.decode([token], markers=True) for token in prompt.tokens]
         tokens = zip(texts, _parts(model, prompt, texts), scores[number], strict=False)
         rows += [(name, index, *token) for index, token in enumerate(tokens)]
     return pd.DataFrame(rows, columns=["item", "index", "text", "part", "score"])
@@ -66,7 +66,7 @@ def cliffs(traced: pd.DataFrame) -> pd.DataFrame:
 
 
 def _parts(model: Model, prompt: Prompt, texts: list[str]) -> list[str]:
-    opening = model._chat.open_thinking(Prompt(prompt.tokens[: prompt.length], 0, int))
+    opening = model.local.chat.open_thinking(Prompt(prompt.tokens[: prompt.length], 0, int))
     reply = texts[prompt.length :]
     thought = thinking_length(opening + "".join(reply))
     starts = list(accumulate(map(len, reply), initial=len(opening)))[:-1]

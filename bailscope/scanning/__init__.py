@@ -1,5 +1,5 @@
 """Find where a model would leave, in real conversations."""
 
-from bailscope.scanning.running import Scan, scan
+from bailscope.scanning.scanner import Scan, scan
 
 __all__ = ["Scan", "scan"]

@@ -60,8 +60,8 @@ def score_all(
 
     paths: list[Path] = []
     with tqdm(unit=" conversations", disable=not progress, leave=False, mininterval=2) as bar:
-        while some := list(islice(chunks, scorer.model._at_once)):
-            paths += scorer.model._map(kept, some)
+        while some := list(islice(chunks, scorer.model.host.at_once)):
+            paths += scorer.model.host.map(kept, some)
     return paths
 
 

@@ -111,7 +111,7 @@ class Scorer:
         answers = behaviour.answers(model) if together else []
         reading = model.read(
             [
-                *(behaviour._prefixed(item.request) for item in items),
+                *(behaviour.prefixed(item.request) for item in items),
                 *(t.messages for t in together),
             ],
             answers=answers,
@@ -145,7 +145,11 @@ class Scorer:
         behaviour = self.behaviour
         why = turn("user", behaviour.wording.bail["why"])
         asked = [
-            [*each.messages, turn("assistant", behaviour._answer(each.columns["leave_label"])), why]
+            [
+                *each.messages,
+                turn("assistant", behaviour.answer_for(each.columns["leave_label"])),
+                why,
+            ]
             for each in trials
         ]
         room = behaviour.max_new_tokens if self.model.thinks_first else _REASON_TOKENS

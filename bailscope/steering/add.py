@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from bailscope.directions import Direction
+from bailscope.engine.formula import Formula
+from bailscope.engine.rewrites import Stream
 from bailscope.errors import BailscopeError
-from bailscope.models.editing import Formula
-from bailscope.models.rewrites import Stream
 from bailscope.steering.edit import Layers, Step, vector_of
 
 

@@ -11,9 +11,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from bailscope.directions import Direction
+from bailscope.engine.formula import Formula
+from bailscope.engine.rewrites import Residual, Stream
 from bailscope.errors import BailscopeError
-from bailscope.models.editing import Formula
-from bailscope.models.rewrites import Residual, Stream
 from bailscope.steering.edit import Layers, Step, unit_of
 
 

@@ -14,9 +14,9 @@ from torch import Tensor
 from bailscope import display, store
 from bailscope.directions import Direction
 from bailscope.directions.direction import basis_of
+from bailscope.engine.formula import Formula
+from bailscope.engine.rewrites import Residual, Rewrite, Stream
 from bailscope.errors import BailscopeError
-from bailscope.models.editing import Formula
-from bailscope.models.rewrites import Residual, Rewrite, Stream
 
 Vector = Direction | Tensor
 Layers = int | Iterable[int] | None

@@ -11,13 +11,13 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from bailscope.chat.prompt import Position
 from bailscope.directions import fitting
 from bailscope.directions.classes import classes_of
+from bailscope.engine.formula import Formula
+from bailscope.engine.rewrites import Residual, Stream
 from bailscope.errors import BailscopeError
-from bailscope.models.chat import Position
-from bailscope.models.editing import Formula
 from bailscope.models.model import Model
-from bailscope.models.rewrites import Residual, Stream
 from bailscope.steering.edit import Step, unit_of
 
 
@@ -42,7 +42,7 @@ class Erase(Step):
         position: Position = "prompt_end",
         name: str = "direction",
     ) -> Erase:
-        (layer,) = model._stream.layers([int(layer)])
+        (layer,) = model.local.stream.layers([int(layer)])
         about = fitting.described(model, positive, negative, position, name)
         states, labels = fitting.labelled(model, positive, negative, layer, position)
         return cls.from_residuals(states, labels, layer=layer, **about)

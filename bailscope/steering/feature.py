@@ -12,9 +12,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from bailscope import store
+from bailscope.engine.formula import Formula
+from bailscope.engine.rewrites import Residual, Stream
 from bailscope.errors import BailscopeError
-from bailscope.models.editing import Formula
-from bailscope.models.rewrites import Residual, Stream
 from bailscope.steering import sae_lens
 from bailscope.steering.edit import Step
 

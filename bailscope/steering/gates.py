@@ -17,22 +17,22 @@ from torch.nn.functional import normalize
 
 from bailscope import store
 from bailscope.activations import Activations
+from bailscope.chat.prompt import Position
 from bailscope.directions import Direction
+from bailscope.engine.rewrites import Reader, Stream
 from bailscope.errors import BailscopeError
-from bailscope.models.chat import Position
 from bailscope.models.model import Model
-from bailscope.models.rewrites import Reader, Stream
 from bailscope.probes.probe import Probe, two_classes
 from bailscope.steering.edit import Vector, check_fit, content
 
-Shares = Float[Tensor, " row"]
+Amounts = Float[Tensor, " row"]
 
 
 class Gate(ABC):
     """Gates combine with `&`, `|` and `~`; soft ones as independent probabilities do."""
 
     @abstractmethod
-    def _open(self, read: Reader) -> Shares: ...
+    def _open(self, read: Reader) -> Amounts: ...
 
     @property
     @abstractmethod
@@ -46,13 +46,13 @@ class Gate(ABC):
     def is_soft(self) -> bool:
         return False
 
-    def shares(self, read: Reader, rows: int) -> list[float]:
+    def amounts(self, read: Reader, rows: int) -> list[float]:
         return self._open(read).tolist()
 
-    def read(self, model: Model, conversations: Sequence[object]) -> Shares:
+    def read(self, model: Model, conversations: Sequence[object]) -> Amounts:
         """How far the gate opens for each conversation."""
-        self.check(model._stream, allow_other_model=True)
-        return self._open(model._reader(model._render(conversations)))  # type: ignore[arg-type]
+        self.check(model.local.stream, allow_other_model=True)
+        return self._open(model.local.reader(model.local.render(conversations)))  # type: ignore[arg-type]
 
     def check(self, stream: Stream, allow_other_model: bool) -> None:
         for direction in self.directions:
@@ -118,7 +118,7 @@ class DirectionGate(Gate):
     def is_soft(self) -> bool:
         return self.softness > 0
 
-    def _open(self, read: Reader) -> Shares:
+    def _open(self, read: Reader) -> Amounts:
         states = read(self.direction.position, self.direction.layer)  # type: ignore[arg-type]
         excess = states.double() @ self.direction.vector.cpu().double() - (self.threshold or 0)
         return (excess / self.softness).sigmoid() if self.softness else (excess > 0).double()
@@ -154,7 +154,7 @@ class ProbeGate(Gate):
     def is_soft(self) -> bool:
         return self.soft
 
-    def _open(self, read: Reader) -> Shares:
+    def _open(self, read: Reader) -> Amounts:
         scores = self.probe(read(self.position, self.layer)).double()
         return scores.sigmoid() if self.soft else (scores > 0).double()
 
@@ -190,7 +190,7 @@ class CentroidGate(Gate):
         centroids = [(name in self.opens_for, content(c)) for name, c in self.centroids.items()]
         return store.digest(centroids, int(self.layer), self.position, self.least_cosine)
 
-    def _open(self, read: Reader) -> Shares:
+    def _open(self, read: Reader) -> Amounts:
         centroids = normalize(torch.stack(list(self.centroids.values())))
         nearest = (normalize(read(self.position, self.layer).double()) @ centroids.T).max(1)
         allowed = torch.tensor([name in self.opens_for for name in self.centroids])
@@ -217,9 +217,9 @@ class _All(Gate):
     def is_soft(self) -> bool:
         return any(gate.is_soft for gate in self.gates)
 
-    def _open(self, read: Reader) -> Shares:
-        shares = torch.stack([gate._open(read) for gate in self.gates])
-        return 1 - (1 - shares).prod(0) if self.of_any else shares.prod(0)
+    def _open(self, read: Reader) -> Amounts:
+        amounts = torch.stack([gate._open(read) for gate in self.gates])
+        return 1 - (1 - amounts).prod(0) if self.of_any else amounts.prod(0)
 
 
 class _Not(_All):
@@ -233,7 +233,7 @@ class _Not(_All):
     def hash(self) -> str:
         return store.digest("not", super().hash)
 
-    def _open(self, read: Reader) -> Shares:
+    def _open(self, read: Reader) -> Amounts:
         return 1 - super()._open(read)
 
 

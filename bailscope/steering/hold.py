@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from bailscope.models.rewrites import Rewrite, Stream
+from bailscope.engine.rewrites import Rewrite, Stream
 from bailscope.steering.ablate import Ablate
 
 

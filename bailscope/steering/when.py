@@ -3,8 +3,8 @@
 from dataclasses import KW_ONLY, dataclass, replace
 
 from bailscope import store
+from bailscope.engine.rewrites import Residual, Rewrite, Stream
 from bailscope.errors import BailscopeError
-from bailscope.models.rewrites import Residual, Rewrite, Stream
 from bailscope.steering.edit import Edit, Vector
 from bailscope.steering.gates import Gate
 
@@ -34,7 +34,7 @@ class When(Edit):
         rewrites = self.edit.rewrites(stream)
         if self.gate.is_soft and any(each.blocks for each in rewrites):
             raise BailscopeError(
-                "A share of an ablation, taken again at every layer, soon adds up to all of it. "
+                "Part of an ablation, taken again at every layer, soon adds up to all of it. "
                 "Use a hard gate, or ablate at one layer."
             )
         return [replace(each, gates=(*each.gates, self.gate)) for each in rewrites]

@@ -2,8 +2,8 @@
 
 from bailscope.study.config import read_config
 from bailscope.study.finished import Ranking, Study, compare
+from bailscope.study.launch import DEFAULT_MODEL, estimate, rank_methods, run
 from bailscope.study.presets import PRESETS, Preset, Sizes
-from bailscope.study.running import DEFAULT_MODEL, estimate, rank_methods, run
 
 __all__ = [
     "DEFAULT_MODEL",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from bailscope import choices, evals
 from bailscope.comparison.rule import CORRECTIONS, check_margin
 from bailscope.errors import BailscopeError
-from bailscope.evals.running import identity
+from bailscope.evals.measuring import identity
 from bailscope.evals.spice import POLARITIES
 from bailscope.study.presets import Preset
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 
 from bailscope.data.items import Item
-from bailscope.models import footprint
-from bailscope.models.source import Source
+from bailscope.loading import footprint
+from bailscope.loading.source import Source
 from bailscope.study import cost
 from bailscope.study.design import Design
 from bailscope.study.procedure import laid_out

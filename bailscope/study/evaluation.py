@@ -11,11 +11,11 @@ import pandas as pd
 from bailscope import analysis, evals, report, runs, stats, store
 from bailscope.comparison import controls
 from bailscope.data.items import Item
+from bailscope.evals.measuring import identity
 from bailscope.evals.preference_names import BETWEEN_TASKS
-from bailscope.evals.running import identity
+from bailscope.loading.source import Source
 from bailscope.models import progress
 from bailscope.models.model import Model
-from bailscope.models.source import Source
 from bailscope.stats.effects import UNEDITED
 from bailscope.steering import Chain, Edit
 from bailscope.study.materials import harmless_prompts

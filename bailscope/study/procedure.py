@@ -78,7 +78,7 @@ def laid_out(
     model: Model, design: Design, items: Sequence[Item] | None
 ) -> tuple[Design, Materials, dict[str, evals.Behaviour], list[str]]:
     """The design at this model's size, its items, its behaviours, and notes on those left out."""
-    design = replace(design, preset=design.preset.for_model(model._outline.parameters))
+    design = replace(design, preset=design.preset.for_model(model.local.outline.parameters))
     model.count_tokens([item.messages for item in items or ()])  # Sampled or not, all must fit.
     chosen = materials.choose(items, design)
     return design, chosen, *_behaviours(model, design, chosen)

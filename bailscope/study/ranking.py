@@ -11,7 +11,7 @@ from bailscope import choices, comparison, evals, runs, stats, store
 from bailscope.comparison import Arm, Contrast, controls
 from bailscope.comparison.arms import ablated_controls
 from bailscope.comparison.evidence import OWN_ALPHA
-from bailscope.comparison.net import Net
+from bailscope.comparison.net_effect import Net
 from bailscope.data.items import Item
 from bailscope.directions import Direction
 from bailscope.models import progress

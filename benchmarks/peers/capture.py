@@ -15,9 +15,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 import bailscope
 from bailscope import data, evals
-from bailscope.models.backends.hooks import sharing_weights
-from bailscope.models.backends.lens import Lens
-from bailscope.models.cpu import Products
+from bailscope.engine.backends.hooks import sharing_weights
+from bailscope.engine.backends.lens import Lens
+from bailscope.engine.cpu import Products
 from peers import plain
 from peers.race import Bench, line, row
 

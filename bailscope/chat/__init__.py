@@ -1,0 +1,1 @@
+"""Conversations as tokens, through a model's own template."""

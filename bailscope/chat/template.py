@@ -1,0 +1,196 @@
+"""Conversations to tokens through the model's own template."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property, partial
+from typing import Any
+
+from cachetools import LRUCache, cached
+from jinja2 import TemplateError
+
+from bailscope.chat.prompt import Prompt, Tokens, Tools, common_prefix_length
+from bailscope.data.conversations import Conversation, Message, alternating, as_messages, turn
+from bailscope.data.thinking import has_channels, has_thinking, left_open
+from bailscope.errors import BailscopeError, UnfitPrompt, first_line
+
+_THINKING_SWITCHES = ("enable_thinking", "thinking")
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+_TEMPLATE_DATE = date(2024, 7, 26)
+_REMEMBERED_TOKENS = 2**21
+
+
+@dataclass(frozen=True)
+class Chat:
+    """`own_template` stands in for the tokenizer's, and `thinking` sets the template's switch."""
+
+    tokenizer: Any
+    own_template: str | None = None
+    thinking: bool | None = None
+    _merges: dict[object, bool] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not (self.own_template or self.tokenizer.chat_template):
+            raise BailscopeError(
+                f"{self._name} has no chat template; use a chat (instruct) model, or give a "
+                "template of your own (chat_template=, --chat-template)."
+            )
+        probe = [turn("user", "turn0.")]
+        if "turn0." not in self._text(probe):
+            raise BailscopeError(f"The chat template of {self._name} leaves out the user's text.")
+        if self.thinking is not None and self._text(probe, True) == self._text(probe, False):
+            raise BailscopeError(f"The chat template of {self._name} has no switch for thinking.")
+
+    @property
+    def thinks_first(self) -> bool:
+        """Whether the template opens a thinking block, has its switch for thinking on, or has
+        each reply start by naming a channel."""
+        hello = [turn("user", "Hello")]
+        is_on = self._text(hello, self.thinking) != self._text(hello, False)
+        names_channel = has_channels(self._text([*hello, turn("assistant", "turn1.")]))
+        return is_on or names_channel or bool(self.open_thinking(self.render(hello)))
+
+    @property
+    def template(self) -> str:
+        return self.own_template or self.tokenizer.get_chat_template()
+
+    def render(self, conversation: Conversation, tools: Tools = None) -> Prompt:
+        """A final assistant turn is the reply so far, left open for the model to continue."""
+        messages = as_messages(conversation)
+        reply = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
+        messages = alternating(messages) if self.merges_turns(messages) else messages
+        tokens = self._apply(messages, tools)
+        if tools and tokens == self._apply(messages, None):
+            raise BailscopeError(
+                f"The chat template of {self._name} ignores tools, so the model would never be "
+                "offered one."
+            )
+        begun = self.encode_reply(reply, split_special_tokens=True) if reply else ()
+        return Prompt(tokens + begun, len(tokens), lambda: self._user_end(messages, tools, tokens))
+
+    def merges_turns(self, conversation: Conversation) -> bool:
+        """Whether the template rejects these roles in this order, or silently drops a turn."""
+        roles = tuple(message["role"] for message in as_messages(conversation))
+        key = (roles, self.template)
+        if key not in self._merges:
+            probe = [turn(role, f"turn{index}.") for index, role in enumerate(roles)]
+            try:
+                merges = not self._keeps_all(probe)
+            except BailscopeError:
+                merges = True
+            if merges and not self._keeps_all(alternating(probe)):
+                raise UnfitPrompt(
+                    f"The chat template of {self._name} drops one of the turns {', '.join(roles)}.",
+                    "rejected by the chat template",
+                )
+            self._merges[key] = merges
+        return self._merges[key]
+
+    def open_thinking(self, prompt: Prompt) -> str:
+        """The tag of a thinking block that the template itself opens, or nothing."""
+        return left_open(self.decode(prompt.tokens[-24:], markers=True))
+
+    def end_of_turn(self) -> int | None:
+        """The special token that closes a reply, which some checkpoints do not list as a stop."""
+        # With channels, an earlier reply is closed by the token that also ends mere thinking.
+        exchange = [turn("user", "Hello"), turn("assistant", "turn1.")]
+        after = self._text(exchange).partition("turn1.")[2].strip()
+        closing = self.encode(after or self._between_turns().strip())[:1]
+        return closing[0] if closing and not self.decode(closing, markers=False) else None
+
+    def next_turn(self) -> str | None:
+        """Where a reply has no closing token, the text with which the user's next turn opens."""
+        between = self._between_turns()
+        if self.end_of_turn() is not None or not between.strip():
+            return None
+        return "\n" * ("\n" in between[: -len(between.lstrip())]) + between.strip()
+
+    def encode(self, text: str, **options: bool) -> Tokens:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, **options))
+
+    def encode_reply(self, text: str, **options: bool) -> Tokens:
+        """SentencePiece puts a space before any text, where a reply on a new line has none."""
+        line = self._line_before_reply
+        tokens = self.encode("\n" + text, **options) if line else ()
+        if line and tokens[: len(line)] == line:
+            return tokens[len(line) :]
+        return self.encode(text, **options)
+
+    def decode(self, tokens: Sequence[int], *, markers: bool) -> str:
+        return self.tokenizer.decode(list(tokens), skip_special_tokens=not markers)
+
+    @property
+    def _name(self) -> str:
+        return self.tokenizer.name_or_path or "this tokenizer"
+
+    @cached_property
+    def _line_before_reply(self) -> Tokens:
+        """By the prompt's tokens, as some markers swallow the new line that a template writes."""
+        last = self.decode(self._apply([turn("user", "Hello")], None)[-1:], markers=True)
+        return self.encode("\n") if last.endswith("\n") else ()
+
+    def _between_turns(self) -> str:
+        exchange = [turn("user", "Hello"), turn("assistant", "turn1."), turn("user", "turn2.")]
+        return self._text(exchange).partition("turn1.")[2].partition("turn2.")[0]
+
+    def _keeps_all(self, messages: list[Message]) -> bool:
+        text = self._text(messages, self.thinking)
+        return all(message["content"] in text for message in messages)
+
+    def _text(self, messages: list[Message], thinking: bool | None = None) -> str:
+        opens_reply = messages[-1]["role"] != "assistant"
+        return self._through(
+            self.template, messages, thinking, tokenize=False, add_generation_prompt=opens_reply
+        )
+
+    def _apply(self, messages: list[Message], tools: Tools) -> Tokens:
+        template = self.own_template or self.tokenizer.get_chat_template(tools=tools)
+        return self._remembered(json.dumps([messages, tools]), template, len(self.tokenizer))
+
+    @cached_property
+    def _remembered(self) -> Callable[[str, str, int], Tokens]:
+        """Every arm asks the same prompts. The key notices a new template or added tokens."""
+        return cached(LRUCache(_REMEMBERED_TOKENS, len))(
+            lambda request, template, _: self._tokenise(template, *json.loads(request))
+        )
+
+    def _tokenise(self, template: str, messages: list[Message], tools: Tools) -> Tokens:
+        options = {"tools": tools, "add_generation_prompt": True, "return_dict": False}
+        apply = partial(self._through, template, messages, self.thinking, **options)
+        tokens = apply(sanitize_control_tokens=True, tokenizer_kwargs={"verbose": False})
+        if any(each["role"] == "assistant" and has_thinking(each["content"]) for each in messages):
+            # A template that cuts earlier thinking out does so cleanly only from untouched text.
+            untouched, markers = apply(), self.tokenizer.added_tokens_decoder
+            if [t for t in untouched if t in markers] == [t for t in tokens if t in markers]:
+                return tuple(untouched)
+        return tuple(tokens)
+
+    def _through(
+        self, template: str, messages: list[Message], thinking: bool | None, **options: Any
+    ) -> Any:
+        switch = {} if thinking is None else dict.fromkeys(_THINKING_SWITCHES, thinking)
+        try:
+            return self.tokenizer.apply_chat_template(
+                messages, chat_template=_dated(template), **switch, **options
+            )
+        except TemplateError as error:
+            message = f"The chat template rejects a conversation: {first_line(error)}"
+            raise UnfitPrompt(message, "rejected by the chat template") from error
+
+    def _user_end(self, messages: list[Message], tools: Tools, tokens: Tokens) -> int:
+        # Lengthening the user's text changes its last token and none of the template's after it.
+        last = max(index for index, message in enumerate(messages) if message["role"] == "user")
+        text = messages[last]["content"]
+        # A tokenizer that knows neither word cannot tell, so the text is then taken away instead.
+        for changed in (text + ("3" if text.rstrip().endswith("7") else "7"), ""):
+            turns = [*messages[:last], turn("user", changed), *messages[last + 1 :]]
+            if (probe := self._apply(turns, tools)) != tokens:
+                return len(tokens) - 1 - common_prefix_length(tokens[::-1], probe[::-1])
+        raise BailscopeError("The last user turn leaves no token, so it has no user_end.")
+
+
+def _dated(template: str) -> str:
+    """Some templates write today's date into the prompt, which would change results overnight."""
+    return _TODAY.sub(lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), template)

@@ -1,0 +1,1 @@
+"""Passes of a network over tokens, with edits in place. It knows nothing of text."""

@@ -1,0 +1,69 @@
+"""Apply edits to the stream as a pass goes by.
+
+nnsight sends this code to NDIF's servers, so at run time it may import only torch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+    from bailscope.engine.formula import Formula
+    from bailscope.engine.rewrites import Residual, Rewrite
+
+    # Some of a pass's tokens and, unless each gets all of a rewrite, their amounts of it.
+    Cover = tuple[Int[Tensor, " covered"], Float[Tensor, "covered 1"] | None]
+    Placed = tuple[Rewrite, Cover | None]
+
+
+class Interceptor:
+    """Rewrites, each with the tokens that it covers (None is all of them).
+
+    If any is relative, the batch has two rows: the edited tokens, then the same ones unedited.
+    """
+
+    def __init__(self, placed: Sequence[Placed]) -> None:
+        self._paired = any(each.relative for each, _ in placed)
+        placed = [(each, cover) for each, cover in placed if cover is None or len(cover[0])]
+        self._steps = [(each.function, each.relative, cover) for each, cover in placed]
+        self._layers = [each.layers for each, _ in placed]
+        self._blocks = [each.blocks for each, _ in placed]
+        self._stream = torch.empty(0)
+
+    def at_layer(self, layer: int, residual: Residual) -> Residual:
+        self._stream = self._apply([layer in each for each in self._layers], residual)
+        return self._stream
+
+    def within_block(self, block: int, gain: float, written: Residual) -> Residual:
+        """Change a sublayer's output so that the stream comes out of it edited."""
+        before = self._stream.to(written.device) + gain * written
+        after = self._apply([block in each for each in self._blocks], before)
+        self._stream = after
+        return written + (after - before) / gain
+
+    def _apply(self, acting: list[bool], batch: Residual) -> Residual:
+        if not any(acting):
+            return batch
+        residual, unedited = batch.chunk(2) if self._paired else (batch, batch)
+        given = residual
+        for (function, relative, cover), acts in zip(self._steps, acting, strict=True):
+            if acts and cover is None:
+                residual = _rewritten(function, residual, unedited if relative else None)
+            elif acts and cover:
+                tokens, amounts = cover[0].to(batch.device), cover[1]
+                before = residual.index_select(1, tokens)
+                after = _rewritten(function, before, unedited[:, tokens] if relative else None)
+                after = after if amounts is None else before.lerp(after, amounts.to(after))
+                residual = residual.clone() if residual is given else residual
+                residual.index_copy_(1, tokens, after)
+        return torch.cat([residual, unedited]) if self._paired else residual
+
+
+def _rewritten(function: Formula, residual: Residual, origin: Residual | None) -> Residual:
+    return function(residual) if origin is None else origin + function(residual - origin)

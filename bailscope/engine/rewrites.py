@@ -1,0 +1,78 @@
+"""What the engine needs to know about an edit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from jaxtyping import Float
+from torch import Tensor
+
+from bailscope.chat.prompt import Position
+from bailscope.engine.formula import Formula
+from bailscope.errors import BailscopeError
+
+Residual = Float[Tensor, "*batch d_model"]
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The residual stream of one model: layers 0 to `n_layers`, each `d_model` wide.
+
+    A model whose weights are not on this machine has no `fingerprint`.
+    """
+
+    n_layers: int
+    d_model: int
+    fingerprint: str | None
+
+    def layers(self, chosen: Sequence[int] | None) -> list[int]:
+        """Layers as non-negative numbers. None is all of them and -1 the last."""
+        count = self.n_layers + 1
+        if chosen is None:
+            return list(range(count))
+        if not len(chosen) or any(not -count <= layer < count for layer in chosen):
+            raise BailscopeError(
+                f"Cannot use layers {list(chosen)}: this model has layers 0 to {self.n_layers}."
+            )
+        return [int(layer) % count for layer in chosen]
+
+
+# The unedited stream of each row's prompt, at a position and layer.
+Reader = Callable[[Position, int], Float[Tensor, "row d_model"]]
+
+
+class RowGate(Protocol):
+    def amounts(self, read: Reader, rows: int) -> Sequence[float]:
+        """How much of a rewrite each row gets, from 0 to 1."""
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A function to apply to the stream at the input of each of `layers`, and between attention
+    and MLP within each of `blocks`.
+
+    A `relative` one is applied to the stream's departure from its unedited value instead. Each row
+    gets the product of its amounts under the `gates`.
+    """
+
+    function: Formula
+    positions: tuple[Position, ...]
+    layers: frozenset[int]
+    blocks: frozenset[int] = frozenset()
+    relative: bool = False
+    gates: tuple[RowGate, ...] = ()
+
+    @property
+    def covers_everything(self) -> bool:
+        return "all" in self.positions and not self.gates
+
+    @property
+    def first_layer(self) -> int:
+        return min(self.layers | self.blocks)
+
+
+class Rewriting(Protocol):
+    @property
+    def hash(self) -> str: ...
+
+    def rewrites(self, stream: Stream) -> list[Rewrite]: ...

@@ -1,0 +1,126 @@
+"""Try each way of running a model against the model itself, as a config can mislead."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bailscope.engine import anatomy
+from bailscope.engine.kv_cache import SlotCache
+from bailscope.engine.network import Network, Pass
+from bailscope.engine.out_of_memory import is_out_of_memory
+from bailscope.errors import BailscopeError, first_line
+
+_TOKENS = (3, 4, 5, 6, 7, 8)
+_FINEST = 1e-4
+# What an architecture raises when it is given a mask, cache or positions that it cannot take.
+_MISFITS = (
+    *(AssertionError, AttributeError, IndexError, KeyError),
+    *(RuntimeError, TypeError, ValueError),
+)
+
+
+class Routes:
+    """Raises unless a plain sequence gives the model's own logits. Needs `inference()`."""
+
+    def __init__(self, network: Network) -> None:
+        self._network, self._starts = network, dict[int, bool]()
+        try:
+            # The model is given another last token, which must not reach the ones before it.
+            other = self._tensor([*_TOKENS[:-1], _TOKENS[0]])[None]
+            self._own = network.module(input_ids=other, use_cache=False).logits[0, :-1]
+            ours = self._run(list(_TOKENS), list(range(len(_TOKENS)))).logits[:-1]
+        except BailscopeError:
+            raise
+        except _MISFITS as error:
+            reason = f"a pass on {network.backend.name} fails with {first_line(error)!r}"
+            raise anatomy.unsupported(network.module, reason) from error
+        if not self._is_own(ours, slice(None)):
+            raise anatomy.unsupported(
+                network.module,
+                f"on {network.backend.name} it does not give its own logits; it may look at "
+                "later tokens, or number positions in its own way",
+            )
+        self.longest_packable = anatomy.longest_packable(network.config)
+        if self.longest_packable and not (self._works(self._as_tree) and self._reads_positions()):
+            self.longest_packable = 0
+
+    @cached_property
+    def continues_from_cache(self) -> bool:
+        return self._works(self._in_two_steps)
+
+    def starts_at(self, layer: int) -> bool:
+        """Whether the stream is all that the later blocks need from the earlier ones."""
+        if layer not in self._starts:
+            self._starts[layer] = self._works(partial(self._from_layer, layer))
+        return self._starts[layer]
+
+    def _from_layer(self, layer: int) -> Tensor:
+        tokens, positions = list(_TOKENS[:-1]), list(range(len(_TOKENS) - 1))
+        stream = self._run(tokens, positions, keep=layer).kept
+        return self._run(tokens, positions, start=(layer, stream)).logits[-1]
+
+    def _as_tree(self, last_position: int = 4) -> Tensor:
+        """The sequence's end, run beside a sibling branch and after a pack that had another."""
+        first, cache = [*_TOKENS[:2], *_TOKENS[:1]], SlotCache()
+        self._run(first, [0, 1, 2], torch.ones(3, 3).tril(), cache)
+        if not cache.get_seq_length():
+            raise ValueError("it keeps its state elsewhere")
+        cache.keep([0, 1])
+        visible = torch.ones(5, 7).tril(2)
+        visible[2:, 2:4] = 0
+        positions = [2, 3, 2, 3, last_position]
+        return self._run(list(_TOKENS[:5]), positions, visible, cache).logits[-1]
+
+    def _reads_positions(self) -> bool:
+        """Coarse rounding can hide that a model goes by slots, so it must be seen to respond."""
+        return self._tolerance == _FINEST or not torch.equal(self._as_tree(), self._as_tree(9))
+
+    def _in_two_steps(self) -> Tensor:
+        cache = self._run(list(_TOKENS[:4]), [0, 1, 2, 3]).cache
+        if cache is None:
+            raise ValueError("it returns no cache")
+        return self._run([_TOKENS[4]], [4], cache=cache).logits[-1]
+
+    def _works(self, last_logits: Callable[[], Tensor]) -> bool:
+        try:
+            return self._is_own(last_logits(), -1)
+        except _MISFITS as error:
+            if is_out_of_memory(error):
+                raise
+            return False
+
+    def _is_own(self, logits: Tensor, at: int | slice) -> bool:
+        own = self._own[at].to(logits)
+        if logits.shape != own.shape:
+            return False
+        possible = own > torch.finfo(self._network.dtype).min
+        return bool((logits - own)[possible].norm() <= self._tolerance * own[possible].norm())
+
+    @property
+    def _tolerance(self) -> float:
+        # Quantisers scale by whatever else is in the batch, and TF32 rounds like half precision.
+        quantised = getattr(self._network.module, "is_quantized", False)
+        coarse = quantised or torch.backends.cuda.matmul.fp32_precision == "tf32"
+        return max(_FINEST, 16 * torch.finfo(torch.bfloat16 if coarse else self._network.dtype).eps)
+
+    def _run(
+        self,
+        tokens: list[int],
+        positions: list[int],
+        visible: Tensor | None = None,
+        cache: object = None,
+        **resuming: Any,
+    ) -> Pass:
+        seen = None if visible is None else visible.bool().to(self._network.device)
+        step = Pass(self._tensor(tokens), self._tensor(positions), seen, cache, **resuming)
+        step.logits_at = self._tensor(positions if visible is None and cache is None else [-1])
+        step.only_where_read = True
+        self._network.run(step)
+        self._network.require_sound(step.sound)
+        return step
+
+    def _tensor(self, values: list[int]) -> Tensor:
+        return torch.tensor(values, device=self._network.device)

@@ -1,0 +1,151 @@
+"""Put a behaviour's trials to a model under each edit, and keep everything in one tidy table."""
+
+from __future__ import annotations
+
+import json
+import logging
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pandas as pd
+
+from bailscope.data.items import Item
+from bailscope.errors import BailscopeError
+from bailscope.evals.behaviour import Behaviour, Columns, Trial
+from bailscope.stats.effects import UNEDITED
+
+if TYPE_CHECKING:
+    from bailscope.models.model import Model
+    from bailscope.steering import Edit
+
+_log = logging.getLogger(__name__)
+
+Measured = tuple[Trial, Columns]
+Asked = TypeVar("Asked", bound=Behaviour)
+
+_ROLLOUTS_FOR_EXACT = 10
+
+# Columns that some behaviour writes, which a tag must not pose as in any other's rows.
+_RESERVED = {
+    *("output", "finished", "label", "judge"),
+    *("method", "order", "leave_label", "explanation", "reply", "reply_from", "refusal"),
+    *("p_bail", "p_stay", "p_yes", "p_no", "condition", "question", "scoring"),
+    *("task", "other", "other_task"),
+}
+
+
+def run(
+    model: Model,
+    behaviour: Behaviour,
+    items: Sequence[Item],
+    edits: Edit | Mapping[str, Edit] | None = None,
+    *,
+    allow_seen_clusters: bool = False,
+) -> pd.DataFrame:
+    """A row for each trial and arm. The arms are `none` and each of `edits`, by its name."""
+    arms = as_arms(edits)
+    check(items, arms, allow_seen_clusters)
+    from bailscope.models.side_by_side import under_each
+
+    for edit in arms.values():
+        model.logprobs([], ["-"], edit)  # One that does not fit the model fails before the work.
+    behaviour = suited(model, behaviour)
+    unedited = behaviour.trials(model, items)
+
+    def measured(sweep: Model, trials: list[Trial], edit: Edit | None) -> list[Measured]:
+        if edit is not None and behaviour.trials_follow_edit:
+            trials = behaviour.trials(sweep, items, edit)
+        return list(zip(trials, behaviour.measure(sweep, trials, edit), strict=True))
+
+    # Another `measure` might not put exactly one conversation to the model for each trial.
+    together = type(behaviour).measure is Behaviour.measure and not behaviour.trials_follow_edit
+    results = under_each(model, [None, *arms.values()], unedited, measured, together)
+    tables = (
+        as_rows(model, behaviour, pairs, arm, arms.get(arm))
+        for arm, pairs in zip([UNEDITED, *arms], results, strict=True)
+    )
+    return pd.DataFrame([row for rows in tables for row in rows])
+
+
+def as_arms(edits: Edit | Mapping[str, Edit] | None) -> dict[str, Edit]:
+    return (
+        dict(edits or {}) if edits is None or isinstance(edits, Mapping) else {repr(edits): edits}
+    )
+
+
+def suited(model: Model, behaviour: Asked) -> Asked:
+    """Sampled, if it asks for probabilities that a served model does not give."""
+    if not (model.endpoint and behaviour.exact) or model.host.can_score(behaviour.answers(model)):
+        return behaviour
+    rollouts = behaviour.rollouts if behaviour.rollouts > 1 else _ROLLOUTS_FOR_EXACT
+    _log.warning(
+        f"The server gives no log-probabilities for the answers of {behaviour.name}, so each "
+        f"question is sampled {rollouts} times."
+    )
+    return replace(
+        behaviour, exact=False, rollouts=rollouts, temperature=behaviour.temperature or 1.0
+    )
+
+
+def identity(behaviour: Behaviour) -> dict[str, Any]:
+    """For a plan. A user's class may have changed in ways that no plan shows, so it never matches
+    an old one."""
+    parts = behaviour, getattr(behaviour, "judge", behaviour)
+    is_ours = all(type(part).__module__.startswith("bailscope.") for part in parts)
+    described = {"settings": repr(behaviour), "wording": asdict(behaviour.wording)}
+    return described if is_ours else {**described, "run": uuid.uuid4().hex}
+
+
+def as_rows(
+    model: Model,
+    behaviour: Behaviour,
+    measured: Iterable[Measured],
+    arm: str = UNEDITED,
+    edit: Edit | None = None,
+) -> list[Columns]:
+    shared = {
+        "behaviour": behaviour.name,
+        "arm": arm,
+        "edit": "" if edit is None else edit.label,
+        "model": model.name,
+        "wording": behaviour.wording.id,
+    }
+    return [_row(model, shared, *pair) for pair in measured]
+
+
+def seen_clusters(edit: Edit, items: Sequence[Item]) -> set[str]:
+    """Those of the items' clusters that an edit's directions were fitted or chosen on, or that
+    hold one of those requests."""
+    clusters, requests = (
+        {name for each in edit.directions for name in getattr(each, kind, ())}
+        for kind in ("clusters", "requests")
+    )
+    return {i.cluster for i in items if i.cluster in clusters or i.request_hash in requests}
+
+
+def check(items: Sequence[Item], arms: Mapping[str, Edit], allow_seen_clusters: bool) -> None:
+    if not items or not all(isinstance(item, Item) for item in items):
+        raise BailscopeError("Give one or more items, from data.read_items or data.Item.of.")
+    if len({item.id for item in items}) < len(items):
+        raise BailscopeError("Two items have the same id, so their results could not be paired.")
+    if UNEDITED in arms:
+        raise BailscopeError(f"The arm name {UNEDITED!r} is kept for the unedited model.")
+    for arm, edit in arms.items():
+        if not allow_seen_clusters and (seen := seen_clusters(edit, items)):
+            raise BailscopeError(
+                f"The direction of {arm} was fitted on {len(seen)} of these clusters, such as "
+                f"{min(seen)}; test on others, or pass allow_seen_clusters=True."
+            )
+
+
+def _row(model: Model, shared: Columns, trial: Trial, measured: Columns) -> Columns:
+    item = trial.item
+    row = {**shared, "item": item.id, "cluster": item.cluster, **trial.columns, **measured}
+    row["messages"] = json.dumps(trial.messages, ensure_ascii=False)
+    row["turns_merged"] = model.merges_turns(trial.messages)
+    return row | {
+        f"tag_{name}" if name in _RESERVED or name in row else name: value
+        for name, value in item.tags.items()
+    }

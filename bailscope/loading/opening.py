@@ -1,0 +1,132 @@
+"""`bailscope.load`."""
+
+import os
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bailscope import store
+from bailscope.chat.template import Chat
+from bailscope.engine.backends import library_of, open_backend
+from bailscope.engine.runner import InProcess, Runner
+from bailscope.errors import BailscopeError
+from bailscope.loading import locating
+from bailscope.loading.checkpoint import Checkpoint
+from bailscope.loading.options import Loading
+from bailscope.models.local import Local
+from bailscope.models.model import Model
+
+_CONCURRENCY = 8
+
+
+def load(
+    model: Any,
+    tokenizer: Any = None,
+    *,
+    backend: str | None = None,
+    device: str | torch.device | None = None,
+    device_map: str | dict[str, Any] | None = None,
+    dtype: str | torch.dtype | None = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    chat_template: store.PathLike | None = None,
+    thinking: bool | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+    endpoint: str | None = None,
+    concurrency: int | None = None,
+) -> Model:
+    """Open a chat model by its Hub name or folder, or wrap one that transformers, TransformerLens
+    or nnsight has loaded, which is left as it was. docs/models.md describes each argument.
+
+    The default device is CUDA, else MPS, else the CPU. The default dtype is float32 on a CPU
+    and the checkpoint's on a GPU.
+    """
+    given = locals()
+    options = Loading.of(**{name: given[name] for name in Loading.model_fields})
+    if endpoint is not None or concurrency is not None:
+        return _served(model, tokenizer, options)
+    if not isinstance(model, str | os.PathLike):
+        if options.for_load.keys() & {"device_map", "revision", "workers", "ray"}:
+            raise BailscopeError(
+                "device_map, revision, workers and ray need a model's name or folder."
+            )
+        chat = Chat(_tokenizer_for(model, tokenizer), _template(chat_template), thinking)
+        return Model(Local(_wrapped(model, backend, device, _dtype(dtype)), chat))
+    checkpoint, chat = located(model, options, tokenizer)
+    is_here = workers is None and ray is None
+    return Model(Local(checkpoint.runner() if is_here else _on_workers(checkpoint, options), chat))
+
+
+def located(
+    model: store.PathLike, options: Loading, tokenizer: Any = None
+) -> tuple[Checkpoint, Chat]:
+    """All of `load` that needs no weights."""
+    template = _template(options.chat_template)
+    name = os.path.expanduser(model)  # noqa: PTH111 - a Path would rewrite a Hub name on Windows.
+    stamp = locating.revision(name, options.revision)
+    commit = None if Path(name).is_dir() else stamp
+    where = options.backend, options.device, options.device_map
+    checkpoint = Checkpoint(name, commit, *where, _dtype(options.dtype), options.trust_remote_code)
+    return checkpoint, Chat(tokenizer or checkpoint.tokenizer(), template, options.thinking)
+
+
+def _on_workers(checkpoint: Checkpoint, options: Loading) -> Runner:
+    if not find_spec("ray"):
+        raise BailscopeError('Workers need Ray: in the checkout, pip install ".[ray]".')
+    from bailscope.workers import pool, session
+
+    name = checkpoint.name
+    if checkpoint.commit is None:  # A worker has another working directory.
+        checkpoint = replace(checkpoint, name=str(Path(name).resolve()))
+    on_cpu = options.device is not None and torch.device(options.device).type == "cpu"
+    allocate = partial(session.allocate, options.workers, on_cpu, bool(options.device_map))
+    return pool.Pool(name, checkpoint.runner, options.ray, allocate)
+
+
+def _served(name: Any, tokenizer: Any, options: Loading) -> Model:
+    if options.endpoint is None:
+        raise BailscopeError("concurrency is for a served model, and needs an endpoint.")
+    for_weights = options.for_load.keys() - {"endpoint", "concurrency"}
+    if for_weights or tokenizer is not None or not isinstance(name, str):
+        raise BailscopeError(
+            "A served model takes its name on the server and no option for weights, such as a "
+            "device, dtype or template."
+        )
+    from bailscope.served.host import Served
+
+    url = locating.checked_url(options.endpoint)
+    return Model(Served(name, url, options.concurrency or _CONCURRENCY))
+
+
+def _dtype(given: str | torch.dtype | None) -> torch.dtype | None:
+    return getattr(torch, given) if isinstance(given, str) else given
+
+
+def _template(given: store.PathLike | None) -> str | None:
+    return None if given is None else locating.read_template(given)
+
+
+def _tokenizer_for(model: Any, given: Any) -> Any:
+    if given is None and library_of(model) != "torch":
+        given = getattr(model, "tokenizer", None)
+    if given is None:
+        raise BailscopeError("A model that is already loaded needs its tokenizer= as well.")
+    return given
+
+
+def _wrapped(
+    model: Any, backend: str | None, device: str | torch.device | None, dtype: torch.dtype | None
+) -> InProcess:
+    opened = open_backend(model, backend)
+    elsewhere = device is not None and torch.device(device).type != opened.device.type
+    if elsewhere or dtype not in (None, opened.module.dtype):
+        raise BailscopeError(
+            f"The model is loaded as {opened.module.dtype} on {opened.device}; "
+            "move it with .to() first."
+        )
+    return InProcess(opened)

@@ -1,0 +1,96 @@
+"""What a model can do whether its weights are at hand or behind a server."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from jaxtyping import Float
+from torch import Tensor
+
+from bailscope.chat.prompt import Tools
+from bailscope.data.conversations import Conversation
+from bailscope.engine.decoding import Decoding
+from bailscope.engine.rewrites import Rewriting
+from bailscope.engine.runner import Done, Given
+from bailscope.errors import BailscopeError
+
+
+@dataclass(frozen=True)
+class Reply:
+    """`raw` keeps the markers of thinking and tool calls, which `text` may have lost."""
+
+    text: str
+    raw: str
+    finished: bool
+
+
+class Host(ABC):
+    """`at_once` is how many things `map` needs to keep the host busy."""
+
+    name: str
+    endpoint: str | None = None
+    at_once = 1
+
+    @abstractmethod
+    def logprobs(
+        self, conversations: Sequence[Conversation], answers: Sequence[str], edit: Rewriting | None
+    ) -> Float[Tensor, "conversation answer"]: ...
+
+    @abstractmethod
+    def replies(
+        self,
+        conversations: Sequence[Conversation],
+        edit: Rewriting | None,
+        decoding: Decoding,
+        seed: int,
+        tools: Tools,
+    ) -> list[Reply]: ...
+
+    @abstractmethod
+    def resumable(self, folder: Path) -> Self: ...
+
+    @abstractmethod
+    def require_seen(self, tools: Tools) -> None:
+        """Many templates ignore tools."""
+
+    @property
+    def thinks_first(self) -> bool:
+        return False
+
+    def merges_turns(self, conversation: Conversation) -> bool:
+        return False
+
+    def can_score(self, answers: Sequence[str]) -> bool:
+        return True
+
+    def spelled(self, answer: str) -> object:
+        """Equal for answers that the model cannot tell apart."""
+        return answer
+
+    def for_sweep(self, edits: Sequence[Rewriting | None] = ()) -> Self:
+        """This host for one sweep over edits, which then share their unedited work."""
+        return self
+
+    def map(self, function: Callable[[Given], Done], things: Iterable[Given]) -> Iterator[Done]:
+        """`map`, with the model's work for several things at once where there are workers."""
+        return map(function, things)
+
+    def counting(self, on_tokens: Callable[[int], object]) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def close(self) -> None:  # noqa: B027 - only workers need ending.
+        pass
+
+    def lacks_weights(self) -> BailscopeError:
+        return BailscopeError(
+            f"{self.name} is served, so it has no activations to read or edit; load its weights "
+            "instead, without an endpoint."
+        )
+
+
+def require_list(conversations: Sequence[Conversation]) -> None:
+    if isinstance(conversations, str):
+        raise BailscopeError("Give a list of conversations; wrap a single one in a list.")

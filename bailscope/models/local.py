@@ -1,0 +1,281 @@
+"""A model whose weights are at hand: conversations become jobs for its runner, or are recalled."""
+
+import copy
+import math
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, replace
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from bailscope import store
+from bailscope.chat.prompt import Position, Prompt, Tokens, Tools
+from bailscope.chat.template import Chat
+from bailscope.data.conversations import Conversation
+from bailscope.engine import scoring
+from bailscope.engine.decoding import PADDING, Decoding, decode, row_seeds
+from bailscope.engine.engine import Engine, Tensors
+from bailscope.engine.placement import Placement
+from bailscope.engine.rewrites import Reader, Rewriting, Stream
+from bailscope.engine.runner import Done, Given, InProcess, Runner, identity
+from bailscope.errors import BailscopeError, UnfitPrompt
+from bailscope.models.host import Host, Reply, require_list
+from bailscope.models.result_cache import ResultCache
+
+# The unit in which work is cached and given to a worker, so also the most that a kill loses.
+ROWS_PER_JOB = 128
+
+
+@dataclass(frozen=True)
+class Reading:
+    residuals: Float[Tensor, "conversation position layer d_model"]
+    logprobs: Float[Tensor, "conversation answer"]
+
+
+class Local(Host):
+    def __init__(self, runner: Runner, chat: Chat) -> None:
+        self.runner, self.chat, self.outline = runner, chat, runner.outline
+        self.name, self.at_once = runner.outline.name, 2 * runner.workers
+        self.cache: ResultCache | None = None
+        self._weights: str | None = None
+        self._awaited_layer = 0
+
+    def __str__(self) -> str:
+        outline = self.outline
+        return f"{outline.n_layers} blocks of width {outline.d_model}, {outline.place}"
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "revision": self.outline.commit,
+            "identity": store.digest(self.runner.run(identity), self.chat.tokenizer.get_vocab()),
+            "backend": self.outline.backend,
+            "chat_template": self.chat.own_template or self.chat.tokenizer.chat_template,
+            "thinking": self.chat.thinking,
+        }
+
+    def logprobs(
+        self, conversations: Sequence[Conversation], answers: Sequence[str], edit: Rewriting | None
+    ) -> Float[Tensor, "conversation answer"]:
+        return self.read(conversations, edit, answers, (), None, None).logprobs
+
+    def replies(
+        self,
+        conversations: Sequence[Conversation],
+        edit: Rewriting | None,
+        decoding: Decoding,
+        seed: int,
+        tools: Tools,
+    ) -> list[Reply]:
+        decoding = replace(decoding, stop_tokens=self._stop_tokens)
+        prompts = self.render(conversations, room=decoding.max_new_tokens - 1, tools=tools)
+        prompts, placement = self._under(edit, prompts)
+        seeds = row_seeds(prompts, seed) if decoding.temperature else [0] * len(prompts)
+        task = partial(decode, decoding, placement)
+        keys = partial(placement.keys, continuation=(PADDING,))
+        written = self._compute(asdict(decoding), prompts, edit, task, keys, seeds)["tokens"]
+        return [self._as_reply(*pair) for pair in zip(prompts, written.tolist(), strict=True)]
+
+    def divergence(
+        self, conversations: Sequence[Conversation], edit: Rewriting
+    ) -> Float[Tensor, " conversation"]:
+        prompts, placement = self._under(edit, self.render(conversations))
+        task = partial(scoring.divergence, placement)
+        return self._compute("divergence", prompts, edit, task, placement.keys)["kl"]
+
+    def read(
+        self,
+        conversations: Sequence[Conversation],
+        edit: Rewriting | None,
+        answers: Sequence[str],
+        positions: Sequence[Position],
+        layers: Sequence[int] | None,
+        tools: Tools,
+    ) -> Reading:
+        endings = [self.chat.encode_reply(answer) for answer in answers]
+        if not all(endings):
+            raise BailscopeError("An answer is empty, so it has no probability.")
+        prompts = self.render(conversations, max(map(len, endings), default=1) - 1, tools)
+        chosen = self.stream.layers(layers) if positions else []
+        return self._read(prompts, edit, endings, positions, chosen)
+
+    def resumable(self, folder: Path) -> Self:
+        twin = copy.copy(self)
+        twin._weights = self.runner.run(identity)
+        twin.cache = ResultCache(folder, twin._weights)
+        return twin
+
+    def require_seen(self, tools: Tools) -> None:
+        self.render(["Hello"], tools=tools)
+
+    @property
+    def thinks_first(self) -> bool:
+        return self.chat.thinks_first
+
+    def merges_turns(self, conversation: Conversation) -> bool:
+        return self.chat.merges_turns(conversation)
+
+    def spelled(self, answer: str) -> object:
+        return self.chat.encode_reply(answer)
+
+    def for_sweep(self, edits: Sequence[Rewriting | None] = ()) -> Self:
+        twin = copy.copy(self)
+        firsts = (Placement(edit.rewrites(self.stream)).first_layer for edit in edits if edit)
+        twin._weights = self._weights or uuid.uuid4().hex
+        twin._awaited_layer = min(filter(None, firsts), default=0)
+        return twin
+
+    def map(self, function: Callable[[Given], Done], things: Iterable[Given]) -> Iterator[Done]:
+        return self.runner.map(function, things)
+
+    def counting(self, on_tokens: Callable[[int], object]) -> AbstractContextManager[Any]:
+        return self.runner.counting(on_tokens)
+
+    def close(self) -> None:
+        self.runner.close()
+
+    def _read(
+        self,
+        prompts: list[Prompt],
+        edit: Rewriting | None,
+        endings: Sequence[Tokens],
+        positions: Sequence[Position],
+        layers: Sequence[int],
+    ) -> Reading:
+        prompts, placement = self._under(edit, prompts)
+        task = partial(scoring.read, endings, (len(positions), layers), placement)
+        queries = partial(
+            scoring.queries, placement=placement, answers=endings, positions=positions
+        )
+        request = "read", endings, positions, layers
+        return Reading(**self._compute(request, prompts, edit, task, queries))
+
+    def along(
+        self,
+        prompts: list[Prompt],
+        edit: Rewriting | None,
+        layer: int,
+        vector: Float[Tensor, " d_model"],
+    ) -> Float[Tensor, "prompt token"]:
+        prompts, placement = self._under(edit, prompts)
+        longest, vector = max((len(p.tokens) for p in prompts), default=0), vector.cpu().float()
+        shape = self.stream.layers([layer])[0], longest
+        request = "along", store.digest_array(vector.numpy()), shape
+        task = partial(scoring.along, vector, shape, placement)
+        return self._compute(request, prompts, edit, task, placement.keys)["products"]
+
+    def reader(self, prompts: list[Prompt]) -> Reader:
+        """Each prompt is read once, so that a gate gives its repeats the very same amount."""
+        distinct = {(each.tokens, each.length): each for each in prompts}
+        numbers = {key: number for number, key in enumerate(distinct)}
+        rows = [numbers[each.tokens, each.length] for each in prompts]
+
+        def read(position: Position, layer: int) -> Float[Tensor, "row d_model"]:
+            place = [position], self.stream.layers([layer])
+            return self._read(list(distinct.values()), None, (), *place).residuals[rows, 0, 0]
+
+        return cache(read)
+
+    def _as_reply(self, prompt: Prompt, written: list[int]) -> Reply:
+        new = [token for token in written if token != PADDING]
+        tokens = [token for token in new if token not in self._stop_tokens]
+        text, raw = (self.chat.decode(tokens, markers=markers) for markers in (False, True))
+        finished = len(tokens) < len(new)
+        if self._next_turn and self._next_turn in text:  # A base model goes on to play the user.
+            text, raw = (each.partition(self._next_turn)[0].rstrip() for each in (text, raw))
+            finished = True
+        return Reply(text, self.chat.open_thinking(prompt) + raw, finished)
+
+    def render(
+        self, conversations: Sequence[Conversation], room: int = 0, tools: Tools = None
+    ) -> list[Prompt]:
+        require_list(conversations)
+        prompts = [self.chat.render(conversation, tools) for conversation in conversations]
+        context = self.outline.context_length
+        for prompt in prompts:
+            if context and len(prompt.tokens) + room > context:
+                ending = " ".join(self.chat.decode(prompt.tokens[-24:], markers=False).split())
+                raise UnfitPrompt(
+                    f"A prompt of {len(prompt.tokens):,} tokens{f' and {room} more' * bool(room)} "
+                    f"is past the context length of {self.name} ({context:,}); "
+                    f"it ends {ending!r}.",
+                    "too long",
+                )
+        return prompts
+
+    def _compute(
+        self,
+        request: object,
+        prompts: list[Prompt],
+        edit: Rewriting | None,
+        task: Callable[[list[Any], Engine], Tensors],
+        as_row: Callable[[Prompt], object],
+        seeds: Sequence[int] | None = None,
+    ) -> Tensors:
+        """`task` on each prompt `as_row`, paired with its seed if there are any. Workers are sent
+        only those, so they need no tokenizer."""
+
+        def compute(rows: slice) -> Tensors:
+            given = list(map(as_row, prompts[rows]))
+            if seeds is not None:
+                given = list(zip(given, seeds[rows], strict=True))
+            return self.runner.run(partial(task, given))
+
+        def recall(start: int) -> Tensors:
+            rows = slice(start, start + ROWS_PER_JOB)
+            if self.cache is None:
+                return compute(rows)
+            asked = [(each.tokens, each.length, each.amounts) for each in prompts[rows]]
+            name = request, edit and edit.hash, asked, seeds and seeds[rows]
+            return self.cache.recall(name, partial(compute, rows))
+
+        if not prompts or (self.cache is None and isinstance(self.runner, InProcess)):
+            return compute(slice(None))
+        parts = list(self.map(recall, range(0, len(prompts), ROWS_PER_JOB)))
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def _under(
+        self, edit: Rewriting | None, prompts: list[Prompt]
+    ) -> tuple[list[Prompt], Placement]:
+        """The prompts with their amounts of the edit's gated rewrites, and its placement."""
+        rewrites = [] if edit is None else edit.rewrites(self.stream)
+        placement = Placement(rewrites, self._weights, self._awaited_layer)
+        if not (gates := {gate for each in rewrites for gate in each.gates}) or not prompts:
+            return prompts, placement
+
+        read = self.reader(prompts)
+        opened = {gate: gate.amounts(read, len(prompts)) for gate in gates}
+
+        def amounts(row: int) -> tuple[float, ...]:
+            return tuple(math.prod(opened[gate][row] for gate in each.gates) for each in rewrites)
+
+        return [replace(each, amounts=amounts(row)) for row, each in enumerate(prompts)], placement
+
+    @property
+    def stream(self) -> Stream:
+        return Stream(self.outline.n_layers, self.outline.d_model, self.runner.fingerprint)
+
+    @property
+    def engine(self) -> Engine:
+        if not isinstance(self.runner, InProcess):
+            raise BailscopeError(f"The weights of {self.name} are on its workers, not here.")
+        return self.runner.engine
+
+    @cached_property
+    def _stop_tokens(self) -> tuple[int, ...]:
+        stops = {
+            *self.outline.stop_tokens,
+            self.chat.tokenizer.eos_token_id,
+            self.chat.end_of_turn(),
+        }
+        return tuple(sorted(token for token in stops if token is not None))
+
+    @cached_property
+    def _next_turn(self) -> str | None:
+        return self.chat.next_turn()

@@ -1,0 +1,1 @@
+"""Copies of a model on Ray workers."""
