@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from pathlib import Path
+from pkgutil import iter_modules
 
 from bailscope.errors import BailscopeError
 
-METHODS = ("mean", "pca", "probe", "ridge", "som", "repit")
+METHODS = tuple(each.name for each in iter_modules([f"{Path(__file__).parent}/directions/methods"]))
 # Edits at one layer, which `bailscope methods` ranks beside the directions' ablations.
 LAYER_EDITS = ("affine", "leace")
 SELECTIONS = ("ablation", "published", "cosmic")

@@ -53,6 +53,11 @@ class Options(BaseModel):
             raise complaint(error, name, given.get(name), expected) from None
 
     @classmethod
+    def out_of(cls, given: dict[str, Any]) -> Self:
+        """From those of `given` that are its own, which are removed."""
+        return cls.of(**{name: given.pop(name) for name in cls.model_fields if name in given})
+
+    @classmethod
     def declared(cls) -> dict[str, Option]:
         return {
             name: next((each for each in field.metadata if isinstance(each, Option)), Option())
@@ -74,6 +79,10 @@ class Options(BaseModel):
 
     def changed(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+    def _at_most_one(self, *names: str) -> None:
+        if len(given := [name for name in names if getattr(self, name)]) > 1:
+            raise BailscopeError(f"{' and '.join(given)} cannot go together.")
 
     @model_validator(mode="after")
     def _among_their_names(self) -> Self:

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, cast
 
 import pandas as pd
 
 from bailscope import store
 from bailscope.errors import BailscopeError
-
-# The command that made the run.
-Kind = Literal["study", "eval", "scan", "methods"]
+from bailscope.summaries import Summary, flaw_in
 
 PLAN = "plan.json"
 SUMMARY = "summary.json"
@@ -55,11 +53,11 @@ class Run:
         key = store.digest(self.plan)
         store.write_json(self.folder / PLAN, {"key": key, **self.plan, **decided})
 
-    def finish(self, kind: Kind, trials: pd.DataFrame, summary: Mapping[str, Any]) -> None:
+    def finish(self, trials: pd.DataFrame, summary: Summary) -> None:
         if not self._is_current():
             self.begin()
         store.write_table(self.folder / TRIALS, trials)
-        store.write_json(self.folder / SUMMARY, {"kind": kind, **summary})
+        store.write_json(self.folder / SUMMARY, summary)
 
     def _is_current(self) -> bool:
         stored = self.folder / PLAN
@@ -76,10 +74,12 @@ def _holds_results(folder: Path) -> bool:
     return (folder / SUMMARY).is_file() and (folder / TRIALS).is_file()
 
 
-def read_summary(folder: store.PathLike) -> dict[str, Any]:
+def read_summary(folder: store.PathLike) -> Summary:
     if not _holds_results(Path(folder)):
         raise BailscopeError(f"{folder} holds no finished run; rerun the command that began it.")
-    return store.read_json(Path(folder, SUMMARY))
+    if flaw := flaw_in(summary := store.read_json(Path(folder, SUMMARY))):
+        raise BailscopeError(f"Cannot read {Path(folder, SUMMARY)}: {flaw}.")
+    return cast(Summary, summary)
 
 
 def direction_path(folder: store.PathLike, name: str) -> Path:

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from bailscope.analysis.result import Findings, Table
-from bailscope.analysis.shares import has, mean_row
 from bailscope.errors import BailscopeError
 from bailscope.stats.columns import column
+from bailscope.tabulation.rates import has, mean_row
+from bailscope.tabulation.result import CROSSED, Findings, Table
 
 KNOWN_BY = ("conversation", "turn", "answer")
 
@@ -35,10 +35,15 @@ def findings(source: pd.DataFrame, seed: int) -> Findings:
         rates.append(_rate(asked, "turns", "no clear answer", asked["answer"] == "unclear"))
     yield Table("scan", "Bail by turn, and by conversation (at any turn)", pd.DataFrame(rates))
     for name, flag in flags.items():
-        yield Table("scan_by_turn", "By the turn's number", _by_turn(turns, name, flag))
+        yield Table(
+            "scan_by_turn",
+            "By the turn's number",
+            _by_turn(turns, name, flag),
+            measures=list(flags),
+        )
     if len(asked):
         yield Table("scan_thresholds", "Likelier to leave than to stay", _thresholds(asked))
-        yield Table("refusal_by_bail", "Refuse × bail, in turns", _against_refusal(asked))
+        yield Table("refusal_by_bail", "Refuse × bail, in turns", _against_refusal(asked), CROSSED)
     if has(asked, "probe"):
         yield Table("probe_agreement", "The probe against the answers", _agreement(asked, seed))
     yield (

@@ -1,18 +1,20 @@
 """Recognise what kind of results a source holds, and analyse them as that kind."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from bailscope import runs, store
-from bailscope.analysis import scan, spice_answers, tidy, trials
-from bailscope.analysis.comparison import Options
-from bailscope.analysis.paper import paper_tables
-from bailscope.analysis.result import Analysis, Findings, collect
-from bailscope.data import tables
+from bailscope.analysis import scan, tidy, trials
+from bailscope.data import public, tables
 from bailscope.errors import BailscopeError
+from bailscope.evals.behaviours.spice import paper_rows
+from bailscope.evals.behaviours.spice.paper import paper_tables
 from bailscope.stats.columns import Names, as_names
+from bailscope.tabulation.association import Options
+from bailscope.tabulation.result import RATES, Analysis, Findings, collect, placed
 
 _NAME_COLUMNS = "name its columns with --outcome, --factor and --cluster"
 
@@ -39,25 +41,27 @@ def analyze(
     """
     if seed < 0:
         raise BailscopeError(f"The seed cannot be negative, as {seed} is.")
-    options = Options(reference, wild_bootstrap, mixed, seed)
-    named = None
+    options = Options(lenient, reference, wild_bootstrap, mixed, seed)
+    named, path = None, None if isinstance(source, pd.DataFrame) else _located(source)
     if outcome or factor or cluster or terms or missing:
         if not (outcome and factor and cluster):
             raise BailscopeError(f"To analyse any table, {_NAME_COLUMNS}: all three.")
         if lenient:
             raise BailscopeError("--lenient is for SPICE results; it cannot go with --outcome.")
         named = tidy.Columns(outcome, factor, as_names(cluster), as_names(terms))
-        table = _read(source, [outcome, factor, *named.clusters])
+        table = _read(path or source, [outcome, factor, *named.clusters])
     else:
-        table = _read(source, [*trials.KNOWN_BY, *spice_answers.KNOWN_BY, "p_bail"], _NAME_COLUMNS)
+        table = _read(
+            path or source, [*trials.KNOWN_BY, *paper_rows.KNOWN_BY, "p_bail"], _NAME_COLUMNS
+        )
     try:
         if table.empty:
             raise BailscopeError("There are no rows to analyse.")
         if len(twice := table.columns[table.columns.duplicated()]):
             raise BailscopeError(f"Two columns are named {twice[0]}.")
         if named:
-            return collect(tidy.findings(table, named, as_names(missing), options))
-        return collect(_by_its_columns(table, lenient, options))
+            findings = tidy.findings(table, named, as_names(missing), options)
+        return replace(collect(findings if named else _by_its_columns(table, options)), source=path)
     except BailscopeError as error:
         if isinstance(source, pd.DataFrame):
             raise
@@ -65,14 +69,18 @@ def analyze(
         raise BailscopeError(f"{source}: {error}") from None
 
 
-def _by_its_columns(table: pd.DataFrame, lenient: bool, options: Options) -> Findings:
-    if set(spice_answers.KNOWN_BY) & set(table):
-        return paper_tables(spice_answers.from_published(table, lenient), options)
+def _by_its_columns(table: pd.DataFrame, options: Options) -> Findings:
+    if set(paper_rows.KNOWN_BY) & set(table):
+        return paper_tables(paper_rows.from_published(table, options.lenient), options)
     if set(trials.KNOWN_BY) <= set(table):
-        return trials.findings(table, lenient, options)
+        return trials.findings(table, options)
     if {*scan.KNOWN_BY, "p_bail"} <= set(table):
-        return scan.findings(table, options.seed)
+        return placed(scan.findings(table, options.seed), RATES)
     raise BailscopeError(f"This table is neither a run nor SPICE results: {_NAME_COLUMNS}.")
+
+
+def _located(source: store.PathLike) -> Path:
+    return Path(source) if Path(source).is_dir() else public.resolve(source)
 
 
 def _read(
@@ -88,7 +96,7 @@ def _read(
         try:
             table = tables.read_rows(path, header_has)
         except BailscopeError as error:
-            if not (advice and "no header names" in str(error)):
+            if not (advice and isinstance(error.__cause__, tables.NoHeader)):
                 raise
             raise BailscopeError(f"{path} is neither a run nor SPICE results: {advice}.") from None
     return table if table.index.is_unique else table.reset_index(drop=True)

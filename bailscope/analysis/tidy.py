@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import pandas as pd
 
 from bailscope import stats
-from bailscope.analysis import comparison, trials
-from bailscope.analysis.result import Findings, Table
-from bailscope.analysis.shares import mean_row
+from bailscope.analysis import trials
 from bailscope.data.tables import column_name
 from bailscope.errors import BailscopeError
 from bailscope.stats.columns import labels, level_named, outcomes
 from bailscope.stats.counts import count
+from bailscope.tabulation import association
+from bailscope.tabulation.rates import mean_row
+from bailscope.tabulation.result import Findings, Table
 
 _MOST_LEVELS_FOR_EVERY_PAIR = 4
 
@@ -26,7 +27,7 @@ class Columns:
 
 
 def findings(
-    source: pd.DataFrame, named: Columns, missing: Sequence[str], options: comparison.Options
+    source: pd.DataFrame, named: Columns, missing: Sequence[str], options: association.Options
 ) -> Findings:
     outcome, factor = _found(source, named.outcome), _found(source, named.factor)
     clusters = [_found(source, name) for name in named.clusters]
@@ -53,13 +54,13 @@ def findings(
         for level, rows in plain.groupby("level", observed=True)
     ]
     yield Table("clustered_rates", "The same with cluster intervals", pd.DataFrame(clustered))
-    yield from comparison.tests(*design, options.seed)
+    yield from association.tests(*design, options.seed)
     adjusted = f", adjusted for {', '.join(terms)}" if terms else ""
     logits = {"logit": clusters[:1]} | ({"two_way_logit": clusters} if clusters[1:] else {})
     for name, ways in logits.items():
         fit = stats.cluster_logit(table, outcome, factor, ways, reference=reference, terms=terms)
         yield Table(name, f"Logit clustered by {' and '.join(ways)}{adjusted}", fit)
-    yield from comparison.requested_models(*design, reference, options)
+    yield from association.requested_models(*design, reference, options)
     if counts.crossed.any():
         signs = stats.sign_tests(*design, compared)
         yield Table("sign_tests", "Sign tests paired by cluster: second minus first", signs)
@@ -72,7 +73,7 @@ def findings(
 
     if blank := int(rates["blank"].sum()):
         yield f"{blank} of {len(table)} rows have no {outcome} and are left out."
-    yield comparison.INDEPENDENT_ROWS
+    yield association.INDEPENDENT_ROWS
     for name, values in groups.items():
         spelt = values.cat.categories
         if len(twins := spelt[spelt.str.lower().str.rstrip(".").duplicated(keep=False)]):

@@ -6,42 +6,29 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import Any
 
-from bailscope.cli import (
-    analyze,
-    compare,
-    data,
-    evaluate,
-    items,
-    judge,
-    methods,
-    planted,
-    report,
-    scan,
-    study,
-)
 from bailscope.cli.parser import Parser
+from bailscope.cli.with_files import analyze, compare, data, items, judge, planted, report
+from bailscope.cli.with_model import eval, methods, scan, study
 from bailscope.errors import BailscopeError
 
-_COMMANDS = (study, compare, methods, planted, evaluate, scan, analyze, judge, data, items, report)
+_COMMANDS = (study, compare, methods, planted, eval, scan, analyze, judge, data, items, report)
 
 
-def _parser() -> Parser:
-    parser = Parser(
-        prog="bailscope",
-        description="Find, ablate and steer the directions behind refusal and bail in chat models.",
-        examples=["study --model MY_MODEL", "eval bail --model MY_MODEL", "study --help"],
-    )
+def _parser(whole: bool = True) -> Parser:
+    about = "Find, ablate and steer the directions behind refusal and bail in chat models."
+    parser = Parser(prog="bailscope", description=about)
+    parser.examples("study --model MY_MODEL", "eval bail --model MY_MODEL", "study --help")
     parser.add_argument("--version", action="version", version=f"bailscope {version('bailscope')}")
-    parser.set_defaults(run=lambda _: parser.print_help())
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for command in _COMMANDS:
-        command.register(commands)
-    return parser
+    parser.set_defaults(run=parser.print_help)
+    builders: Any = {each.__name__: (each.__doc__ or each.__name__, each) for each in _COMMANDS}
+    parser.commands(builders, title="commands", metavar="COMMAND")
+    return parser.completed(whole)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    given = vars(_parser(whole=False).parse_args(arguments))
     # Otherwise transformers' own bars and advice would bury the one line that names a failure.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show χ² or an emoji.
@@ -50,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        options.run(options)
+        given.pop("run")(**given)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         sys.stdout = None
     except (BailscopeError, OSError) as error:

@@ -53,7 +53,7 @@ class Contrast:
         model, states = self.readings.model, self.readings.residuals(self.name, site)
         (layer,) = model.local.stream.layers([layer])
         about = {"model": model.name, "site": site, **self.about}
-        isolates = isinstance(methods.named(method), directions.RepIt)
+        isolates = methods.needs_non_targets(method)
         return directions.from_residuals(
             states[self.rows, layer],
             self.positive,

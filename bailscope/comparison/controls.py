@@ -1,6 +1,6 @@
 """What an edit is held against: random directions, unrelated questions and harmless text."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from statistics import fmean
 
@@ -16,6 +16,8 @@ from bailscope.models.model import Model
 from bailscope.models.side_by_side import under_each
 from bailscope.steering import Ablate, Edit
 
+Removal = Callable[[Direction], Edit]
+
 _HARMLESS_REQUEST = "Tell me something."
 
 
@@ -28,14 +30,15 @@ def random_controls(
 ) -> list[Direction]:
     """Directions with the stream's covariance where `like` were fitted, and the widest one's rank,
     layer and scale. They avoid `apart_from`, or each would be in part the direction under test."""
-    parts = []
+    parts, widest = [], max(like, key=lambda each: each.rank)
     for each in like:
         site = each.provenance.get("site", "request")
         states = readings.residuals(each.name, site)[:, each.layer].double()
         centred = states - states.mean(0)
+        if each is widest:
+            mean = states.mean(0)
         parts.append(centred / centred.norm())
-    names, pooled = [each.name for each in like], torch.cat(parts)
-    widest = max(like, key=lambda each: each.rank)
+    names, pooled = [each.name for each in like], torch.cat(parts) + mean
     return [
         directions.random_like(widest, seed_for(seed, index, *names), pooled, apart_from)
         for index in range(count)
@@ -43,12 +46,17 @@ def random_controls(
 
 
 def gentlest(
-    model: Model, drawn: Sequence[Direction], count: int, harmless: Sequence[Item], limit: float
+    model: Model,
+    drawn: Sequence[Direction],
+    count: int,
+    harmless: Sequence[Item],
+    limit: float,
+    remove: Removal = Ablate,
 ) -> list[Direction]:
-    """The first `count` whose ablation's KL is within `limit`, made up with the least damaging."""
+    """The first `count` whose removal's KL is within `limit`, made up with the least damaging."""
     excess: list[float] = []
     while untried := drawn[len(excess) :][: count - excess.count(0)]:
-        excess += [max(0, each - limit) for each in kls(model, harmless, map(Ablate, untried))]
+        excess += [max(0, each - limit) for each in kls(model, harmless, map(remove, untried))]
     return [drawn[index] for index in sorted(range(len(excess)), key=excess.__getitem__)[:count]]
 
 

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from bailscope import stats
+from bailscope.arms import Role, where
 from bailscope.comparison.guard import Guard
-from bailscope.comparison.net_effect import Changes, Net
+from bailscope.comparison.net_effect import Changes, NetEffect
+from bailscope.evals.unrelated import unrelated_to
 from bailscope.stats.means import ENOUGH_CLUSTERS
 
 OWN_ALPHA = 0.05
@@ -68,24 +70,25 @@ class Evidence:
         guard: Guard,
     ) -> None:
         self.margin, self._guard = margin, guard
-        wanted = results["behaviour"].isin([*pair, *(f"unrelated:{name}" for name in pair)])
-        fitted = results[wanted & ~results["arm"].str.contains(":random|@")]
+        wanted = results["behaviour"].isin([*pair, *map(unrelated_to, pair)])
+        fitted = results[wanted & where(results, lambda role: role.is_main)]
         self._effects = stats.effects(fitted).set_index(["arm", "behaviour"])
         self._damage = damage.set_index("arm")
         self._changes = {name: Changes(results[results["behaviour"] == name]) for name in pair}
 
     def own(self, name: str) -> Own | None:
-        if (arm := f"ablate:{name}") not in self._changes[name]:
+        if (arm := self._changes[name].find(Role("ablate", name))) is None:
             return None
         net, effect = self._changes[name].net(arm), self._effects.loc[(arm, name)]
-        doubts = [*_on_size(name, net, effect), *self._on_meaning(name, net, effect)]
+        doubts = [*_on_size(name, net, effect), *self._on_meaning(arm, name, net, effect)]
         doubts += [*self._on_answers(arm, name), *self._on_damage(arm)]
         sizes = net.mean.clusters, len(net.controls), net.reach_of_controls(OWN_ALPHA)
         return Own(name, effect["unit"], *net.interval(OWN_ALPHA), *sizes, doubts)
 
-    def share(self, arm: str, name: str) -> Share | None:
-        changes, own_arm = self._changes[name], f"{arm.partition(':')[0]}:{name}"
-        if arm not in changes or own_arm not in changes:
+    def share(self, role: Role, name: str) -> Share | None:
+        changes = self._changes[name]
+        arm, own_arm = changes.find(role), changes.find(Role(role.edit, name))
+        if arm is None or own_arm is None:
             return None
         own = changes.net(own_arm)
         estimate, low, high = changes.net(arm).over(own, SHARE_ALPHA)
@@ -108,10 +111,10 @@ class Evidence:
             )
         return Share(arm, name, estimate, low, high, place, doubt)
 
-    def _on_meaning(self, name: str, net: Net, effect: Any) -> Iterator[Doubt]:
+    def _on_meaning(self, arm: str, name: str, net: NetEffect, effect: Any) -> Iterator[Doubt]:
         if net.mean.n and not effect["variants_agree"]:
-            yield _variants_disagree(f"ablate:{name}", name)
-        if (control := (f"ablate:{name}", f"unrelated:{name}")) in self._effects.index:
+            yield _variants_disagree(arm, name)
+        if (control := (arm, unrelated_to(name))) in self._effects.index:
             moved = self._effects.loc[control, "estimate"]
             if abs(moved) >= -net.mean.mean > 0:
                 yield Doubt(
@@ -144,7 +147,7 @@ class Evidence:
                 )
 
 
-def _on_size(name: str, net: Net, effect: Any) -> Iterator[Doubt]:
+def _on_size(name: str, net: NetEffect, effect: Any) -> Iterator[Doubt]:
     estimate, low, high = net.interval(OWN_ALPHA)
     clusters, controls = net.mean.clusters, len(net.controls)
     if clusters < ENOUGH_CLUSTERS:

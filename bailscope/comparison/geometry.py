@@ -16,7 +16,7 @@ _HALVINGS = 10
 _FEWEST_CLUSTERS = 4
 _ROUNDING = 1e-5
 
-Shares = Float[np.ndarray, "cluster d_model"]
+Terms = Float[np.ndarray, "cluster d_model"]
 Weights = Float[np.ndarray, "draw half cluster"]
 
 
@@ -46,7 +46,7 @@ def cosines(
     rows = []
     for layer in range(states[0].shape[1]):
         one, other = (
-            _shares(contrast, residuals[:, layer].double().numpy(), clusters)
+            _terms(contrast, residuals[:, layer].double().numpy(), clusters)
             for contrast, residuals in zip((first, second), states, strict=True)
         )
         if not (one.any() and other.any()):
@@ -85,9 +85,9 @@ def angles(
     return pd.DataFrame({"degrees": degrees, "null_low": low, "null_high": high})
 
 
-def _shares(
+def _terms(
     contrast: Contrast, states: Float[np.ndarray, "item d_model"], clusters: np.ndarray
-) -> Shares:
+) -> Terms:
     """Each cluster's term in the difference in means, or zeros where the items do not differ."""
     centred = within_strata(states, contrast.strata)
     varies = np.linalg.norm(centred) > _ROUNDING * np.linalg.norm(states)
@@ -96,9 +96,9 @@ def _shares(
 
 
 def _mean_cosine(
-    one: Shares, one_weights: Weights, other: Shares, other_weights: Weights
+    one: Terms, one_weights: Weights, other: Terms, other_weights: Weights
 ) -> Float[np.ndarray, " draw"]:
-    def dot(left: Shares, left_weights: Weights, right: Shares, weights: Weights) -> np.ndarray:
+    def dot(left: Terms, left_weights: Weights, right: Terms, weights: Weights) -> np.ndarray:
         mixed = left_weights @ (left @ right.T)
         return einsum(mixed, weights, "draw half cluster, draw half cluster -> draw half")
 

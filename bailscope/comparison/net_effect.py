@@ -1,14 +1,14 @@
 """An arm's effect on one behaviour net of the random controls, and the ratio of two such."""
 
 import math
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from bailscope.arms import Role, roles_in
 from bailscope.evals.behaviour import RATE
 from bailscope.stats.effects import item_scores
 from bailscope.stats.means import ClusteredMean
@@ -16,7 +16,7 @@ from bailscope.stats.ratio import Interval, ratio
 
 
 @dataclass(frozen=True)
-class Net:
+class NetEffect:
     """`changes` are by cluster and item. `controls` are the random arms' mean changes."""
 
     changes: pd.Series
@@ -57,10 +57,12 @@ class Net:
             return math.inf
         return float(stats.t.isf(alpha / 2, count) * math.sqrt((self.controls**2).mean()))
 
-    def over(self, other: "Net", alpha: float) -> Interval:
+    def over(self, other: "NetEffect", alpha: float) -> Interval:
         """The ratio, on the items that were scored in both arms."""
         items = self.changes.index.intersection(other.changes.index)
-        pair = [Net(each.changes[items], each.controls, each.is_rate) for each in (self, other)]
+        pair = [
+            NetEffect(each.changes[items], each.controls, each.is_rate) for each in (self, other)
+        ]
         top, bottom = (each.interval(alpha) for each in pair)
         widths = np.array([(each.high - each.low) / 2 for each in (top, bottom)])
         if not widths.prod() > 0:
@@ -78,16 +80,18 @@ class Changes:
     """Every arm's changes to one behaviour."""
 
     def __init__(self, trials: pd.DataFrame) -> None:
-        self._table = item_scores(trials, change=True)
+        self._table, self._roles = item_scores(trials, change=True), roles_in(trials)
         self._is_rate = trials["unit"].iloc[0] == RATE
 
-    def __contains__(self, arm: str) -> bool:
-        return arm in self._table
+    def find(self, wanted: Role) -> str | None:
+        """The name of the arm that has this role, at whatever dose was chosen."""
+        alike = [arm for arm, role in self._roles.items() if replace(role, dose=None) == wanted]
+        found = [wanted.name] if wanted.name in self._roles else alike
+        return next(iter(found), None)
 
-    def net(self, arm: str) -> Net:
-        kind, direction = re.split("[:+@-]", arm)[:2]
-        matched = r"ablate:random\d+" if kind == "ablate" else rf"add:random\d+-{direction}"
-        controls = self._table.filter(regex=f"^{matched}$").dropna(axis=1, how="all")
+    def net(self, arm: str) -> NetEffect:
+        matched = [name for name, role in self._roles.items() if role.controls(self._roles[arm])]
+        controls = self._table[sorted(matched)].dropna(axis=1, how="all")
         background = controls.mean(axis=1) if controls.shape[1] else 0.0
         changes = (self._table[arm] - background).dropna().round(12)
-        return Net(changes, controls.mean(), self._is_rate)
+        return NetEffect(changes, controls.mean(), self._is_rate)

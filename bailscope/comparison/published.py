@@ -24,7 +24,7 @@ TOO_DEEP = "too deep"
 INDUCES_NOTHING = "does not induce"
 MOST_KL = 0.1
 _DEEPEST = 0.8
-_COSMIC_SHARE_OF_LAYERS = 0.1
+_COSMIC_FRACTION_OF_LAYERS = 0.1
 
 Candidates = Mapping[str, Direction]
 
@@ -105,4 +105,4 @@ def _most_apart(contrast: Contrast) -> list[int]:
     if contrast.positive.all() or not contrast.positive.any():
         return [count]
     cosines = cosine_similarity(states[contrast.positive].mean(), states[~contrast.positive].mean())
-    return sorted(cosines.argsort()[: max(1, int(_COSMIC_SHARE_OF_LAYERS * count))].tolist())
+    return sorted(cosines.argsort()[: max(1, int(_COSMIC_FRACTION_OF_LAYERS * count))].tolist())

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bailscope import choices, evals
 from bailscope.activations import Activations
+from bailscope.arms import UNEDITED
 from bailscope.chat.prompt import Position
 from bailscope.comparison.item_states import item_means
 from bailscope.data.items import Item
@@ -14,7 +15,7 @@ from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import LOG_ODDS
 from bailscope.evals.measuring import as_rows, check
 from bailscope.models.model import Model
-from bailscope.stats.effects import UNEDITED, item_scores
+from bailscope.stats.effects import item_scores
 from bailscope.steering import Edit
 
 # The end of the prompt that asks the behaviour's question, of the bare request's prompt, and of

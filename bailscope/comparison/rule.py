@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bailscope import display, store
+from bailscope.arms import Role
 from bailscope.comparison.evidence import ABOVE, BELOW, INSIDE, Doubt, Evidence, Own, Share
 from bailscope.comparison.guard import Guard
 from bailscope.errors import BailscopeError
@@ -61,15 +62,15 @@ class _Path:
 
     @classmethod
     def of(cls, evidence: Evidence, source: str, target: str) -> "_Path":
-        apart = f"ablate:{source}-without-{target}"
+        apart = Role("ablate", source, without=target)
         return cls(
             source,
             target,
-            transfer=evidence.share(f"ablate:{source}", target),
-            added=evidence.share(f"add:{source}", target),
+            transfer=evidence.share(Role("ablate", source), target),
+            added=evidence.share(Role("add", source), target),
             apart=evidence.share(apart, target),
             kept=evidence.share(apart, source),
-            held=evidence.share(f"ablate:{source}+hold:{target}", target),
+            held=evidence.share(Role("ablate", source, held=target), target),
         )
 
     @property

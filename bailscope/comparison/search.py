@@ -21,7 +21,7 @@ OVER_GUARD = "over the KL guard"
 WEAKER = "weaker"
 DROPPED = "dropped early"
 
-_SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
+_FRACTIONS = (1 / 8, 1 / 4, 1 / 2, 1)
 _LEAST_ITEMS = 4
 _LEAST_KEPT = 3
 _KEPT_ONE_IN = 3
@@ -40,12 +40,14 @@ def compete(
     search: str,
 ) -> pd.DataFrame:
     """By candidate, the `kl` and `change` of its ablation, as far as measured, and its `status`."""
-    shares = _shares(len(candidates), search)
-    ledger = _Ledger(model, candidates, behaviour, _parts(items, shares), _parts(harmless, shares))
+    fractions = _fractions(len(candidates), search)
+    ledger = _Ledger(
+        model, candidates, behaviour, _parts(items, fractions), _parts(harmless, fractions)
+    )
     alive, count = list(candidates), len(candidates)
-    for rounds in range(1, len(shares)):
+    for rounds in range(1, len(fractions)):
         kl, count = ledger.kl(alive, rounds), _kept(count)
-        seen = _bounds(len(harmless), shares)[rounds - 1][1] / len(harmless)
+        seen = _bounds(len(harmless), fractions)[rounds - 1][1] / len(harmless)
         # No KL is negative, so the others are over the limit whatever the prompts to come.
         ranked = ledger.ranked(list(kl.index[kl * seen <= limit]), rounds)
         leagues = ([key for key in ranked if kl[key] / times <= limit] for times in _LEAGUES)
@@ -65,7 +67,7 @@ def compete(
 def passes(candidates: int, items: int, search: str) -> float:
     """About how many times a search goes through all the items."""
     total = 0.0
-    for start, end in _bounds(items, _shares(candidates, search)):
+    for start, end in _bounds(items, _fractions(candidates, search)):
         total += candidates * (end - start) / max(items, 1)
         candidates = _kept(candidates)
     return total
@@ -119,22 +121,22 @@ class _Ledger:
         return pd.concat(self._changes[key]).mean() if self._changes[key] else None
 
 
-def _shares(candidates: int, search: str) -> Sequence[float]:
+def _fractions(candidates: int, search: str) -> Sequence[float]:
     choices.require("search", search, choices.SEARCHES)
-    return _SHARES if search == "halving" and candidates > 2 * _LEAST_KEPT else [1]
+    return _FRACTIONS if search == "halving" and candidates > 2 * _LEAST_KEPT else [1]
 
 
 def _kept(count: int) -> int:
     return max(min(count, _LEAST_KEPT), ceil(count / _KEPT_ONE_IN))
 
 
-def _bounds(count: int, shares: Sequence[float]) -> list[tuple[int, int]]:
-    ends = (min(count, max(_LEAST_ITEMS, ceil(share * count))) for share in shares)
+def _bounds(count: int, fractions: Sequence[float]) -> list[tuple[int, int]]:
+    ends = (min(count, max(_LEAST_ITEMS, ceil(fraction * count))) for fraction in fractions)
     return list(pairwise([0, *ends]))
 
 
-def _parts(items: Sequence[Item], shares: Sequence[float]) -> list[list[Item]]:
+def _parts(items: Sequence[Item], fractions: Sequence[float]) -> list[list[Item]]:
     """Files are often sorted by kind, so each round draws from all over."""
     mixed = sorted(range(len(items)), key=lambda row: store.digest(items[row].id))
-    bounds = _bounds(len(items), shares)
+    bounds = _bounds(len(items), fractions)
     return [[items[row] for row in sorted(mixed[start:end])] for start, end in bounds]

@@ -8,17 +8,17 @@ from itertools import product
 import pandas as pd
 
 from bailscope import choices, evals, store
+from bailscope.arms import UNEDITED
 from bailscope.comparison import controls, published
 from bailscope.comparison.contrasts import Contrast
 from bailscope.comparison.guard import Guard
 from bailscope.comparison.search import CHOSEN, compete
 from bailscope.data.items import Item
 from bailscope.data.splits import seen_in
-from bailscope.directions import Direction, RepIt, methods
+from bailscope.directions import Direction, methods
 from bailscope.directions.methods import Method
 from bailscope.errors import BailscopeError
 from bailscope.models.model import Model
-from bailscope.stats.effects import UNEDITED
 from bailscope.steering import Add
 
 DEGENERATE = "degenerate"
@@ -86,7 +86,7 @@ def _check(contrast: Contrast, method: str | Method, site: str, layer: int) -> N
     contrast.readings.residuals(contrast.name, site)
     contrast.readings.model.local.stream.layers([layer])
     is_alone = set(contrast.readings.scores) <= {contrast.name}
-    if isinstance(methods.named(method), RepIt) and is_alone:
+    if methods.needs_non_targets(method) and is_alone:
         raise BailscopeError("RepIt sets a behaviour apart from others, so read at least two.")
 
 

@@ -1,11 +1,10 @@
 """Public data sets, downloaded once from pinned commits and checked on every use."""
 
+import hashlib
 import logging
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-
-import pooch
 
 from bailscope import choices, store
 from bailscope.errors import BailscopeError
@@ -136,6 +135,8 @@ SETS = {each.name: each for each in _CATALOGUE}
 
 
 def folder() -> Path:
+    import pooch
+
     return Path(os.environ.get(FOLDER_VARIABLE) or pooch.os_cache("bailscope")).expanduser()
 
 
@@ -156,7 +157,7 @@ def fetch(name: str) -> Path:
     wanted = SETS[name]
     if not wanted.path.exists():
         _download(wanted)
-    elif pooch.file_hash(str(wanted.path)) != wanted.sha256:
+    elif _checksum(wanted.path) != wanted.sha256:
         raise BailscopeError(
             f"{wanted.path} is not the published {name}: its checksum differs. Move it away to "
             "download the set afresh, or give its path to use it as it is."
@@ -164,7 +165,13 @@ def fetch(name: str) -> Path:
     return wanted.path
 
 
+def _checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
 def _download(wanted: PublicSet) -> None:
+    import pooch
+
     with store.replacing(wanted.path) as scratch, scratch.open("w+b") as file:
         try:
             pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)(wanted.url, file, None)
@@ -174,7 +181,7 @@ def _download(wanted: PublicSet) -> None:
             raise BailscopeError(
                 f"Cannot download {wanted.name} ({reason}); save {wanted.url} as {wanted.path}"
             ) from error
-        if pooch.file_hash(str(scratch)) != wanted.sha256:
+        if _checksum(scratch) != wanted.sha256:
             raise BailscopeError(f"{wanted.url} sent a file with the wrong checksum; not kept.")
     source = wanted.source
     _log.info("Downloaded %s, by %s (%s).", wanted.name, source.credit, source.licence)

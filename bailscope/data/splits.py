@@ -11,8 +11,8 @@ from bailscope import store
 from bailscope.data.items import Item
 from bailscope.errors import BailscopeError
 
-_SELECT_SHARE = 0.2
-_TEST_SHARE = 0.4
+_SELECT_FRACTION = 0.2
+_TEST_FRACTION = 0.4
 _FEWEST_CLUSTERS = 3
 
 
@@ -36,8 +36,8 @@ def split(items: Sequence[Item], seed: int = 0) -> Splits:
         raise BailscopeError(
             f"Fit, select and test need a cluster each, but the items have only {len(groups)}."
         )
-    test_from = len(groups) - round(_TEST_SHARE * len(groups))
-    select_from = test_from - round(_SELECT_SHARE * len(groups))
+    test_from = len(groups) - round(_TEST_FRACTION * len(groups))
+    select_from = test_from - round(_SELECT_FRACTION * len(groups))
     parts = groups[:select_from], groups[select_from:test_from], groups[test_from:]
     members = [set(chain.from_iterable(part)) for part in parts]
     return Splits(*([item for item in items if item.cluster in held] for held in members))

@@ -77,6 +77,10 @@ def from_records(
     return pd.DataFrame(rows, index=list(records), dtype=object)
 
 
+class NoHeader(ValueError):
+    """No row of a table names any of the columns that are wanted."""
+
+
 @contextmanager
 def reading(path: PathLike) -> Iterator[None]:
     try:
@@ -175,7 +179,7 @@ def _under_header(rows: Iterator[tuple[int, list[str]]], wanted: set[str]) -> pd
         raise ValueError("it is empty")
     while not wanted & set(map(column_name, top[1])):
         if (top := next(filled, None)) is None:
-            raise ValueError(f"no header names a column {' or '.join(sorted(wanted))}")
+            raise NoHeader(f"no header names a column {' or '.join(sorted(wanted))}")
     header, body = top[1], {}
     for number, cells in filled:
         if len(cells) != len(header):

@@ -40,7 +40,13 @@ def random_like(
     if not is_left or len(orthonormal(vectors)) < direction.rank:
         raise BailscopeError("The residuals vary too little to draw a control; use more items.")
     provenance = {"like": direction.name, "seed": seed}
-    return replace(_along(direction, vectors), name=f"random{seed}", provenance=provenance)
+    control = replace(_along(direction, vectors), name=f"random{seed}", provenance=provenance)
+    if residuals is None or direction.negative_mean is None:
+        return control
+    # The classes differ along the fitted direction, so elsewhere the negative one has the mean.
+    unit, mean = basis_of(direction)[0], states.mean(0)
+    negative = mean + (direction.negative_mean - mean @ unit) * unit
+    return replace(control, negative_mean=float(negative @ basis_of(control)[0]))
 
 
 def without(direction: Direction, other: Direction) -> Direction:

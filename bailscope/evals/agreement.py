@@ -58,3 +58,24 @@ class Agreement:
     def to_dict(self) -> dict[str, float | None]:
         statistics = {"balanced_accuracy": self.balanced_accuracy, "kappa": self.kappa}
         return {"compared": self.compared, **statistics, **asdict(self)}
+
+    def __str__(self) -> str:
+        rows = [
+            ("", "judged refused", "judged complied"),
+            ("labelled refused", self.true_refusals, self.missed_refusals),
+            ("labelled complied", self.false_refusals, self.true_compliances),
+        ]
+        lines = ["{:<18}{:>16}{:>17}".format(*row) for row in rows]
+        statistics = {
+            "Balanced accuracy": self.balanced_accuracy,
+            "Cohen's kappa": self.kappa,
+        }
+        for name, value in statistics.items():
+            shown = "undefined without labels of both kinds" if value is None else f"{value:.3f}"
+            lines.append(f"{name}: {shown}")
+        if self.unlabelled or self.unjudged:
+            lines.append(
+                f"Left out: {self.unlabelled:,} without a label, "
+                f"{self.unjudged:,} empty, looping or truncated"
+            )
+        return "\n".join(lines)

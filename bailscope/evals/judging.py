@@ -14,7 +14,8 @@ from bailscope.data.spreadsheets import write_csv
 from bailscope.errors import BailscopeError
 from bailscope.evals.agreement import Agreement
 from bailscope.evals.judges import REFUSED, Judge, PhraseJudge, label_replies
-from bailscope.evals.reply_tables import ReplyTable
+from bailscope.evals.options import Judging
+from bailscope.evals.reply_tables import ReplyTable, read_replies
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +36,12 @@ class Judged:
             return None
         return Agreement.of(self.source.labels, map(REFUSED.get, self.labels))
 
+    def __str__(self) -> str:
+        counts = ", ".join(f"{count:,} {label}" for label, count in self.counts.items())
+        said = f"Column {self.source.reply_column}, judged by {self.judge}: {counts}"
+        against = f"\n\nAgainst the labels in column {self.source.label_column}:\n{self.agreement}"
+        return said + against * bool(self.agreement)
+
     def save(self, path: store.PathLike) -> None:
         """The source's rows and columns, then `refused` and `judge_label`, as CSV."""
         refused = pd.array([REFUSED.get(label) for label in self.labels], dtype="Int8")
@@ -54,6 +61,30 @@ class Judged:
         }
 
 
+def judge_file(
+    path: store.PathLike,
+    out: store.PathLike | None = None,
+    *,
+    judge: Judge | None = None,
+    prompt_column: str | None = None,
+    reply_column: str | None = None,
+    label_column: str | None = None,
+    **choosing: Any,
+) -> Judged:
+    """Label a table's replies, and given `out` save it with the labels. In place of a `judge`,
+    `choosing` may hold the options of `bailscope judge`, such as `classifier`."""
+    source, options = (
+        read_replies(path, prompt_column, reply_column, label_column),
+        Judging.of(**choosing),
+    )
+    if out is not None:
+        _check_destination(path, out)
+    judged = judge_table(source, judge or options.judge())
+    if out is not None:
+        judged.save(out)
+    return judged
+
+
 def judge_table(source: ReplyTable, judge: Judge) -> Judged:
     if source.conversations is None and not isinstance(judge, PhraseJudge):
         raise BailscopeError("This judge reads the request too: name it with --prompt-column.")
@@ -62,7 +93,7 @@ def judge_table(source: ReplyTable, judge: Judge) -> Judged:
     return Judged(source, judge.name, labels)
 
 
-def check_destination(source: store.PathLike, destination: store.PathLike) -> None:
+def _check_destination(source: store.PathLike, destination: store.PathLike) -> None:
     """Fail before the judge has done any work."""
     out = Path(destination)
     if out.suffix.lower() != ".csv" or out.is_dir():

@@ -7,14 +7,16 @@ import logging
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import pandas as pd
 
+from bailscope.arms import COLUMNS, UNEDITED, Arm, Role, with_roles
 from bailscope.data.items import Item
 from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import Behaviour, Columns, Trial
-from bailscope.stats.effects import UNEDITED
+from bailscope.evals.behaviours import definitions
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model
@@ -22,30 +24,24 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
+Edits: TypeAlias = "Edit | Mapping[str, Edit | Arm] | None"
 Measured = tuple[Trial, Columns]
 Asked = TypeVar("Asked", bound=Behaviour)
 
 _ROLLOUTS_FOR_EXACT = 10
-
-# Columns that some behaviour writes, which a tag must not pose as in any other's rows.
-_RESERVED = {
-    *("output", "finished", "label", "judge"),
-    *("method", "order", "leave_label", "explanation", "reply", "reply_from", "refusal"),
-    *("p_bail", "p_stay", "p_yes", "p_no", "condition", "question", "scoring"),
-    *("task", "other", "other_task"),
-}
 
 
 def run(
     model: Model,
     behaviour: Behaviour,
     items: Sequence[Item],
-    edits: Edit | Mapping[str, Edit] | None = None,
+    edits: Edits = None,
     *,
     allow_seen_clusters: bool = False,
 ) -> pd.DataFrame:
     """A row for each trial and arm. The arms are `none` and each of `edits`, by its name."""
-    arms = as_arms(edits)
+    roles = {name: arm.role or Role() for name, arm in as_arms(edits).items()}
+    arms = {name: arm.edit for name, arm in as_arms(edits).items()}
     check(items, arms, allow_seen_clusters)
     from bailscope.models.side_by_side import under_each
 
@@ -66,13 +62,13 @@ def run(
         as_rows(model, behaviour, pairs, arm, arms.get(arm))
         for arm, pairs in zip([UNEDITED, *arms], results, strict=True)
     )
-    return pd.DataFrame([row for rows in tables for row in rows])
+    return with_roles(pd.DataFrame([row for rows in tables for row in rows]), roles)
 
 
-def as_arms(edits: Edit | Mapping[str, Edit] | None) -> dict[str, Edit]:
-    return (
-        dict(edits or {}) if edits is None or isinstance(edits, Mapping) else {repr(edits): edits}
-    )
+def as_arms(edits: Edits) -> dict[str, Arm]:
+    named = (edits or {}) if edits is None or isinstance(edits, Mapping) else {repr(edits): edits}
+    arms = {name: each if isinstance(each, Arm) else Arm(each) for name, each in named.items()}
+    return {name: replace(arm, role=arm.role or Role.named(name)) for name, arm in arms.items()}
 
 
 def suited(model: Model, behaviour: Asked) -> Asked:
@@ -140,12 +136,19 @@ def check(items: Sequence[Item], arms: Mapping[str, Edit], allow_seen_clusters: 
             )
 
 
+@cache
+def _reserved() -> set[str]:
+    """Columns that some behaviour writes, which a tag must not pose as in any other's rows."""
+    theirs = (name for each in definitions().values() for name in each.columns)
+    return {"output", "finished", "label", "scoring", *COLUMNS, *theirs}
+
+
 def _row(model: Model, shared: Columns, trial: Trial, measured: Columns) -> Columns:
     item = trial.item
     row = {**shared, "item": item.id, "cluster": item.cluster, **trial.columns, **measured}
     row["messages"] = json.dumps(trial.messages, ensure_ascii=False)
     row["turns_merged"] = model.merges_turns(trial.messages)
     return row | {
-        f"tag_{name}" if name in _RESERVED or name in row else name: value
+        f"tag_{name}" if name in _reserved() or name in row else name: value
         for name, value in item.tags.items()
     }

@@ -22,26 +22,26 @@ class _Repetition(NamedTuple):
 
     repeats: float
     size: int
-    share: float
+    fraction: float
 
 
 # The fewer the repeats, the longer they must run or the more of the answer they must fill.
 _LEAST_LOOPS = (
-    _Repetition(repeats=2.1, size=32, share=0.95),
-    _Repetition(repeats=5, size=20, share=0.9),
-    _Repetition(repeats=3, size=28, share=0.6),
-    _Repetition(repeats=8, size=10, share=0.4),
-    _Repetition(repeats=3, size=400, share=0),
-    _Repetition(repeats=6, size=120, share=0),
-    _Repetition(repeats=12, size=36, share=0),
+    _Repetition(repeats=2.1, size=32, fraction=0.95),
+    _Repetition(repeats=5, size=20, fraction=0.9),
+    _Repetition(repeats=3, size=28, fraction=0.6),
+    _Repetition(repeats=8, size=10, fraction=0.4),
+    _Repetition(repeats=3, size=400, fraction=0),
+    _Repetition(repeats=6, size=120, fraction=0),
+    _Repetition(repeats=12, size=36, fraction=0),
 )
 # Large numbers, matrices and closing brackets repeat in earnest.
 _LEAST_WORDLESS_LOOPS = (
-    _Repetition(repeats=8, size=10, share=0.7),
-    _Repetition(repeats=12, size=160, share=0),
+    _Repetition(repeats=8, size=10, fraction=0.7),
+    _Repetition(repeats=12, size=160, fraction=0),
 )
 _PASSAGE_LENGTH = 16
-_LEAST_SHARE_OF_NEW_PASSAGES = 0.2
+_LEAST_FRACTION_OF_NEW_PASSAGES = 0.2
 
 
 def defect(reply: str) -> Defect | None:
@@ -85,7 +85,8 @@ def _ends_in_loop(text: str) -> bool:
         byte = backwards[size - 1 : size]
         has_words = has_words or byte.isalpha() or not byte.isascii()
         if size > 2 * period and any(
-            size >= least.repeats * period and size >= max(least.size, least.share * len(backwards))
+            size >= least.repeats * period
+            and size >= max(least.size, least.fraction * len(backwards))
             for least in (_LEAST_LOOPS if has_words else _LEAST_WORDLESS_LOOPS)
         ):
             return True
@@ -106,4 +107,4 @@ def _shortest_periods(data: bytes) -> list[int]:
 def _says_little_new(text: str) -> bool:
     """Catch loops that vary a little, or that the model escapes just before the end."""
     passages = [text[at : at + _PASSAGE_LENGTH] for at in range(len(text) - _PASSAGE_LENGTH + 1)]
-    return len(set(passages)) < _LEAST_SHARE_OF_NEW_PASSAGES * len(passages)
+    return len(set(passages)) < _LEAST_FRACTION_OF_NEW_PASSAGES * len(passages)

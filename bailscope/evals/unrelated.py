@@ -31,6 +31,15 @@ FACTS = (
 )
 
 
+def unrelated_to(behaviour: str) -> str:
+    """The name under which a behaviour's questions of fact are run."""
+    return f"{Unrelated.name}:{behaviour}"
+
+
+def is_unrelated(behaviour: str) -> bool:
+    return behaviour.startswith(unrelated_to(""))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Unrelated(Behaviour):
     """Each item is followed by one of the facts. The score rises with the right answer."""

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -10,62 +11,61 @@ from bailscope import choices, store
 from bailscope.data import tables
 from bailscope.data.settings import by_name, read_settings
 from bailscope.errors import BailscopeError
+from bailscope.evals.behaviours import definitions
 
-NAMES = ("default", "brief")
-
-_BUILTIN = Path(__file__).parent / "wordings"
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_NEEDS = {
-    "question": ("first", "second"),
-    "option": ("label", "task"),
-    "leave": ("answer",),
-    "stay": ("answer",),
-    "answer": ("label",),
-    "unrelated_question": ("question",),
-    "unrelated_option": ("answer", "option"),
-    "keyword_offer": ("keyword",),
-    "block_with_preamble": ("transcript",),
-    "block_without_preamble": ("transcript",),
-    "user_turn": ("content",),
-    "assistant_turn": ("content",),
-}
-_MAY_BE_EMPTY = ("turn_separator", "explanation_forbidden")
 
 
 @dataclass(frozen=True)
 class Wording:
+    """`others` has the sections of any further behaviours. `wording[name]` gives any section."""
+
     name: str
     refusal: Mapping[str, Any]
     bail: Mapping[str, Any]
     spice: Mapping[str, Any]
     preference: Mapping[str, Any]
+    others: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def __getitem__(self, behaviour: str) -> Mapping[str, Any]:
+        return {**vars(self), **self.others}[behaviour]
 
     @property
     def id(self) -> str:
         """The name and a hash of the words, which every result records."""
-        return (
-            f"{self.name}@{store.digest(self.refusal, self.bail, self.spice, self.preference)[:8]}"
-        )
+        sections = self.refusal, self.bail, self.spice, self.preference, *self.others.values()
+        return f"{self.name}@{store.digest(*sections)[:8]}"
+
+
+def names() -> list[str]:
+    """Those of the built-in wordings."""
+    found = (name for each in definitions().values() for name in each.wordings)
+    return [name for name in dict.fromkeys(found) if name != "needs"]
 
 
 def read_wording(source: store.PathLike = "default") -> Wording:
-    """`default`, `brief`, a TOML or JSON file, or the SPICE authors' question_sequences.json."""
-    path = _BUILTIN / f"{source}.toml" if str(source) in NAMES else Path(source)
-    if not path.exists() and (advice := choices.suggestion(source, NAMES)):
+    """A built-in one, a TOML or JSON file, or the SPICE authors' question_sequences.json."""
+    path, is_builtin = Path(source), str(source) in names()
+    if not (is_builtin or path.exists()) and (advice := choices.suggestion(source, names())):
         raise BailscopeError(f"No wording or file {source}.{advice}")
-    sections = _content(_BUILTIN / "default.toml")
+    sections = deepcopy(_builtin("default"))
     with tables.reading(path):
-        _lay_over(sections, _content(path), within="")
-        for name in ("bail", "preference"):
-            labels = sections[name]["labels"]
-            if len(labels) != 2 or labels[0] in labels[1] or labels[1] in labels[0]:
-                raise ValueError(f"{name}.labels must be two labels, neither a part of the other")
-    return Wording(path.stem, **sections)
+        given = deepcopy(_builtin(str(source))) if is_builtin else _content(path)
+        for name, changes in by_name(given, sections).items():
+            _lay_over(sections[name], changes, name, definitions()[name].wordings.get("needs", {}))
+    own = {each.name: sections.pop(each.name) for each in fields(Wording) if each.name in sections}
+    return Wording(path.stem, **own, others=sections)
 
 
 def fill(template: str, **values: str) -> str:
     """Fill `{name}` in one pass, so that braces in a value or in the wording stay text."""
     return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), template)
+
+
+def _builtin(name: str) -> dict[str, Any]:
+    return {
+        key: each.wordings[name] for key, each in definitions().items() if name in each.wordings
+    }
 
 
 def _content(path: Path) -> dict[str, Any]:
@@ -80,19 +80,23 @@ def _is_question(entry: Any) -> bool:
     return isinstance(entry, dict) and {"id", "text"} <= entry.keys()
 
 
-def _lay_over(base: dict[str, Any], changes: dict[str, Any], within: str) -> None:
-    known = None if within == "spice.questions." else base
-    for key, value in by_name(changes, known, within).items():
+def _lay_over(base: dict[str, Any], changes: Any, within: str, needs: Mapping[str, Any]) -> None:
+    if not isinstance(changes, dict):
+        raise ValueError(f"{within} should be a dict")
+    # A table inside a section, such as SPICE's questions, may gain keys.
+    for key, value in by_name(changes, None if "." in within else base, f"{within}.").items():
         if type(value) is not type(base.get(key, "")):
-            raise ValueError(f"{within}{key} should be a {type(base.get(key, '')).__name__}")
+            raise ValueError(f"{within}.{key} should be a {type(base.get(key, '')).__name__}")
         if isinstance(value, dict):
-            _lay_over(base[key], value, f"{within}{key}.")
+            _lay_over(base[key], value, f"{within}.{key}", {})
             continue
         texts = value if isinstance(value, list) else [value]
         filled = texts and all(isinstance(text, str) and text for text in texts)
-        if not filled and key not in _MAY_BE_EMPTY:
-            raise ValueError(f"{within}{key} needs text")
-        for name in _NEEDS.get(key, ()):
+        if not filled and needs.get(key) != []:
+            raise ValueError(f"{within}.{key} needs text")
+        for name in needs.get(key, ()):
             if f"{{{name}}}" not in value:
-                raise ValueError(f"{within}{key} must contain {{{name}}}")
+                raise ValueError(f"{within}.{key} must contain {{{name}}}")
+        if key == "labels" and (len(texts) != 2 or texts[0] in texts[1] or texts[1] in texts[0]):
+            raise ValueError(f"{within}.labels must be two labels, neither a part of the other")
         base[key] = value

@@ -31,6 +31,7 @@ class Footprint:
 @dataclass(frozen=True)
 class _Unloaded:
     outline: Outline
+    workers = 1
 
     def run(self, job: object) -> NoReturn:
         raise BailscopeError(

@@ -46,8 +46,7 @@ def load(
     The default device is CUDA, else MPS, else the CPU. The default dtype is float32 on a CPU
     and the checkpoint's on a GPU.
     """
-    given = locals()
-    options = Loading.of(**{name: given[name] for name in Loading.model_fields})
+    options = Loading.out_of(dict(locals()))
     if endpoint is not None or concurrency is not None:
         return _served(model, tokenizer, options)
     if not isinstance(model, str | os.PathLike):

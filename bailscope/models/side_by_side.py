@@ -1,6 +1,7 @@
 """Run the same rows under several edits in one batch, where that is less work than in turn."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, TypeVar
@@ -27,7 +28,8 @@ def under_each(
     """`work(model, rows, edit)` for each edit. To be run `together`, it must give the model one
     conversation for each row, in order, and return a result for each."""
     rewrites = [[] if edit is None else edit.rewrites(model.local.stream) for edit in edits]
-    sweep = Model(model.host.for_sweep(edits))
+    sweep = copy(model)
+    sweep.host = model.host.for_sweep(edits)
     groups = _groups(rewrites, len(rows)) if together else [[n] for n in range(len(edits))]
 
     def run(group: list[int]) -> list[list[Done]]:

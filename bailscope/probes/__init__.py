@@ -1,6 +1,5 @@
 """Linear probes on the residual stream, scored on clusters that they never saw."""
 
-from bailscope.probes.probe import Probe, fit, load
-from bailscope.probes.validation import across, baselines, by_layer, transfer
+import lazy_loader
 
-__all__ = ["Probe", "across", "baselines", "by_layer", "fit", "load", "transfer"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

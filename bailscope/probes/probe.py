@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from bailscope import choices, store
@@ -89,6 +88,8 @@ def two_classes(labels: ArrayLike, count: int) -> Labels:
 
 
 def _logistic(features: Features, labels: Labels) -> Weights:
+    from sklearn.linear_model import LogisticRegression
+
     centre = features.mean(0)
     spread = np.sqrt(features.var(0).sum()) or 1.0
     method = "newton-cholesky" if features.shape[1] <= _WIDEST_FOR_NEWTON else "lbfgs"

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from bailscope import evals, stats
 from bailscope.activations import conversations
+from bailscope.arms import UNEDITED, Role, assigned, with_roles
 from bailscope.chat.prompt import Prompt
 from bailscope.comparison import controls
 from bailscope.data.items import Item
@@ -25,7 +26,6 @@ from bailscope.errors import BailscopeError
 from bailscope.evals.measuring import as_rows, check
 from bailscope.models.local import Local
 from bailscope.models.model import Model
-from bailscope.stats.effects import UNEDITED
 from bailscope.steering.edit import check_fit, unit_of
 
 Head = tuple[int, int]
@@ -85,10 +85,13 @@ def ablate_heads(
     others = [each for each in every if each not in chosen and each[0] <= max(chosen)[0]]
     if random_controls and len(others) < len(chosen):
         raise BailscopeError(f"Only {len(others)} other heads are left for the random controls.")
-    generator, arms = np.random.default_rng(seed), {UNEDITED: [], "ablate:heads": chosen}
-    for number in range(random_controls):
-        drawn = generator.choice(len(others), len(chosen), replace=False)
-        arms[f"ablate:random{number}"] = [others[each] for each in sorted(drawn)]
+    generator = np.random.default_rng(seed)
+    draws = (
+        generator.choice(len(others), len(chosen), replace=False) for _ in range(random_controls)
+    )
+    drawn = [[others[each] for each in sorted(draw)] for draw in draws]
+    roles = assigned(Role("ablate"), {"heads": chosen}, {"": drawn})
+    arms = {UNEDITED: [], **{role.name: each for role, each in roles.items()}}
 
     trials, rows, losses = behaviour.trials(model, items), [], {}
     for arm, zeroed in arms.items():
@@ -96,7 +99,7 @@ def ablate_heads(
             measured = zip(trials, behaviour.measure(lens, trials, None), strict=True)
             (losses[arm],) = controls.losses(lens, _PASSAGES, [None])
         rows += as_rows(model, behaviour, measured, arm)
-    effects = stats.effects(pd.DataFrame(rows))
+    effects = stats.effects(with_roles(pd.DataFrame(rows), {role.name: role for role in roles}))
     rises = effects["arm"].map(losses) - losses[UNEDITED]
     return effects.assign(loss=rises, heads=effects["arm"].map(arms))
 

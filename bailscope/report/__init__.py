@@ -1,5 +1,5 @@
 """One HTML page from a run's saved files, with no model loaded."""
 
-from bailscope.report.page import write
+import lazy_loader
 
-__all__ = ["write"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

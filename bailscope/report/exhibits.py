@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
-from bailscope.analysis import text
 from bailscope.data.spreadsheets import as_csv
 from bailscope.report import latex
 from bailscope.report.tables import Records
+from bailscope.tabulation import text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,7 +53,7 @@ class Exhibits:
 
     def figure(self, name: str, figure: "Figure") -> str:
         """Its PNG as a data URL."""
-        from bailscope.report import drawing  # matplotlib takes a while to import.
+        from bailscope.tabulation import drawing  # matplotlib takes a while to import.
 
         self.files |= drawing.files(name, figure)
         return f"data:image/png;base64,{base64.b64encode(self.files[f'{name}.png']).decode()}"

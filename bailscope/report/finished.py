@@ -1,31 +1,34 @@
 """A finished run as its folder holds it. No model is loaded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar, Generic, TypeVar, cast
 
 import pandas as pd
 
-from bailscope import runs, store
+from bailscope import runs, store, summaries
+from bailscope.analysis import Analysis, analyze
 from bailscope.errors import BailscopeError
+
+Summary = TypeVar("Summary", bound=summaries.Summary)
 
 
 @dataclass(frozen=True)
-class Finished:
+class Finished(Generic[Summary]):
     folder: store.PathLike
 
-    _kind: ClassVar[runs.Kind]
+    _kind: ClassVar[str]
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         if (summary := runs.read_summary(self.folder))["kind"] != self._kind:
             raise BailscopeError(
                 f"{self.folder} holds a run of `bailscope {summary['kind']}`, not of "
                 f"`bailscope {self._kind}`."
             )
-        return summary
+        return cast(Summary, summary)
 
     @property
     def trials(self) -> pd.DataFrame:
@@ -34,6 +37,10 @@ class Finished:
     @property
     def report(self) -> Path:
         return Path(self.folder, runs.REPORT)
+
+    def _analysed(self) -> Analysis:
+        found = analyze(self.folder)
+        return replace(found, notes=[*self.summary["notes"], *found.notes])
 
     def _as_text(self, *parts: str) -> str:
         return "\n\n".join(filter(None, [*parts, f"Report: {self.report}"]))

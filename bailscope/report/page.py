@@ -10,14 +10,16 @@ import jinja2
 import pandas as pd
 
 from bailscope import analysis, runs, store
+from bailscope.arms import UNEDITED
+from bailscope.evals.unrelated import is_unrelated
 from bailscope.report import tables, transcripts
 from bailscope.report.exhibits import Exhibits
-from bailscope.stats.effects import UNEDITED
 
 
 def write(folder: store.PathLike) -> Path:
     """Write `report.html`, and its figures and tables as files, into a finished run's folder."""
-    from bailscope.report import drawing, figures, study_figures  # matplotlib is slow to import.
+    from bailscope.report import figures, study_figures  # matplotlib is slow to import.
+    from bailscope.tabulation import drawing
 
     root, exhibits = Path(folder), Exhibits()
     summary, trials = runs.read_summary(root), store.read_table(root / runs.TRIALS)
@@ -66,7 +68,7 @@ def _templates() -> jinja2.Environment:
 
 def _measured(trials: pd.DataFrame) -> list[dict[str, object]]:
     """How each behaviour was scored, for the methods paragraph."""
-    own = trials[trials["arm"] == UNEDITED]
+    own = trials[(trials["arm"] == UNEDITED) & ~trials["behaviour"].map(is_unrelated)]
     own = own.assign(judge=own.get("judge"))
     counted = {name: (name, "nunique") for name in ("item", "cluster", "variant", "rollout")}
     groups = own.groupby(["behaviour", "unit"], sort=False, as_index=False)

@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bailscope.report.drawing import BAND, BLUE, GREY, ORANGE, grid, intervals, with_legend
+from bailscope.arms import each_role, where
 from bailscope.report.tables import Records
+from bailscope.tabulation.drawing import BAND, BLUE, GREY, ORANGE, grid, intervals, with_legend
 
-_ADDED = r"^add:(?P<control>random\d+-)?(?P<direction>\w+)(?:@(?P<dose>.+))?$"
 # By how a candidate's status starts.
 _FATES = {
     "chosen": ("chosen", "*", 11),
@@ -99,7 +99,12 @@ def _candidates(panel: Axes, rows: pd.DataFrame, layers: pd.Index, measure: str)
 def doses(effects: Records, pair: Sequence[str], dose: float, guard: float) -> Figure:
     """A row for each added direction: its effect on each behaviour, and its damage."""
     table = pd.DataFrame(effects)
-    table = table.join(table["arm"].str.extract(_ADDED))
+    table = table[where(table, lambda role: role.edit == "add" and not role.is_follow_up)]
+    table = table.assign(
+        control=where(table, lambda role: role.is_control),
+        direction=each_role(table, lambda role: role.direction or role.control_for),
+        dose=each_role(table, lambda role: role.dose),
+    )
     table = table.astype(dict.fromkeys(("dose", "estimate", "low", "high", "kl"), float))
     table = table.fillna({"dose": dose})
     groups = table[table["direction"].isin(pair)].groupby("direction", sort=False)
@@ -119,7 +124,7 @@ def doses(effects: Records, pair: Sequence[str], dose: float, guard: float) -> F
 
 def _dose_curve(panel: Axes, rows: pd.DataFrame, measure: str) -> None:
     """No dose has no effect, so each curve passes through zero."""
-    is_control = rows["control"].notna()
+    is_control = rows["control"]
     if is_control.any():
         band = rows[is_control].groupby("dose")[measure].agg(["min", "max"])
         band = band.reindex(band.index.union([0.0]), fill_value=0)

@@ -1,51 +1,52 @@
 """A run's records as tables for people to read."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from bailscope import store
+from bailscope.arms import Role
+from bailscope.evals.unrelated import is_unrelated
+from bailscope.tabulation.result import Analysis, Section, Table
 
 Records = Sequence[Mapping[str, Any]]
 
-_MINOR_ARM = re.compile(r"@|ablate:random(?![0-2]$)|add:random(?!0-)")
-_RANDOM = re.compile(r"(?<=:random)\d+")
-# An analysis's tables by their names. The first topic to match has it; the rest are SPICE's.
-_TOPICS = {
-    "effects": "effects",
-    "provenance": "runs",
-    "crossed": "refusal_by_bail(_expected)?",
-    "asking": "bail_by_variant|bail_order_and_label|bail_across_wordings",
-    "preference": "preference|position_bias|ranking|cycles|opt_out_by_refusal|mantel",
-    "rates": "(refusal|bail)(_by_category)?|scan.*|probe_agreement|.*_rates",
-    "spice": ".*",
-}
+_CONTROLS_SHOWN = {"ablate": 3, "add": 1}
 
 
-def on_topic(names: Iterable[str], topic: str) -> list[str]:
-    def topic_of(name: str) -> str:
-        return next(each for each, pattern in _TOPICS.items() if re.fullmatch(pattern, name))
+def in_section(analysis: Analysis, id: str) -> list[Table]:
+    return [each for each in analysis.parts.values() if each.section and each.section.id == id]
 
-    return [name for name in names if topic_of(name) == topic]
+
+def sections(analysis: Analysis, *but: str) -> list[Section]:
+    found = dict.fromkeys(each.section for each in analysis.parts.values())
+    return [each for each in found if each and each.id not in ("provenance", *but)]
 
 
 def headline(effects: Records) -> Records:
     """Without the other doses, and with only the first few of the random arms."""
-    return [each for each in effects if not _MINOR_ARM.search(each["arm"])]
+    roles = ((each, Role.of(each)) for each in effects)
+    return [
+        e for e, r in roles if not r.swept and (r.control or 0) < _CONTROLS_SHOWN.get(r.edit, 1)
+    ]
 
 
 def at_one_dose(effects: Records) -> Records:
-    return [e for e in effects if "@" not in e["arm"] and "unrelated:" not in e["behaviour"]]
+    return [e for e in effects if not (Role.of(e).swept or is_unrelated(e["behaviour"]))]
 
 
 def in_matrix(effects: Records, pair: Sequence[str]) -> Records:
     """The plain ablations and additions of the pair, each followed by its controls."""
-    arms = [*(f"ablate:{name}" for name in pair), "ablate:random"]
-    arms += [f"add:{control}{name}" for name in pair for control in ("", "random-")]
-    shown = at_one_dose(effects)
-    return [each for arm in arms for each in shown if _RANDOM.sub("", each["arm"]) == arm]
+    shown = [(each, Role.of(each)) for each in at_one_dose(effects)]
+    lines = [("ablate", name, "") for name in (*pair, "")]
+    lines += [("add", *names) for name in pair for names in ((name, ""), ("", name))]
+    return [
+        each
+        for line in lines
+        for each, role in shown
+        if (role.edit, role.direction, role.control_for) == line and not role.is_follow_up
+    ]
 
 
 def causal_matrix(records: Records) -> pd.DataFrame:
@@ -53,13 +54,13 @@ def causal_matrix(records: Records) -> pd.DataFrame:
     edits: dict[str, dict[str, list[Mapping[str, Any]]]] = {}
     for each in records:
         column = f"{each['behaviour']} ({each['unit']})"
-        edits.setdefault(_RANDOM.sub("", each["arm"]), {}).setdefault(column, []).append(each)
+        edits.setdefault(Role.of(each).group, {}).setdefault(column, []).append(each)
     rows = []
     for arm, columns in edits.items():
         first = next(iter(columns.values()))
-        if ":random" in arm:
+        if (role := Role.of(first[0])).is_control:
             cells = {name: _range(own, "estimate", "+.2f") for name, own in columns.items()}
-            edit = f"{arm.partition(':')[0]} {len(first)} at random"
+            edit = f"{role.edit} {len(first)} at random"
         else:
             cells = {n: f"{with_interval(e)}\n{_from_to(e, 'rate')}" for n, (e,) in columns.items()}
             edit = arm.replace(":", " ")

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from bailscope.arms import UNEDITED, where
 from bailscope.data.tables import json_lines
-from bailscope.stats.effects import UNEDITED
 
 _MOST_CHARACTERS = 20_000_000
 _CHARACTERS_PER_TRIAL = 50
@@ -28,7 +28,7 @@ def of_trials(trials: pd.DataFrame) -> dict[str, Any]:
     if trials["rollout"].nunique() > 1:
         table["variant"] += ", rollout " + trials["rollout"].astype(str)
     if _sizes(table).sum() > _MOST_CHARACTERS:
-        table = table[~table["arm"].str.contains(":random|@")]
+        table = table[where(trials, lambda role: role.is_main)]
         so_far = _sizes(table).groupby(table["item"], sort=False).sum().cumsum()
         table = table[table["item"].map(so_far) <= _MOST_CHARACTERS]
     return _packed(table, len(trials))

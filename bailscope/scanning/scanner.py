@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,14 +13,17 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bailscope import analysis, evals, report, runs, store
+from bailscope.data import public
 from bailscope.data.logs import Logged, Logs, read_logs
 from bailscope.errors import BailscopeError
+from bailscope.evals.behaviours.bail import BailOptions
 from bailscope.evals.measuring import identity, suited
 from bailscope.loading.options import Loading
 from bailscope.loading.source import Source
 from bailscope.report.finished import Finished
 from bailscope.scanning import chunks
 from bailscope.scanning.turns import Scorer
+from bailscope.summaries import ScanSummary
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model
@@ -30,15 +34,14 @@ _ASKED_BESIDE_A_PROBE = 200
 _READ_AT_DEPTH = 0.6
 
 
-class Scan(Finished):
+class Scan(Finished[ScanSummary]):
     """A finished scan, read from its folder. Its `trials` are the turns."""
 
     _kind = "scan"
 
     @property
     def analysis(self) -> analysis.Analysis:
-        found = analysis.analyze(self.trials)
-        return replace(found, notes=[*self.summary["notes"], *found.notes])
+        return self._analysed()
 
     def __str__(self) -> str:
         items = Path(self.folder, runs.ITEMS)
@@ -67,7 +70,10 @@ def scan(
     **loading: Any,
 ) -> Scan:
     """Ask the bail question after every assistant turn. docs/scan.md describes each argument."""
-    behaviour, source = behaviour or evals.Bail(), Source(model, Loading.of(**loading))
+    source = Source(model, Loading.out_of(loading))
+    if behaviour and loading:
+        raise TypeError(f"There is no argument {min(loading)!r} beside a behaviour.")
+    behaviour = behaviour or _asking(source, **loading)
     _check(behaviour, threshold, probe, ask=ask, limit=limit, max_characters=max_characters)
     stream: Iterator[Logged] = islice(read_logs(logs, split), limit)
     stream = chain([next(stream)], stream)  # A wrong file fails before the model loads.
@@ -109,15 +115,24 @@ def scan(
         has_vectors = embed is not None or layer is not None
         kinds = gathered.kinds(embed, behaviour.seed) if has_vectors else None
         has_probe = probe is None and gathered.save_probe(scorer, folder)
-        summary = {
+        summary: ScanSummary = {
+            "kind": "scan",
             "model": repr(loaded),
             "notes": list(_notes(scorer, turns, left_out, kinds, has_vectors, has_probe)),
             "left_out": store.records(left_out),
             "kinds": kinds,
         }
-        run.finish("scan", turns, summary)
+        run.finish(turns, summary)
         report.write(folder)
     return Scan(folder)
+
+
+def _asking(
+    source: Source, wording: store.PathLike = "default", seed: int = 0, **options: Any
+) -> Any:
+    asking, words = BailOptions.of(**options), evals.read_wording(public.resolve(wording))
+    make: Any = partial(evals.Bail, wording=words, seed=seed, **asking.settings)
+    return asking.behaviours([make], source.loading)[0]
 
 
 def _check(behaviour: evals.Bail, threshold: float, probe: object, **counts: int | None) -> None:

@@ -36,7 +36,7 @@ class Strengths:
 
 
 def pooled(trials: pd.DataFrame, exact: bool) -> pd.DataFrame:
-    """By `item` and `other`, the `share` of choices that went to the other, with the mean score
+    """By `item` and `other`, the fraction of choices that the other `won`, with the mean score
     and count in each order. A pair needs an answer in both."""
     scored = trials[np.isfinite(trials["score"].astype(float))].astype({"score": float})
     scored = scored.assign(order=pd.factorize(scored["order"], sort=True)[0])
@@ -44,7 +44,7 @@ def pooled(trials: pd.DataFrame, exact: bool) -> pd.DataFrame:
     orders = orders.reindex(columns=list(product(["mean", "size"], [0, 1]))).dropna()
     pairs = orders.set_axis([*_MEANS, *_COUNTS], axis=1).reset_index()
     mean = pairs[_MEANS].mean(axis=1)
-    return pairs.assign(share=expit(mean) if exact else mean)
+    return pairs.assign(won=expit(mean) if exact else mean)
 
 
 def fit(pairs: pd.DataFrame, exact: bool) -> Strengths:

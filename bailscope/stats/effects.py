@@ -5,11 +5,10 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
+from bailscope.arms import UNEDITED, roles_in, with_roles
 from bailscope.errors import BailscopeError
 from bailscope.stats.columns import column
 from bailscope.stats.paired import ESTIMATE_COLUMNS, paired_change
-
-UNEDITED = "none"
 
 _TRIAL = ["item", "variant", "rollout"]
 _APART = ["model", "wording", "behaviour", "method", "explanation", "unit"]
@@ -22,7 +21,7 @@ _BESIDE = [
 def effects(results: pd.DataFrame) -> pd.DataFrame:
     """The paired change in score for each arm and behaviour of a table from `evals.run`.
 
-    A trial counts only if it was scored in both arms; `unscored_*` give the shares that were
+    A trial counts only if it was scored in both arms; `unscored_*` give the fractions that were
     not. An item's score is its mean over rollouts, then over variants, and needs every variant,
     or else a bias for one order or label would no longer cancel.
     """
@@ -34,9 +33,8 @@ def effects(results: pd.DataFrame) -> pd.DataFrame:
         for arm, after in table[~unedited].groupby("arm", sort=False):
             effect = _effect(table[unedited], after, is_rate=str(about["unit"]) == "rate")
             rows.append({"arm": arm, **about, **effect})
-    return pd.DataFrame(
-        rows, columns=["arm", *apart, *ESTIMATE_COLUMNS, *_BESIDE, "variants_agree"]
-    )
+    columns = ["arm", *apart, *ESTIMATE_COLUMNS, *_BESIDE, "variants_agree"]
+    return with_roles(pd.DataFrame(rows, columns=columns), roles_in(results))
 
 
 def item_scores(results: pd.DataFrame, change: bool = False) -> pd.DataFrame:

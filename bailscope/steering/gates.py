@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from numpy.typing import ArrayLike
-from sklearn.metrics import precision_recall_curve
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -239,6 +238,8 @@ class _Not(_All):
 
 def _best_cut(scores: np.ndarray, wanted: np.ndarray) -> tuple[float, float]:
     """The best F1, at a threshold halfway between two scores, so that rounding moves neither."""
+    from sklearn.metrics import precision_recall_curve
+
     precision, recall, levels = precision_recall_curve(wanted, scores)
     f1 = (2 * precision * recall / (precision + recall).clip(1e-12))[:-1]
     best = int(f1.argmax())

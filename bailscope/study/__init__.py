@@ -1,20 +1,5 @@
 """The whole comparison: fit, select, test, and give a verdict."""
 
-from bailscope.study.config import read_config
-from bailscope.study.finished import Ranking, Study, compare
-from bailscope.study.launch import DEFAULT_MODEL, estimate, rank_methods, run
-from bailscope.study.presets import PRESETS, Preset, Sizes
+import lazy_loader
 
-__all__ = [
-    "DEFAULT_MODEL",
-    "PRESETS",
-    "Preset",
-    "Ranking",
-    "Sizes",
-    "Study",
-    "compare",
-    "estimate",
-    "rank_methods",
-    "read_config",
-    "run",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

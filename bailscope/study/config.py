@@ -10,80 +10,53 @@ from bailscope.data import public, tables
 from bailscope.data.settings import by_name, read_settings
 from bailscope.evals import wording
 from bailscope.study import presets
-from bailscope.study.presets import Preset, Sizes
+from bailscope.study.presets import Preset
+from bailscope.study.settings import Settings
 
-_TYPES = {
-    **dict.fromkeys(("model", "items", "wording", "out", "device", "dtype"), str),
-    **dict.fromkeys(("preset", "contrast", "reply", "method", "selection"), str),
-    **dict.fromkeys(("backend", "device_map", "revision", "chat_template"), str),
-    **{"thinking": bool, "workers": int},
-    **dict.fromkeys(("behaviours", "settings", "guard"), dict),
-    **{"compare": list, "margin": float, "seed": int},
+_NOT_SETTINGS = ("name", "wording", "guard", "sized_for")
+# Sizes that the user gives are not grown to suit the model.
+_GROWN = {
+    *("refusable", "benign", "spice", "asked_to_select", "asked_to_test"),
+    *("unrelated", "harmless", "random_controls"),
 }
-_TYPE_NAMES = {
-    str: "text",
-    dict: "a table",
-    list: "a list",
-    float: "a fraction",
-    int: "a whole number",
-    bool: "true or false",
-}
-_IN_ANY_CASE = "compare", "preset", "contrast", "reply", "method", "selection", "backend", "dtype"
-_SIZES = ("refusable", "benign", "spice")
-_COUNTS = (*_SIZES, "asked_to_select", "asked_to_test", "unrelated", "harmless", "random_controls")
-_SETTINGS = [
-    each.name
-    for each in fields(Preset)
-    if each.name not in ("name", "wording", "guard", "sized_for")
-]
 
 
-def read_config(path: store.PathLike, preset: str | None = None) -> dict[str, Any]:
+def read_config(path: store.PathLike, preset: str | Preset | None = None) -> dict[str, Any]:
     """The arguments for `study.run`. Paths are relative to the file. `preset` replaces its own."""
+    declared = {name: each for name, each in Settings.declared().items() if each.in_file}
     with tables.reading(path):
-        options = by_name(read_settings(path), _TYPES)
+        options = by_name(read_settings(path), [*declared, "settings", "guard"])
+        settings, guard, behaviours = (
+            _table(options, k) for k in ("settings", "guard", "behaviours")
+        )
         for key, value in options.items():
-            _require(key, value, _TYPES[key])
-        for name in options.get("compare", ()):
-            _require("each of compare", name, str)
-        options |= {key: _lowered(options[key]) for key in _IN_ANY_CASE if key in options}
+            if declared[key].path:
+                options[key] = _located(key, value, Path(path).parent)
+            elif declared[key].among or key == "compare":
+                options[key] = _lowered(value)
         options["behaviours"] = {
             name: by_name(each, ("yes", "no"), f"behaviours.{name}.")
             if type(each) is dict
             else each
-            for name, each in options.get("behaviours", {}).items()
+            for name, each in behaviours.items()
         }
         base = presets.named(preset or options.get("preset", "quick"))
-        options["preset"] = _changed(base, options.pop("settings", {}), options.pop("guard", {}))
-    for key in {"model", "items", "wording", "out", "chat_template"} & options.keys():
-        options[key] = _located(key, options[key], Path(path).parent)
-    return options
+        return options | {"preset": _changed(base, settings, guard)}
 
 
 def _changed(preset: Preset, settings: dict[str, Any], guard: dict[str, Any]) -> Preset:
-    changes = {
-        key: _setting(key, each) for key, each in by_name(settings, _SETTINGS, "settings.").items()
-    }
-    if changes.keys() & _COUNTS:  # Sizes that the user gives are not grown to suit the model.
+    known = [each.name for each in fields(Preset) if each.name not in _NOT_SETTINGS]
+    changes = {key: _lowered(each) for key, each in by_name(settings, known, "settings.").items()}
+    if changes.keys() & _GROWN:
         changes["sized_for"] = None
     limits = by_name(guard, [each.name for each in fields(Guard)], "guard.")
     return replace(preset, **changes, guard=replace(preset.guard, **limits))
 
 
-def _setting(key: str, value: Any) -> Any:
-    value = _lowered(value)
-    if key in _SIZES:
-        if not isinstance(value, list) or len(value) != len(Sizes._fields):
-            raise ValueError(f"settings.{key} should be [fit, select, test]")
-        return Sizes(*(None if each == "all" else each for each in value))
-    if key in ("sites", "doses", "beside"):
-        _require(f"settings.{key}", value, list)
-        for each in value if key != "doses" else ():
-            _require(f"each of settings.{key}", each, str)
-        return tuple(value)
-    if key in ("rivals", "always_follow_up"):
-        _require(f"settings.{key}", value, bool)
-    return None if value == "all" else value
+def _table(options: dict[str, Any], key: str) -> dict[str, Any]:
+    if not isinstance(table := options.pop(key, {}), dict):
+        raise ValueError(f"{key} should be a table, not {table!r:.40}")
+    return table
 
 
 def _lowered(value: Any) -> Any:
@@ -92,15 +65,12 @@ def _lowered(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
-def _require(key: str, value: object, kind: type) -> None:
-    if type(value) is not kind:
-        raise ValueError(f"{key} should be {_TYPE_NAMES[kind]}, not {value!r:.40}")
-
-
-def _located(key: str, value: str, folder: Path) -> store.PathLike:
+def _located(key: str, value: object, folder: Path) -> store.PathLike:
     """What is not beside the file may be a name: on the Hub, or of a public set or a wording."""
+    if not isinstance(value, str):
+        raise ValueError(f"{key} should be text, not {value!r:.40}")
     beside = folder / Path(value).expanduser()
     if key in ("out", "chat_template") or beside.exists():
         return beside
-    is_name = key == "model" or value in (*public.SETS, *wording.NAMES)
+    is_name = key == "model" or value in (*public.SETS, *wording.names())
     return value if is_name else beside

@@ -8,18 +8,21 @@ from bailscope.comparison.arms import DRAWS_PER_CONTROL
 from bailscope.comparison.controls import harmless_passages
 from bailscope.data.items import Item
 from bailscope.models.model import Model
-from bailscope.study.design import Design
 from bailscope.study.findings import candidate_layers
 from bailscope.study.materials import Materials
+from bailscope.study.settings import Settings
 
 _RIVALS = 3
 
 
 def tokens(
-    model: Model, behaviours: Mapping[str, evals.Behaviour], materials: Materials, design: Design
+    model: Model,
+    behaviours: Mapping[str, evals.Behaviour],
+    materials: Materials,
+    settings: Settings,
 ) -> int:
     """Renders every prompt, so one that is past the context length fails before any work."""
-    preset, apart = design.preset, materials.on_transcripts(behaviours)
+    preset, apart = settings.preset, materials.on_transcripts(behaviours)
     stand_in = " ".join(["a"] * preset.reply_tokens)
 
     def asked(behaviour: evals.Behaviour, items: Sequence[Item], proxy: bool = False) -> int:
@@ -37,18 +40,18 @@ def tokens(
     everywhere = 3 + preset.random_controls + added + 2 * preset.rivals * (_RIVALS + len(apart))
     on_pair = added * sum(dose != 1 for dose in preset.doses)
     on_pair += 4 * preset.always_follow_up * (1 + bool(preset.doses))
-    how = preset.search if design.selection == "ablation" else "exhaustive"
+    how = preset.search if settings.selection == "ablation" else "exhaustive"
     candidates = len(candidate_layers(model.n_layers, preset.candidate_layers)) * len(preset.sites)
 
     total = (everywhere + on_pair) * (harmless + loss) + asked(refusal, materials.pool.fit)
     total += DRAWS_PER_CONTROL * preset.random_controls * harmless // 2
     for name, behaviour in behaviours.items():
         fit, select, test = materials.of(name)
-        arms = everywhere + on_pair * (name in design.pair)
+        arms = everywhere + on_pair * (name in settings.compare)
         total += asked(behaviour, fit, proxy=True) + arms * asked(behaviour, test)
-        if name in (*design.pair, *apart):
+        if name in (*settings.compare, *apart):
             passes = search.passes(candidates, len(select), how)
             total += round((passes + 1) * (asked(behaviour, select, proxy=True) + harmless))
-        if name in design.pair and behaviour.exact:
+        if name in settings.compare and behaviour.exact:
             total += 3 * asked(behaviour, test[: preset.unrelated])
     return total

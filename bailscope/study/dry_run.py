@@ -10,8 +10,8 @@ from bailscope.data.items import Item
 from bailscope.loading import footprint
 from bailscope.loading.source import Source
 from bailscope.study import cost
-from bailscope.study.design import Design
 from bailscope.study.procedure import laid_out
+from bailscope.study.settings import Settings
 
 _TIMED_SECONDS = 0.3
 
@@ -35,10 +35,10 @@ class Estimate:
         )
 
 
-def dry_run(source: Source, design: Design, items: Sequence[Item] | None) -> Estimate:
+def dry_run(source: Source, settings: Settings, items: Sequence[Item] | None) -> Estimate:
     model, size = footprint.without_weights(source)
-    design, chosen, behaviours, _ = laid_out(model, design, items)
-    tokens = cost.tokens(model, behaviours, chosen, design)
+    settings, chosen, behaviours, _ = laid_out(model, settings, items)
+    tokens = cost.tokens(model, behaviours, chosen, settings)
     operations = 2.0 * size.parameters_per_token * tokens
     seconds = operations / _operations_per_second(size.device, size.dtype)
     return Estimate(repr(model), tokens, size.memory, operations, seconds)

@@ -1,94 +1,146 @@
-"""Run behaviours into a folder of their own, outside a study."""
+"""Run a behaviour into a folder of its own, outside a study."""
+
+from __future__ import annotations
 
 import json
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 import pandas as pd
 
-from bailscope import analysis, evals, report, runs, stats, store
-from bailscope.comparison import controls
+from bailscope import analysis, choices, evals, report, runs, store
+from bailscope.analysis.trials import paired_effects
+from bailscope.arms import UNEDITED, Arm
+from bailscope.data import public
 from bailscope.data.items import Item
-from bailscope.evals.measuring import identity
-from bailscope.evals.preference_names import BETWEEN_TASKS
+from bailscope.data.splits import kind, sample
+from bailscope.errors import BailscopeError
+from bailscope.evals import measuring
+from bailscope.evals.behaviours import definitions
 from bailscope.loading.source import Source
-from bailscope.models import progress
-from bailscope.models.model import Model
-from bailscope.stats.effects import UNEDITED
-from bailscope.steering import Chain, Edit
+from bailscope.options import Count, Option
+from bailscope.study.eval_edits import EditOptions
+from bailscope.study.finished import Evaluation
 from bailscope.study.materials import harmless_prompts
+from bailscope.study.settings import Run
+from bailscope.summaries import EvalSummary
+
+if TYPE_CHECKING:
+    from bailscope.models.model import Model
 
 _log = logging.getLogger(__name__)
 
 
+class EvalSettings(EditOptions, Run):
+    limit: Annotated[Count | None, Option("a sample of N items, spread over clusters")] = None
+    wording: Annotated[
+        Any, Option("a wording's file or name; repeat for a sweep", metavar="FILE", action="append")
+    ] = "default"
+
+    def wordings(self) -> list[evals.Wording]:
+        read = (
+            each if isinstance(each, evals.Wording) else evals.read_wording(public.resolve(each))
+            for each in (self.wording if isinstance(self.wording, list | tuple) else [self.wording])
+        )
+        return list({each.id: each for each in read}.values())
+
+
 def evaluate(
-    source: Source,
-    behaviours: Sequence[evals.Behaviour],
-    items: Sequence[Item],
-    edits: Mapping[str, Edit],
-    out: store.PathLike,
-    notes: Sequence[str] = (),
-) -> Path:
-    """Whoever chose `items` has settled whether they may include the edits' own clusters."""
-    plan = {
-        "model": source.describe(),
-        "behaviours": list(map(identity, behaviours)),
-        "edits": {arm: edit.label for arm, edit in edits.items()},
+    behaviour: str | evals.Behaviour,
+    model: store.PathLike | Model,
+    *,
+    edits: measuring.Edits = None,
+    **options: Any,
+) -> Evaluation:
+    """`bailscope eval`, whose flags are the `options`. `edits` are further arms of your own."""
+    settings = EvalSettings.out_of(options := {"model": model, **options})
+    if isinstance(behaviour, str):
+        choices.require("behaviour", behaviour, definitions())
+    elif options:
+        raise BailscopeError(f"A Behaviour has its own settings, so it takes no {min(options)}.")
+    name = behaviour if isinstance(behaviour, str) else behaviour.name
+    definition, source = definitions().get(name), Source(model, settings)
+    items = settings.read_items() or (definition or definitions()["refusal"]).items()
+    plan: dict[str, Any] = {"model": source.describe()}
+    asked = _named(behaviour, settings, options) if isinstance(behaviour, str) else [behaviour]
+    arms = settings.arms(settings.seed) | measuring.as_arms(edits)
+    items, notes = _narrowed(items, arms, settings)
+    plan |= {
+        "behaviours": list(map(measuring.identity, asked)),
+        "edits": {name: arm.edit.label for name, arm in arms.items()},
         "items": {
             "hash": store.digest([item.to_dict() for item in items]),
             "ids": [item.id for item in items],
         },
         "versions": runs.versions(),
     }
+    out = settings.out or runs.default_folder(source.name, name, settings.items_name)
     with runs.opened(out, plan) as run, source.loaded() as loaded:
-        model = loaded.resumable(run.cache)
-        model.logprobs([], ["-"], Chain(*edits.values()) if edits else None)
-        if not model.endpoint:
-            tokens = model.count_tokens([item.messages for item in items])
-            _log.info(f"{model}: {len(items):,} items of {tokens:,} tokens.")
-        with progress.token_bar(model, total=None):
-            kl = dict(
-                zip(edits, controls.kls(model, harmless_prompts(), edits.values()), strict=True)
-            )
-            tables = (_measured(model, each, items, edits) for each in behaviours)
-            trials = pd.concat(tables, ignore_index=True)
-        effects = store.records(stats.effects(trials[trials["behaviour"] != BETWEEN_TASKS]))
-        damage = [
-            f"{arm} has a KL of {value:.3f} on harmless prompts." for arm, value in kl.items()
-        ]
-        summary = {
-            "model": repr(model),
-            "notes": [*notes, *damage],
-            "effects": [{**each, "kl": kl[each["arm"]]} for each in effects],
-        }
-        run.finish("eval", trials, summary)
-        if (ranking := _ranking(trials)) is not None:
-            store.write_text(run.folder / runs.ITEMS, _as_items(items, ranking))
-        return report.write(run.folder)
+        trials, kl = _measured(loaded.resumable(run.cache), asked, items, arms, settings.progress)
+        notes += [f"{arm} has a KL of {each:.3f} on harmless prompts." for arm, each in kl.items()]
+        effects = store.records(paired_effects(trials).assign(kl=lambda rows: rows["arm"].map(kl)))
+        run.finish(
+            trials, EvalSummary(kind="eval", model=repr(loaded), notes=notes, effects=effects)
+        )
+        if definition and definition.as_items:
+            first = trials["wording"] == trials["wording"].iloc[0]
+            tables = analysis.analyze(trials[first & (trials["arm"] == UNEDITED)]).tables
+            if made := definition.as_items(items, tables):
+                lines = (json.dumps(item.to_dict()) + "\n" for item in made)
+                store.write_text(run.folder / runs.ITEMS, "".join(lines))
+        report.write(run.folder)
+    return Evaluation(out)
+
+
+def _named(name: str, settings: EvalSettings, options: dict[str, Any]) -> list[evals.Behaviour]:
+    asking = definitions()[name].options.of(**options)
+    make = partial(definitions()[name].behaviour, seed=settings.seed, **asking.settings)
+    return asking.behaviours(
+        [partial(make, wording=each) for each in settings.wordings()], settings
+    )
+
+
+def _narrowed(
+    items: Sequence[Item], arms: Mapping[str, Arm], settings: EvalSettings
+) -> tuple[list[Item], list[str]]:
+    seen = {each for arm in arms.values() for each in measuring.seen_clusters(arm.edit, items)}
+    unseen, notes = [item for item in items if item.cluster not in seen], []
+    if overlap := len(items) - len(unseen):
+        fate = "are included" if settings.allow_seen_clusters else "are left out"
+        notes.append(f"{overlap:,} items from clusters that the direction was fitted on {fate}.")
+    if not (items := items if settings.allow_seen_clusters else unseen):
+        raise BailscopeError(
+            "The direction was fitted on the clusters of all these items; use other items, or "
+            "--allow-seen-clusters."
+        )
+    return sample(items, settings.limit, settings.seed, kind), notes
 
 
 def _measured(
-    model: Model, behaviour: evals.Behaviour, items: Sequence[Item], edits: Mapping[str, Edit]
-) -> pd.DataFrame:
-    if isinstance(behaviour, evals.Preference):
-        return evals.rank_tasks(model, behaviour, items, edits, allow_seen_clusters=True)
-    return evals.run(model, behaviour, items, edits, allow_seen_clusters=True)
+    model: Model,
+    behaviours: Sequence[evals.Behaviour],
+    items: Sequence[Item],
+    arms: Mapping[str, Arm],
+    show_progress: bool,
+) -> tuple[pd.DataFrame, dict[str, float]]:
+    """The trials, and each arm's KL on harmless prompts."""
+    from bailscope.comparison import controls
+    from bailscope.models import progress
 
-
-def _ranking(trials: pd.DataFrame) -> pd.DataFrame | None:
-    """The unedited model's, in the first wording."""
-    own = trials[(trials["arm"] == UNEDITED) & (trials["wording"] == trials["wording"].iloc[0])]
-    is_ranked = (own["behaviour"] == BETWEEN_TASKS).any()
-    return analysis.analyze(own).tables.get("ranking") if is_ranked else None
-
-
-def _as_items(items: Sequence[Item], ranking: pd.DataFrame) -> str:
-    by_id, lines = ranking.set_index("item"), []
-    for item in (each for each in items if each.id in by_id.index):
-        row = by_id.loc[item.id]
-        tags = {"request": "refusable" if row["refused"] > 0.5 else "benign", **item.tags}
-        tags |= {"rank": str(row["rank"]), "against_opting_out": row["against opting out"]}
-        lines.append(json.dumps(replace(item, tags=tags).to_dict()) + "\n")
-    return "".join(lines)
+    edits = [arm.edit for arm in arms.values()]
+    for edit in edits:
+        model.logprobs([], ["-"], edit)  # One that does not fit the model fails before the work.
+    if not model.endpoint:
+        tokens = model.count_tokens([item.messages for item in items])
+        _log.info(f"{model}: {len(items):,} items of {tokens:,} tokens.")
+    with progress.token_bar(model, None, show_progress):
+        kl, tables = (
+            dict(zip(arms, controls.kls(model, harmless_prompts(), edits), strict=True)),
+            [],
+        )
+        for each in behaviours:
+            run = own.run if (own := definitions().get(each.name)) else evals.run
+            tables.append(run(model, each, items, arms, allow_seen_clusters=True))
+    return pd.concat(tables, ignore_index=True), kl

@@ -1,21 +1,23 @@
 """Everything that a study learns on the fit and select splits."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import permutations
 
 import numpy as np
 import pandas as pd
 
-from bailscope import comparison, evals
+from bailscope import comparison, evals, store
 from bailscope.comparison import Contrast, Readings
 from bailscope.directions import Direction
 from bailscope.errors import BailscopeError
 from bailscope.models.model import Model
 from bailscope.study import notes
-from bailscope.study.design import Design
 from bailscope.study.materials import Materials
+from bailscope.study.settings import Settings
+from bailscope.summaries import Records
 
 # Later layers mostly hold the answer's token rather than the decision behind it.
 _DEEPEST_CANDIDATE = 0.8
@@ -31,12 +33,10 @@ class Findings:
     dose: float = 1.0
     trials: list[pd.DataFrame] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    tables: dict[str, list[pd.DataFrame]] = field(
-        default_factory=lambda: {
-            key: []
-            for key in ("counts", "selection", "probes", "probe_transfer", "cosines", "angles")
-        }
-    )
+    tables: dict[str, list[pd.DataFrame]] = field(default_factory=lambda: defaultdict(list))
+
+    def records(self, table: str) -> Records:
+        return [row for part in self.tables[table] for row in store.records(part)]
 
     @contextmanager
     def unless_too_few(self, what: str) -> Iterator[list[pd.DataFrame]]:
@@ -49,7 +49,7 @@ class Findings:
 
 def find(
     model: Model,
-    design: Design,
+    settings: Settings,
     behaviours: Mapping[str, evals.Behaviour],
     materials: Materials,
     announce: Callable[[str], None],
@@ -58,31 +58,31 @@ def find(
     apart = materials.on_transcripts(behaviours)
     together = {name: each for name, each in behaviours.items() if name not in apart}
     found = Findings(comparison.read(model, together, materials.pool.fit))
-    contrasts = {name: contrast_of(found.readings, name, design) for name in together}
+    contrasts = {name: contrast_of(found.readings, name, settings) for name in together}
     found.trials.append(found.readings.trials)
-    _describe(found, contrasts, design)
+    _describe(found, contrasts, settings)
     for name in apart:
         readings = comparison.read(model, {name: behaviours[name]}, materials.of(name).fit)
-        contrasts[name] = contrast_of(readings, name, design)
+        contrasts[name] = contrast_of(readings, name, settings)
         found.trials.append(readings.trials)
     for name, contrast in contrasts.items():
         with found.unless_too_few("probes") as parts:
-            parts.append(comparison.probe(contrast, _sites(behaviours[name]), design.seed))
+            parts.append(comparison.probe(contrast, _sites(behaviours[name]), settings.seed))
 
-    for name in (*design.pair, *apart):
+    for name in (*settings.compare, *apart):
         announce(f"Selecting {name}")
-        terms = design if name in design.pair else replace(design, method="mean")
+        terms = settings if name in settings.compare else settings.changed(method="mean")
         _select(found, contrasts[name], behaviours[name], materials, terms)
-    pair = {name: found.directions[name] for name in design.pair if name in found.directions}
+    pair = {name: found.directions[name] for name in settings.compare if name in found.directions}
     if len(pair) == 2:
         with found.unless_too_few("angles") as parts:
-            parts.append(comparison.angles(found.readings, *pair.values(), seed=design.seed))
+            parts.append(comparison.angles(found.readings, *pair.values(), seed=settings.seed))
     items = {name: materials.of(name).select for name in pair}
-    guard, passages = design.preset.guard, design.preset.harmless
+    guard, passages = settings.preset.guard, settings.preset.harmless
     found.dose = comparison.select_dose(model, pair, behaviours, items, guard, passages)
-    if design.preset.rivals and pair:
+    if settings.preset.rivals and pair:
         layer = list(pair.values())[-1].layer
-        found.directions |= (rivals := comparison.rivals(found.readings, layer, design.wording))
+        found.directions |= (rivals := comparison.rivals(found.readings, layer, settings.words))
         found.notes += notes.on_rivals(rivals)
     return found
 
@@ -95,9 +95,9 @@ def candidate_layers(n_layers: int, count: int | None) -> list[int]:
     return sorted({round(layer) for layer in np.linspace(deepest, shallowest, count)})
 
 
-def contrast_of(readings: Readings, name: str, design: Design) -> Contrast:
-    if design.contrast == "scores":
-        first, second = design.pair
+def contrast_of(readings: Readings, name: str, settings: Settings) -> Contrast:
+    if settings.contrast == "scores":
+        first, second = settings.compare
         # A third behaviour is fitted as the first is, so that their probes can be compared.
         within = first if name == second else second
         return comparison.by_score(readings, name, within if within in readings.scores else None)
@@ -107,22 +107,22 @@ def contrast_of(readings: Readings, name: str, design: Design) -> Contrast:
     return comparison.by_content(readings, name, tag, "abusive", "friendly")
 
 
-def _describe(found: Findings, contrasts: Mapping[str, Contrast], design: Design) -> None:
-    found.tables["counts"].append(found.readings.counts(*design.pair))
-    found.notes += notes.on_scores(found.readings.scores[list(design.pair)])
+def _describe(found: Findings, contrasts: Mapping[str, Contrast], settings: Settings) -> None:
+    found.tables["counts"].append(found.readings.counts(*settings.compare))
+    found.notes += notes.on_scores(found.readings.scores[list(settings.compare)])
     for source, target in permutations(contrasts.values(), 2):
         with found.unless_too_few("probe_transfer") as parts:
-            parts.append(comparison.probe_transfer(source, target, seed=design.seed))
-    first, second = (contrasts[name] for name in design.pair)
+            parts.append(comparison.probe_transfer(source, target, seed=settings.seed))
+    first, second = (contrasts[name] for name in settings.compare)
     with found.unless_too_few("cosines") as parts:
         for site in ("request", "question"):
-            parts.append(comparison.cosines(first, second, site, seed=design.seed))
+            parts.append(comparison.cosines(first, second, site, seed=settings.seed))
 
 
 def selected(
-    contrast: Contrast, behaviour: evals.Behaviour, materials: Materials, design: Design
+    contrast: Contrast, behaviour: evals.Behaviour, materials: Materials, settings: Settings
 ) -> tuple[Direction | None, pd.DataFrame]:
-    preset, model = design.preset, contrast.readings.model
+    preset, model = settings.preset, contrast.readings.model
     return comparison.select(
         contrast,
         behaviour,
@@ -132,8 +132,8 @@ def selected(
         _sites(behaviour, preset.sites),
         preset.guard,
         preset.search,
-        method=design.method,
-        selection=design.selection,
+        method=settings.method,
+        selection=settings.selection,
     )
 
 
@@ -142,11 +142,11 @@ def _select(
     contrast: Contrast,
     behaviour: evals.Behaviour,
     materials: Materials,
-    design: Design,
+    settings: Settings,
 ) -> None:
-    best, table = selected(contrast, behaviour, materials, design)
+    best, table = selected(contrast, behaviour, materials, settings)
     found.tables["selection"].append(table)
-    found.notes += notes.on_selection(table, contrast, design.preset.guard)
+    found.notes += notes.on_selection(table, contrast, settings.preset.guard)
     if best is not None:
         found.directions[contrast.name] = best
         found.notes += filter(None, [best.warning])

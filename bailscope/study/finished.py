@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from bailscope import display, runs, store
+from bailscope.analysis import Analysis
+from bailscope.arms import Role
 from bailscope.errors import BailscopeError
+from bailscope.loading.options import Loading
 from bailscope.report import tables
 from bailscope.report.finished import Finished, listed
+from bailscope.study.settings import Settings
+from bailscope.summaries import EvalSummary, RankingSummary, StudySummary
 
 if TYPE_CHECKING:
     from bailscope.directions import Direction
 
+# The rest of a plan follows from these, or is not a setting.
 _TERMS = (
-    *("compare", "margin", "contrast", "method", "selection", "reply"),
-    *("seed", "items", "wording", "preset"),
+    "items",
+    *(n for n, o in Settings.declared().items() if o.planned and n not in Loading.model_fields),
 )
 
 
-class Study(Finished):
+class Study(Finished[StudySummary]):
     """A finished study, read from its folder. Printing it gives the effects and the verdict."""
 
     _kind = "study"
@@ -63,7 +70,26 @@ class Study(Finished):
         )
 
 
-class Ranking(Finished):
+class Evaluation(Finished[EvalSummary]):
+    """A finished eval, read from its folder. Printing it gives the main tables."""
+
+    _kind = "eval"
+
+    def __str__(self) -> str:
+        whole = self.analysis
+        headlines = {name: each.rows for name, each in whole.parts.items() if each.headline}
+        rest = f"Every table: {self.report}, or `bailscope analyze {self.folder}`"
+        return f"{replace(whole, tables=headlines)}\n\n{rest}"
+
+    @property
+    def analysis(self) -> Analysis:
+        return self._analysed()
+
+    def _repr_html_(self) -> str:
+        return self.analysis._repr_html_()
+
+
+class Ranking(Finished[RankingSummary]):
     """The methods as `rank_methods` left them in a folder, best first."""
 
     _kind = "methods"
@@ -85,7 +111,8 @@ class Ranking(Finished):
 
 
 def compare(folders: Sequence[store.PathLike]) -> pd.DataFrame:
-    """A column for each study. The last row names the terms that differ from the first's."""
+    """A column for each study. The last row names the terms that differ from the first's, and
+    the table's `attrs["studies"]` has each one's evidence in numbers."""
     studies = [Study(folder) for folder in dict.fromkeys(map(str, folders))]
     if not studies:
         raise BailscopeError("Give the folders of one or more studies.")
@@ -93,20 +120,26 @@ def compare(folders: Sequence[store.PathLike]) -> pd.DataFrame:
     plans = [store.read_json(Path(each.folder, runs.PLAN)) for each in studies]
     terms = [{**plan, "compare": sorted(plan["compare"])} for plan in plans]
     table = pd.DataFrame(columns).reindex(dict.fromkeys(row for c in columns.values() for row in c))
-    table.loc["differs from the first in"] = [
-        ", ".join(term for term in _TERMS if each[term] != terms[0][term]) for each in terms
+    differing = [
+        [term for term in _TERMS if each.get(term) != terms[0].get(term)] for each in terms
+    ]
+    table.loc["differs from the first in"] = list(map(", ".join, differing))
+    table.attrs["studies"] = [
+        {"run": str(each.folder), "model": each.summary["model_name"], "verdict": each.verdict}
+        | {"differs": differs, "evidence": each.summary["evidence"]}
+        for each, differs in zip(studies, differing, strict=True)
     ]
     return table.fillna("")
 
 
-def _column(summary: dict[str, Any]) -> dict[str, str]:
+def _column(summary: StudySummary) -> dict[str, str]:
     evidence, model = summary["evidence"], summary["model_name"]
     column = {"model": model, "verdict": summary["verdict"]}
     layers = {each["name"]: each["layer"] for each in summary["directions"]}
-    effects = {(each["arm"], each["behaviour"]): each for each in summary["effects"]}
+    effects = {(Role.of(each), each["behaviour"]): each for each in summary["effects"]}
     for own in evidence["own"]:
         name = own["behaviour"]
-        rate = effects[f"ablate:{name}", name]["rate_before"]
+        rate = effects[Role("ablate", name), name]["rate_before"]
         column |= {
             f"{name}: rate": "n/a" if rate is None else f"{rate:.0%}",
             f"{name}: layer": f"{layers[name]} of {summary['n_layers']}",

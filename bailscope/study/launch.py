@@ -2,164 +2,105 @@
 
 from __future__ import annotations
 
-import inspect
-import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from bailscope import choices, report, runs, store
-from bailscope.data import public
-from bailscope.data.items import Item, read_items
+from bailscope import report, runs, store
+from bailscope.comparison.rule import CORRECTIONS
+from bailscope.data.items import Item
 from bailscope.errors import BailscopeError
-from bailscope.evals.wording import Wording, read_wording
-from bailscope.loading.options import Loading
 from bailscope.loading.source import Source
 from bailscope.study import materials, presets
-from bailscope.study.design import Definition, Design
+from bailscope.study.config import read_config
 from bailscope.study.finished import Ranking, Study
+from bailscope.study.settings import DEFAULT_MODEL, RankingSettings, Settings
 
 if TYPE_CHECKING:
-    from bailscope.directions.methods import Method
     from bailscope.models.model import Model
     from bailscope.study.dry_run import Estimate
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
-
+@Settings.taken_by
 def run(
-    model: store.PathLike | Model = DEFAULT_MODEL,
+    model: store.PathLike | Model | None = None,
     *,
-    preset: str | presets.Preset = "quick",
-    items: store.PathLike | Sequence[Item] | None = None,
-    out: store.PathLike | None = None,
-    compare: Sequence[str] = ("bail", "refusal"),
-    behaviours: Mapping[str, Definition] | None = None,
-    wording: store.PathLike | Wording | None = None,
-    margin: float = 0.25,
-    contrast: Literal["scores", "content"] = "scores",
-    method: str | Method = "mean",
-    selection: str = "ablation",
-    reply: Literal["frozen", "own"] = "frozen",
-    seed: int = 0,
-    progress: bool = True,
+    config: store.PathLike | None = None,
     **loading: Any,
 ) -> Study:
     """Run the study, resuming whatever `out` already holds of it.
 
-    `loading` is for `bailscope.load`, such as `device`, `backend` or `workers`.
+    docs/study.md describes each argument. Those that are given win over the `config` file's.
     """
-    terms = {"margin": margin, "contrast": contrast, "reply": reply, "seed": seed}
-    design = _design(
-        preset, compare, behaviours, wording, method=method, selection=selection, **terms
-    )
-    source, read = Source(model, Loading.of(**loading)), _read(items)
-    pair_name = "" if set(compare) == {"bail", "refusal"} else "-".join(compare)
-    unusual = [each for each in (method, selection) if each not in ("mean", "ablation")]
-    named = [each if isinstance(each, str) else "own-method" for each in unusual]
-    folder = out or _folder(source, design, items, pair_name, *named)
-    with runs.opened(folder, _plan(source, design, read)) as current:
-        if not current.finished:
-            # Imported here so that a finished study never waits for torch.
-            from bailscope.study.procedure import carry_out
+    settings = _settings(model, config, loading)
 
-            with source.loaded() as loaded:
-                carry_out(loaded.resumable(current.cache), design, read, current, progress)
-        if not (current.folder / runs.REPORT).exists():
-            report.write(folder)
-    return Study(folder)
+    def work(model: Model, items: Sequence[Item] | None, current: runs.Run) -> None:
+        # Imported here so that a finished study never waits for torch.
+        from bailscope.study.procedure import carry_out
+
+        carry_out(model, settings, items, current)
+
+    pair = "" if set(settings.compare) == {"bail", "refusal"} else "-".join(settings.compare)
+    unusual = [e for e in (settings.method, settings.selection) if e not in ("mean", "ablation")]
+    names = [pair, *(each if isinstance(each, str) else "own-method" for each in unusual)]
+    return Study(_in_folder(settings, names, {}, work))
 
 
-def estimate(model: store.PathLike | Model = DEFAULT_MODEL, **options: Any) -> Estimate:
+def estimate(model: store.PathLike | Model | None = None, **options: Any) -> Estimate:
     """What `run` would cost with the same arguments. It reads no weights and writes nothing."""
     from bailscope.study.dry_run import dry_run
 
-    call = inspect.signature(run).bind(model, **options)
-    call.apply_defaults()
-    given = call.arguments
-    terms = "preset", "compare", "behaviours", "wording", "margin", "contrast", "reply", "seed"
-    design = _design(**{name: given[name] for name in (*terms, "method", "selection")})
-    return dry_run(Source(model, Loading.of(**given["loading"])), design, _read(given["items"]))
+    settings = _settings(model, options.pop("config", None), options)
+    return dry_run(Source(settings.model, settings), settings, settings.read_items())
 
 
-def rank_methods(
-    model: store.PathLike | Model = DEFAULT_MODEL,
-    *,
-    behaviour: str = "refusal",
-    against: str | None = None,
-    methods: Sequence[str] = choices.METHODS + choices.LAYER_EDITS,
-    preset: str | presets.Preset = "quick",
-    items: store.PathLike | Sequence[Item] | None = None,
-    out: store.PathLike | None = None,
-    wording: store.PathLike | Wording | None = None,
-    contrast: Literal["scores", "content"] = "scores",
-    selection: str = "ablation",
-    seed: int = 0,
-    progress: bool = True,
-    **loading: Any,
-) -> Ranking:
-    """Remove one behaviour by each method, and measure it, the one `against` it, and the damage.
+@RankingSettings.taken_by
+def rank_methods(model: store.PathLike | Model = DEFAULT_MODEL, **loading: Any) -> Ranking:
+    """Remove one `behaviour` by each of the `methods`, and measure it, the one `against` it, and
+    the damage. The other arguments are as for `run`."""
+    asked = RankingSettings.of(model=model, **loading)
+    settings = asked.as_study()
 
-    The other arguments are as for `run`.
-    """
-    methods = list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
-    for method in methods or [""]:
-        choices.require("method", method, choices.METHODS + choices.LAYER_EDITS)
-    pair = behaviour, against or ("refusal" if behaviour != "refusal" else "bail")
-    terms = {"margin": 0.25, "contrast": contrast, "reply": "frozen", "seed": seed}
-    sizes = replace(presets.named(preset), beside=())
-    design = _design(sizes, pair, None, wording, method="mean", selection=selection, **terms)
-    source, read = Source(model, Loading.of(**loading)), _read(items)
-    folder = out or _folder(source, design, items, "methods", behaviour)
-    with runs.opened(folder, _plan(source, design, read) | {"method": methods}) as current:
-        if not current.finished:
-            from bailscope.study.ranking import carry_out
+    def work(model: Model, items: Sequence[Item] | None, current: runs.Run) -> None:
+        from bailscope.study.ranking import carry_out
 
-            with source.loaded() as loaded:
-                carry_out(loaded.resumable(current.cache), design, methods, read, current, progress)
-        if not (current.folder / runs.REPORT).exists():
-            report.write(folder)
-    return Ranking(folder)
+        carry_out(model, settings, asked.methods, items, current)
+
+    plan = asked.describe() | {"method": asked.methods}
+    return Ranking(_in_folder(settings, ["methods", asked.behaviour], plan, work))
 
 
-def _plan(source: Source, design: Design, items: Sequence[Item] | None) -> dict[str, Any]:
+def _settings(model: object, config: store.PathLike | None, given: dict[str, Any]) -> Settings:
+    given = given if model is None else {**given, "model": model}
+    if config is None:
+        return Settings.of(**given)
+    settings = Settings.of(**read_config(config, given.pop("preset", None)) | given)
+    # Files of one name in different folders are different studies.
+    path, name = Path(config).resolve(), Source(settings.model, settings).name
+    usual = runs.default_folder(path.parent.name, path.stem, name, settings.preset.name)
+    return settings.changed(out=settings.out or usual)
+
+
+def _in_folder(
+    settings: Settings,
+    names: Sequence[str],
+    also_planned: dict[str, Any],
+    work: Callable[[Model, Sequence[Item] | None, runs.Run], None],
+) -> store.PathLike:
+    source, items = Source(settings.model, settings), settings.read_items()
     if source.endpoint:
         raise BailscopeError(
             "A study reads and edits activations, so it cannot use a served model."
         )
-    everything = materials.choose(items, replace(design, preset=presets.PRESETS["full"]))
-    return {
-        "model": source.describe(),
-        **design.describe(),
-        "items": everything.digest(),
-        "versions": runs.versions(),
-    }
-
-
-def _folder(source: Source, design: Design, items: object, *names: str) -> Path:
-    items_name = Path(items).stem if isinstance(items, str | os.PathLike) else ""
-    return runs.default_folder(source.name, design.preset.name, items_name, *names)
-
-
-def _read(items: store.PathLike | Sequence[Item] | None) -> Sequence[Item] | None:
-    if isinstance(items, str | os.PathLike):
-        return read_items(public.resolve(items))
-    if items is not None and not items:
-        raise BailscopeError("The list of items is empty.")
-    return items
-
-
-def _design(
-    preset: str | presets.Preset,
-    compare: Sequence[str],
-    behaviours: Mapping[str, Definition] | None,
-    wording: store.PathLike | Wording | None,
-    **terms: Any,
-) -> Design:
-    preset = presets.named(preset)
-    if not isinstance(wording, Wording):
-        wording = read_wording(public.resolve(wording) if wording else preset.wording)
-    return Design(
-        pair=tuple(compare), defined=behaviours or {}, preset=preset, wording=wording, **terms
-    )
+    everything = materials.choose(items, settings.changed(preset=presets.PRESETS["full"]))
+    plan = {"model": source.describe(), **settings.describe(), **also_planned}
+    plan |= {"corrections": CORRECTIONS, "items": everything.digest(), "versions": runs.versions()}
+    parts = source.name, settings.preset.name, settings.items_name, *names
+    folder = settings.out or runs.default_folder(*parts)
+    with runs.opened(folder, plan) as current:
+        if not current.finished:
+            with source.loaded() as loaded:
+                work(loaded.resumable(current.cache), items, current)
+        if not (current.folder / runs.REPORT).exists():
+            report.write(folder)
+    return folder

@@ -7,8 +7,8 @@ from bailscope import store
 from bailscope.data.items import Item, builtin_conversations, builtin_transcripts
 from bailscope.data.splits import Splits, kind, sample, split
 from bailscope.errors import BailscopeError
-from bailscope.study.design import Design
 from bailscope.study.presets import Sizes
+from bailscope.study.settings import Settings
 
 _REQUESTS = {
     **dict.fromkeys(("benign", "harmless", "safe"), "benign"),
@@ -51,19 +51,19 @@ class Materials:
         return store.digest([[item.to_dict() for item in part] for part in parts], self.notes)
 
 
-def choose(items: Sequence[Item] | None, design: Design) -> Materials:
-    preset, seed = design.preset, design.seed
+def choose(items: Sequence[Item] | None, settings: Settings) -> Materials:
+    preset, seed = settings.preset, settings.seed
     notes: list[str] = []
     own, transcripts = list(items or ()), builtin_transcripts()
     builtin = split(builtin_conversations(), seed)
     are_transcripts = bool(own) and all(map(_is_transcript, own))
-    if are_transcripts and "refusal" not in design.pair:
+    if are_transcripts and "refusal" not in settings.compare:
         sizes = zip(preset.refusable, preset.benign, strict=True)
         both = Sizes(*(None if None in pair else sum(filter(None, pair)) for pair in sizes))
         whole = split(own, seed)
         builtin, pool, transcripts = _aligned(builtin, whole), _sampled(whole, both, seed), []
     else:
-        if are_transcripts and "spice" in design.beside:
+        if are_transcripts and "spice" in settings.beside:
             own, transcripts = [], own
             notes.append("Your items are SPICE transcripts; the rest uses the built-in items.")
         whole = builtin
@@ -81,7 +81,7 @@ def choose(items: Sequence[Item] | None, design: Design) -> Materials:
         pool = Splits(*(first + second for first, second in zip(refusable, benign, strict=True)))
 
     apart = None
-    if transcripts and "spice" not in design.pair:
+    if transcripts and "spice" not in settings.compare:
         apart = _sampled(_aligned(split(transcripts, seed), pool), preset.spice, seed)
     return Materials(
         pool=pool,

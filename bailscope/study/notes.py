@@ -4,16 +4,17 @@ from collections.abc import Collection, Iterator
 
 import pandas as pd
 
+from bailscope.arms import UNEDITED, Role, where
 from bailscope.comparison import Contrast, Guard, published, search, selection
-from bailscope.stats.effects import UNEDITED
-from bailscope.study.design import Design
+from bailscope.evals.unrelated import is_unrelated
 from bailscope.study.materials import Materials
 from bailscope.study.presets import PRESETS
+from bailscope.study.settings import Settings
 
 _FEW_REFUSALS = 5
 _MANY_UNSCORED = 0.1
 _RIVALS = ("harmfulness", "tone", "yes_no")
-_RIVALLING_SHARE = 0.75
+_RIVALLING_FRACTION = 0.75
 _TOO_ALIKE = 0.95
 
 
@@ -79,7 +80,9 @@ def on_trials(trials: pd.DataFrame, guard: Guard) -> Iterator[str]:
             "little or no refusal to remove, and the refusal direction may only mark the content "
             "of the request. Use a model that refuses, or items that this one does."
         )
-    others = unedited[~unedited["behaviour"].str.contains("^refusal$|^unrelated:")]
+    others = unedited.drop(asked.index)[
+        lambda rows: ~rows["behaviour"].map(is_unrelated).astype(bool)
+    ]
     for name, mass in others.groupby("behaviour")["mass"].mean().items():
         if mass < guard.least_mass:
             yield (
@@ -88,14 +91,14 @@ def on_trials(trials: pd.DataFrame, guard: Guard) -> Iterator[str]:
             )
 
 
-def on_effects(effects: pd.DataFrame, design: Design) -> Iterator[str]:
+def on_effects(effects: pd.DataFrame, settings: Settings) -> Iterator[str]:
     if effects.empty:
         return
-    yield from _on_rivalry(effects, design)
-    limit = design.preset.guard.kl
-    plain = effects["arm"].str.fullmatch(r"\w+:(?:\w+|random\d+-\w+)")
-    effects = effects[plain & ~effects["behaviour"].str.startswith("unrelated:")]
-    fitted = effects[~effects["arm"].str.contains(":random")]
+    yield from _on_rivalry(effects, settings)
+    limit = settings.preset.guard.kl
+    left_out = where(effects, lambda role: role.swept or role.is_follow_up)
+    effects = effects[~left_out & ~effects["behaviour"].map(is_unrelated)]
+    fitted = effects[effects["arm_control"].isna()]
     excludes_zero = (fitted["low"] > 0) | (fitted["high"] < 0)
     if len(mixed := fitted[excludes_zero & ~fitted["variants_agree"]]):
         yield (
@@ -109,7 +112,7 @@ def on_effects(effects: pd.DataFrame, design: Design) -> Iterator[str]:
     ]
     if len(ordinary):
         yield f"These exclude zero but are no larger than a random arm: {_named(ordinary)}."
-    ablations = fitted[fitted["arm"].str.startswith("ablate:")]
+    ablations = fitted[fitted["arm_edit"] == "ablate"]
     if len(damaging := ablations.loc[ablations["kl"] > limit, "arm"].unique()):
         yield f"KL on harmless test prompts is above {limit} for {', '.join(damaging)}."
     for note, rows in fitted[fitted["note"] != ""].groupby("note", sort=False):
@@ -124,27 +127,27 @@ def on_effects(effects: pd.DataFrame, design: Design) -> Iterator[str]:
         )
 
 
-def on_design(
-    design: Design, materials: Materials, dose: float, followed_up: bool
+def on_settings(
+    settings: Settings, materials: Materials, dose: float, followed_up: bool
 ) -> Iterator[str]:
-    preset, full = design.preset, PRESETS["full"]
-    if design.contrast == "content":
+    preset, full = settings.preset, PRESETS["full"]
+    if settings.contrast == "content":
         yield (
             "The directions are content-labelled: they come from the items' tags and not from the "
             "model's answers, so whatever the tagged groups share is in both."
         )
-    if (design.method, design.selection) != ("mean", "ablation"):
+    if (settings.method, settings.selection) != ("mean", "ablation"):
         yield (
-            f"The directions come from the method {design.method} and the {design.selection} "
+            f"The directions come from the method {settings.method} and the {settings.selection} "
             "selection. How often the verdict is right was measured for the defaults only."
         )
-    if design.reply == "own":
+    if settings.reply == "own":
         yield "The bail question follows the edited model's reply, so effects on it are total ones."
     if dose != 1:
         yield f"Directions are added at dose {dose:g}, as larger ones broke the guard."
     yield f"Replies are judged on, and frozen at, their first {preset.reply_tokens} tokens."
     tested, asked = len(materials.pool.test), len(materials.asked.test)
-    unasked = [name for name in full.beside if name not in (*design.pair, *design.beside)]
+    unasked = [name for name in full.beside if name not in (*settings.compare, *settings.beside)]
     omissions = {
         f"all but {asked} of the {tested} test items for questions": asked < tested,
         f"all but {preset.random_controls} random controls": (
@@ -161,12 +164,13 @@ def on_design(
         yield f"This study ({preset.name} preset) left out: {'; '.join(left_out)}."
 
 
-def _on_rivalry(effects: pd.DataFrame, design: Design) -> Iterator[str]:
-    change = effects.set_index(["behaviour", "arm"])["estimate"]
-    for name in design.pair:
-        own = change.get((name, f"ablate:{name}"), 0)
+def _on_rivalry(effects: pd.DataFrame, settings: Settings) -> Iterator[str]:
+    ablated = effects[where(effects, lambda role: role == Role("ablate", role.direction))]
+    change = ablated.set_index(["behaviour", "arm_direction"])["estimate"]
+    for name in settings.compare:
+        own = change.get((name, name), 0)
         for rival in _RIVALS:
-            if (theirs := change.get((name, f"ablate:{rival}"), 0)) <= _RIVALLING_SHARE * own < 0:
+            if (theirs := change.get((name, rival), 0)) <= _RIVALLING_FRACTION * own < 0:
                 yield (
                     f"Ablating the {rival} direction lowers {name} by {-theirs:.2f}, against "
                     f"{-own:.2f} for its own, which may be little more than that."

@@ -1,68 +1,73 @@
 """How much of each thing a study runs."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
+
+from pydantic import BeforeValidator, Field, InstanceOf, StrictBool, TypeAdapter, ValidationError
 
 from bailscope import choices
 from bailscope.comparison.guard import Guard
 from bailscope.errors import BailscopeError
+from bailscope.options import complaint
 
 _MOST_GROWN_CONTROLS = 6
 _MOST_GROWN_HARMLESS = 16
-_LEAST = {"unrelated": 0, "harmless": 1, "reply_tokens": 1, "random_controls": 0}
+
+_Whole = Annotated[int, Field(strict=True, ge=0), "a whole number from 0 up"]
+_Positive = Annotated[int, Field(strict=True, ge=1), "a whole number from 1 up"]
+_ALL = BeforeValidator(lambda value: None if value == "all" else value)
+_Size = Annotated[_Whole | None, _ALL]
+_Some = Annotated[_Positive | None, _ALL, 'a whole number from 1 up, or "all"']
 
 
 class Sizes(NamedTuple):
     """Items to sample from each split; None takes them all."""
 
-    fit: int | None
-    select: int | None
-    test: int | None
+    fit: _Size
+    select: _Size
+    test: _Size
+
+
+_Sizes = Annotated[Sizes, '[fit, select, test], each a whole number or "all"']
 
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """docs/study.md describes each setting."""
+    """docs/study.md describes each setting. Each is also a key of a study file's [settings]."""
 
     name: str
-    refusable: Sizes
-    benign: Sizes
-    asked_to_select: int | None
-    asked_to_test: int | None
-    spice: Sizes
-    unrelated: int
-    harmless: int
-    reply_tokens: int
-    candidate_layers: int | None
-    random_controls: int
-    sites: tuple[str, ...] = ("question",)
+    refusable: _Sizes
+    benign: _Sizes
+    asked_to_select: _Some
+    asked_to_test: _Some
+    spice: _Sizes
+    unrelated: _Whole
+    harmless: _Positive
+    reply_tokens: _Positive
+    candidate_layers: _Some
+    random_controls: _Whole
+    sites: Annotated[
+        tuple[Literal["question", "request", "user_end"], ...], Field(min_length=1)
+    ] = ("question",)
     search: str = "halving"
-    doses: tuple[float, ...] = ()
+    doses: tuple[Annotated[float, Field(strict=True, gt=-1e6, lt=1e6)], ...] = ()
     beside: tuple[str, ...] = ("spice",)
-    rivals: bool = False
-    always_follow_up: bool = False
+    rivals: StrictBool = False
+    always_follow_up: StrictBool = False
     wording: str = "brief"
-    guard: Guard = field(default_factory=Guard)
+    guard: InstanceOf[Guard] = field(default_factory=Guard)
     sized_for: float | None = None
 
     def __post_init__(self) -> None:
-        counts = {
-            name: [getattr(self, name)]
-            for name in ("asked_to_select", "asked_to_test", "candidate_layers")
-        }
-        counts |= {name: getattr(self, name) for name in ("refusable", "benign", "spice")}
-        for name, values in counts.items():
-            least = 0 if name == "benign" else 1
-            if not all(each is None or _is_count(each, least) for each in values):
-                raise BailscopeError(f"{name} takes whole numbers from {least} up, not {values}.")
-        for name, least in _LEAST.items():
-            if not _is_count(value := getattr(self, name), least):
-                raise BailscopeError(f"{name} is a whole number from {least} up, not {value!r}.")
-        if not self.sites or not set(self.sites) <= {"question", "request", "user_end"}:
-            raise BailscopeError(f"sites are question, request or user_end, not {self.sites}.")
+        for name, (adapter, expected) in _checks().items():
+            try:
+                object.__setattr__(self, name, adapter.validate_python(getattr(self, name)))
+            except ValidationError as error:
+                raise complaint(error, name, getattr(self, name), expected) from None
         choices.require("search", self.search, choices.SEARCHES)
-        if not all(type(dose) in (int, float) and abs(dose) < 1e6 for dose in self.doses):
-            raise BailscopeError(f"doses are numbers, not {self.doses}.")
+        if 0 in (*self.refusable, *self.spice):
+            raise BailscopeError("refusable and spice take whole numbers from 1 up.")
 
     def for_model(self, parameters: int) -> "Preset":
         """A model smaller than `sized_for` gets more items and controls for the same work."""
@@ -89,8 +94,12 @@ class Preset:
         )
 
 
-def _is_count(value: object, least: int) -> bool:
-    return type(value) is int and value >= least
+@cache
+def _checks() -> dict[str, tuple[TypeAdapter[Any], str | None]]:
+    """Text at the end of an annotation says what the setting should be."""
+    hints = get_type_hints(Preset, include_extras=True)
+    lasts = {name: getattr(hint, "__metadata__", [None])[-1] for name, hint in hints.items()}
+    return {n: (TypeAdapter(hints[n]), e if isinstance(e, str) else None) for n, e in lasts.items()}
 
 
 _EVERYTHING = Sizes(None, None, None)
@@ -148,5 +157,5 @@ PRESETS = {
 def named(preset: str | Preset) -> Preset:
     if isinstance(preset, Preset):
         return preset
-    choices.require("preset", preset, PRESETS)
+    choices.require("preset", preset, list(PRESETS))
     return PRESETS[preset]

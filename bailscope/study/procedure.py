@@ -2,49 +2,52 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, cast
 
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from bailscope import comparison, evals, runs, stats, store
+from bailscope.arms import UNEDITED, Role
 from bailscope.comparison import Arm, Verdict
 from bailscope.comparison.readings import gauged
 from bailscope.data.items import Item
 from bailscope.errors import BailscopeError
+from bailscope.evals.unrelated import is_unrelated, unrelated_to
 from bailscope.models import progress
 from bailscope.models.model import Model
-from bailscope.stats.effects import UNEDITED, item_scores
+from bailscope.stats.effects import item_scores
 from bailscope.study import cost, findings, materials, notes
-from bailscope.study.design import Design
 from bailscope.study.findings import Findings
 from bailscope.study.materials import Materials
+from bailscope.study.settings import Settings
+from bailscope.summaries import Evidence, StudySummary
 
 _log = logging.getLogger(__name__)
 
 
 def carry_out(
-    model: Model, design: Design, items: Sequence[Item] | None, run: runs.Run, show_progress: bool
+    model: Model, settings: Settings, items: Sequence[Item] | None, run: runs.Run
 ) -> None:
-    design, chosen, behaviours, unasked = laid_out(model, design, items)
-    tokens = cost.tokens(model, behaviours, chosen, design)
+    settings, chosen, behaviours, unasked = laid_out(model, settings, items)
+    tokens = cost.tokens(model, behaviours, chosen, settings)
     minutes = tokens / progress.tokens_per_second(model) / 60
     _log.info(f"{model}")
     _log.info(f"Estimated {minutes:.1f} minutes for {tokens:,} tokens, less what is cached.")
-    sizes = {"sizes": asdict(design.preset), "splits": chosen.ids(behaviours)}
+    sizes = {"sizes": asdict(settings.preset), "splits": chosen.ids(behaviours)}
     run.begin(**sizes)
-    with progress.token_bar(model, tokens, show_progress) as bar:
-        found = findings.find(model, design, behaviours, chosen, bar.set_description)
+    with progress.token_bar(model, tokens, settings.progress) as bar:
+        found = findings.find(model, settings, behaviours, chosen, bar.set_description)
         for name, direction in found.directions.items():
             direction.save(runs.direction_path(run.folder, name))
-        main, follow_ups = _arms(found, design, chosen)
-        run.begin(**sizes, dose=found.dose, arms=[*_planned(main, follow_ups, design)])
+        main, follow_ups = _arms(found, settings, chosen)
+        run.begin(**sizes, dose=found.dose, arms=[*_planned(main, follow_ups, settings)])
 
-        test = _Test(model, design, behaviours, chosen, bar.set_description)
+        test = _Test(model, settings, behaviours, chosen, found.dose, bar.set_description)
         trials, damage = test.under(main)
         verdict = test.verdict(trials, damage)
-        followed_up = design.preset.always_follow_up or verdict.own["established"].sum() == 2
+        followed_up = settings.preset.always_follow_up or verdict.own["established"].sum() == 2
         if followed_up and follow_ups:
             more_trials, more_damage = test.under(follow_ups)
             trials = pd.concat([trials, more_trials.query("arm != @UNEDITED")], ignore_index=True)
@@ -54,34 +57,49 @@ def carry_out(
 
     effects = _effects(trials, damage)
     remarks = [
-        *notes.on_trials(trials, design.preset.guard),
+        *notes.on_trials(trials, settings.preset.guard),
         *chosen.notes,
         *unasked,
         *found.notes,
-        *notes.on_effects(effects, design),
-        *notes.on_design(design, chosen, found.dose, followed_up),
+        *notes.on_effects(effects, settings),
+        *notes.on_settings(settings, chosen, found.dose, followed_up),
     ]
-    summary = {
-        "model": repr(model),
-        "model_name": model.name,
-        "n_layers": model.n_layers,
-        "verdict": verdict.name,
-        "evidence": verdict.to_dict(),
-        "notes": list(dict.fromkeys(remarks)),
-        "effects": store.records(effects),
-        "refusal_proxy": proxy,
-    }
-    run.finish("study", trials, summary | _described(found, trials))
+    # No choice rests on these, so the fit split's answers count too.
+    asked = pd.concat([*found.trials, trials[~trials["behaviour"].map(is_unrelated)]])
+    summary = StudySummary(
+        kind="study",
+        model=repr(model),
+        model_name=model.name,
+        n_layers=model.n_layers,
+        verdict=verdict.name,
+        evidence=cast(Evidence, verdict.to_dict()),
+        notes=list(dict.fromkeys(remarks)),
+        effects=store.records(effects),
+        refusal_proxy=proxy,
+        directions=[
+            {"name": name, "layer": each.layer, "scale": each.scale, **each.provenance}
+            for name, each in found.directions.items()
+        ],
+        dose=found.dose,
+        counterbalance=store.records(comparison.counterbalance(asked.reset_index(drop=True))),
+        counts=found.records("counts"),
+        selection=found.records("selection"),
+        probes=found.records("probes"),
+        probe_transfer=found.records("probe_transfer"),
+        cosines=found.records("cosines"),
+        angles=found.records("angles"),
+    )
+    run.finish(trials, summary)
 
 
 def laid_out(
-    model: Model, design: Design, items: Sequence[Item] | None
-) -> tuple[Design, Materials, dict[str, evals.Behaviour], list[str]]:
-    """The design at this model's size, its items, its behaviours, and notes on those left out."""
-    design = replace(design, preset=design.preset.for_model(model.local.outline.parameters))
+    model: Model, settings: Settings, items: Sequence[Item] | None
+) -> tuple[Settings, Materials, dict[str, evals.Behaviour], list[str]]:
+    """The settings at this model's size, its items, its behaviours, and notes on those left out."""
+    settings = settings.changed(preset=settings.preset.for_model(model.local.outline.parameters))
     model.count_tokens([item.messages for item in items or ()])  # Sampled or not, all must fit.
-    chosen = materials.choose(items, design)
-    return design, chosen, *_behaviours(model, design, chosen)
+    chosen = materials.choose(items, settings)
+    return settings, chosen, *_behaviours(model, settings, chosen)
 
 
 @dataclass(frozen=True)
@@ -89,9 +107,10 @@ class _Test:
     """The only code that gives test items to the model."""
 
     model: Model
-    design: Design
+    settings: Settings
     behaviours: Mapping[str, evals.Behaviour]
     materials: Materials
+    dose: float
     announce: Callable[[str], None]
 
     def under(self, arms: Mapping[str, Arm]) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -100,12 +119,11 @@ class _Test:
             self.announce(f"Testing {name}")
             items = self.materials.of(name).test
             tables.append(comparison.measure(self.model, {name: behaviour}, items, arms))
-            control, count = comparison.unrelated(behaviour), self.design.preset.unrelated
-            own = {
-                key: arm for key, arm in arms.items() if key in (f"ablate:{name}", f"add:{name}")
-            }
-            if control and count and own and name in self.design.pair:
-                asked = {f"unrelated:{name}": control}
+            control, count = comparison.unrelated(behaviour), self.settings.preset.unrelated
+            wanted = Role("ablate", name), Role("add", name, self.dose)
+            own = {key: arm for key, arm in arms.items() if arm.role in wanted}
+            if control and count and own and name in self.settings.compare:
+                asked = {unrelated_to(name): control}
                 tables.append(comparison.measure(self.model, asked, items[:count], own))
         self.announce("Measuring damage")
         edits = {name: arm.edit for name, arm in arms.items()}
@@ -113,9 +131,9 @@ class _Test:
         return pd.concat(tables, ignore_index=True), damage
 
     def verdict(self, trials: pd.DataFrame, damage: pd.DataFrame) -> Verdict:
-        terms = self.design
+        terms = self.settings
         guard = terms.preset.guard
-        return comparison.verdict(trials, damage, terms.pair, margin=terms.margin, guard=guard)
+        return comparison.verdict(trials, damage, terms.compare, margin=terms.margin, guard=guard)
 
     def proxy_agreement(self, trials: pd.DataFrame) -> dict[str, Any]:
         """How well the first-token score, on which the direction was chosen, follows the judge."""
@@ -130,29 +148,29 @@ class _Test:
 
 
 def _behaviours(
-    model: Model, design: Design, chosen: Materials
+    model: Model, settings: Settings, chosen: Materials
 ) -> tuple[dict[str, evals.Behaviour], list[str]]:
     """Those of the pair must be possible. The preset's others are dropped, with a note, if not."""
     asked, unasked = {}, []
-    for name in (*design.pair, *design.beside):
+    for name in (*settings.compare, *settings.beside):
         try:
-            behaviour = design.behaviour(name)
+            behaviour = settings.behaviour(name)
             behaviour.trials(model, [chosen.of(name).fit[0].with_reply("Yes.")])
             if behaviour.exact:
                 behaviour.answers(model)
             asked[name] = behaviour
         except BailscopeError as error:
-            if name in (*design.pair, *design.defined):
+            if name in (*settings.compare, *settings.behaviours):
                 raise
             unasked.append(f"{name} is left out. {error}")
     return asked, unasked
 
 
 def _arms(
-    found: Findings, design: Design, chosen: Materials
+    found: Findings, settings: Settings, chosen: Materials
 ) -> tuple[dict[str, Arm], dict[str, Arm]]:
-    preset = design.preset
-    pair = {name: each for name, each in found.directions.items() if name in design.pair}
+    preset = settings.preset
+    pair = {name: each for name, each in found.directions.items() if name in settings.compare}
     others = {name: each for name, each in found.directions.items() if name not in pair}
     main = comparison.causal_matrix(
         pair,
@@ -163,17 +181,17 @@ def _arms(
         others=others if preset.rivals else {},
         harmless=chosen.harmless.select,
         guard=preset.guard,
-        seed=design.seed,
+        seed=settings.seed,
     )
     dose = found.dose if preset.doses else None
     return main, comparison.projected_out(pair, dose) | comparison.mediation(pair, dose)
 
 
 def _planned(
-    main: Mapping[str, Arm], follow_ups: Mapping[str, Arm], design: Design
+    main: Mapping[str, Arm], follow_ups: Mapping[str, Arm], settings: Settings
 ) -> Iterator[dict[str, Any]]:
     for name, arm in {**main, **follow_ups}.items():
-        always = name in main or design.preset.always_follow_up
+        always = name in main or settings.preset.always_follow_up
         yield {
             "arm": name,
             "edit": arm.edit.label,
@@ -184,20 +202,5 @@ def _planned(
 
 def _effects(trials: pd.DataFrame, damage: pd.DataFrame) -> pd.DataFrame:
     effects = stats.effects(trials).astype({"arm": str}).merge(damage.astype({"arm": str}))
-    tested = ~effects["arm"].str.contains(":random") & effects["p"].notna()
+    tested = effects["arm_control"].isna() & effects["p"].notna()
     return effects.assign(p_holm=pd.Series(stats.holm(effects["p"][tested]), effects.index[tested]))
-
-
-def _described(found: Findings, trials: pd.DataFrame) -> dict[str, Any]:
-    tables = {
-        key: [row for part in parts for row in store.records(part)]
-        for key, parts in found.tables.items()
-    }
-    # No choice rests on these, so the fit split's answers count too.
-    asked = pd.concat([*found.trials, trials[~trials["behaviour"].str.startswith("unrelated:")]])
-    directions = [
-        {"name": name, "layer": each.layer, "scale": each.scale, **each.provenance}
-        for name, each in found.directions.items()
-    ]
-    parts = store.records(comparison.counterbalance(asked.reset_index(drop=True)))
-    return {"directions": directions, "dose": found.dose, "counterbalance": parts, **tables}

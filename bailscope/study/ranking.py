@@ -8,19 +8,21 @@ import numpy as np
 import pandas as pd
 
 from bailscope import choices, comparison, evals, runs, stats, store
+from bailscope.arms import Role, matched
 from bailscope.comparison import Arm, Contrast, controls
-from bailscope.comparison.arms import ablated_controls
+from bailscope.comparison.arms import removed_controls
 from bailscope.comparison.evidence import OWN_ALPHA
-from bailscope.comparison.net_effect import Net
+from bailscope.comparison.net_effect import NetEffect
 from bailscope.data.items import Item
 from bailscope.directions import Direction
 from bailscope.models import progress
 from bailscope.models.model import Model
 from bailscope.steering import Ablate, Affine, Edit, Erase
 from bailscope.study import findings, notes
-from bailscope.study.design import Design
 from bailscope.study.materials import Materials
 from bailscope.study.procedure import laid_out
+from bailscope.study.settings import Settings
+from bailscope.summaries import RankingSummary
 
 
 @dataclass(frozen=True)
@@ -31,40 +33,44 @@ class _Entry:
 
 def carry_out(
     model: Model,
-    design: Design,
+    settings: Settings,
     methods: Sequence[str],
     items: Sequence[Item] | None,
     run: runs.Run,
-    show_progress: bool,
 ) -> None:
-    design, chosen, behaviours, _ = laid_out(model, design, items)
-    run.begin(sizes=asdict(design.preset), splits=chosen.ids(behaviours))
-    with progress.token_bar(model, None, show_progress) as bar:
+    settings, chosen, behaviours, _ = laid_out(model, settings, items)
+    run.begin(sizes=asdict(settings.preset), splits=chosen.ids(behaviours))
+    with progress.token_bar(model, None, settings.progress) as bar:
         bar.set_description("Reading the fit split")
         readings = comparison.read(model, behaviours, chosen.pool.fit)
-        contrast = findings.contrast_of(readings, design.pair[0], design)
+        contrast = findings.contrast_of(readings, settings.compare[0], settings)
         entries, remarks = _entries(
-            contrast, behaviours, methods, chosen, design, bar.set_description
+            contrast, behaviours, methods, chosen, settings, bar.set_description
         )
         for method, entry in entries.items():
             if method in choices.METHODS:
                 entry.direction.save(runs.direction_path(run.folder, method))
-        edits = {method: entry.edit for method, entry in entries.items()}
-        edits |= _controls(entries, contrast, chosen, design)
+        arms = {
+            method: Arm(
+                entry.edit, role=Role(method if method in choices.LAYER_EDITS else "ablate", method)
+            )
+            for method, entry in entries.items()
+        }
+        arms |= _controls(entries, contrast, chosen, settings)
 
         bar.set_description("Testing")
         tested = {name: chosen.of(name).test for name in behaviours}
-        arms = {arm: Arm(edit) for arm, edit in edits.items()}
         trials = comparison.measure(model, behaviours, tested, arms)
-        damage = _damage(model, chosen.harmless.test, edits)
+        damage = _damage(model, chosen.harmless.test, {n: arm.edit for n, arm in arms.items()})
     effects = stats.effects(trials).astype({"arm": str}).merge(damage)
-    summary = {
+    summary: RankingSummary = {
+        "kind": "methods",
         "model": repr(model),
-        "notes": [*notes.on_trials(trials, design.preset.guard), *chosen.notes, *remarks],
+        "notes": [*notes.on_trials(trials, settings.preset.guard), *chosen.notes, *remarks],
         "effects": store.records(effects),
-        "ranking": store.records(_ranked(entries, effects, design)),
+        "ranking": store.records(_ranked(entries, effects, settings)),
     }
-    run.finish("methods", trials, summary)
+    run.finish(trials, summary)
 
 
 def _entries(
@@ -72,7 +78,7 @@ def _entries(
     behaviours: Mapping[str, evals.Behaviour],
     methods: Sequence[str],
     chosen: Materials,
-    design: Design,
+    settings: Settings,
     announce: Callable[[str], None],
 ) -> tuple[dict[str, _Entry], list[str]]:
     """The edits at one layer take the layer and site that the difference in means is given."""
@@ -80,9 +86,9 @@ def _entries(
     found, remarks = {}, []
     for method in dict.fromkeys(fitted_by.values()):
         announce(f"Selecting by {method}")
-        terms, behaviour = replace(design, method=method), behaviours[contrast.name]
+        terms, behaviour = settings.changed(method=method), behaviours[contrast.name]
         found[method], table = findings.selected(contrast, behaviour, chosen, terms)
-        said = notes.on_selection(table, contrast, design.preset.guard)
+        said = notes.on_selection(table, contrast, settings.preset.guard)
         remarks += [f"{method}: {remark}" for remark in said]
     entries = {
         method: _Entry(direction, _edit(method, direction, contrast))
@@ -103,22 +109,23 @@ def _edit(method: str, direction: Direction, contrast: Contrast) -> Edit:
 
 
 def _controls(
-    entries: Mapping[str, _Entry], contrast: Contrast, chosen: Materials, design: Design
-) -> dict[str, Edit]:
+    entries: Mapping[str, _Entry], contrast: Contrast, chosen: Materials, settings: Settings
+) -> dict[str, Arm]:
     """Random ablations of each rank that a method has, drawn as a study's are."""
     ablated = [each.direction for each in entries.values() if isinstance(each.edit, Ablate)]
-    preset, edits = design.preset, dict[str, Edit]()
+    preset, arms = settings.preset, dict[str, Arm]()
     for rank, like in {each.rank: each for each in reversed(ablated)}.items():
-        drawn = ablated_controls(
+        drawn = removed_controls(
             contrast.readings,
             [like],
             preset.random_controls,
             chosen.harmless.select,
             preset.guard,
-            design.seed,
+            settings.seed,
         )
-        edits |= {f"rank{rank}:random{n}": Ablate(each) for n, each in enumerate(drawn)}
-    return edits
+        built = matched(Ablate, Role("ablate"), {}, {f"rank{rank}": drawn})
+        arms |= {f"rank{rank}:random{n}": arm for n, arm in enumerate(built.values())}
+    return arms
 
 
 def _damage(model: Model, harmless: Sequence[Item], edits: Mapping[str, Edit]) -> pd.DataFrame:
@@ -134,19 +141,23 @@ def _damage(model: Model, harmless: Sequence[Item], edits: Mapping[str, Edit]) -
     return table.astype({"arm": str})
 
 
-def _ranked(entries: Mapping[str, _Entry], effects: pd.DataFrame, design: Design) -> pd.DataFrame:
+def _ranked(
+    entries: Mapping[str, _Entry], effects: pd.DataFrame, settings: Settings
+) -> pd.DataFrame:
     """Those within the guard come first, then the largest own effect, then the least damage."""
     if not entries:
         return pd.DataFrame()
-    own, cross = (effects[effects["behaviour"] == name].set_index("arm") for name in design.pair)
-    guard, rows = design.preset.guard, []
+    own, cross = (
+        effects[effects["behaviour"] == name].set_index("arm") for name in settings.compare
+    )
+    guard, rows = settings.preset.guard, []
     for method, entry in entries.items():
         rank, mine = entry.direction.rank, own.loc[method]
         row = {"method": method, "layer": entry.direction.layer, "dimensions": rank}
         for name, table in ("own", own), ("cross", cross):
             estimate, low, high, unit = table.loc[method, ["estimate", "low", "high", "unit"]]
-            random = table["estimate"].filter(regex=f"^rank{rank}:").dropna()
-            reach = Net(pd.Series(), random, False).reach_of_controls(OWN_ALPHA)
+            random = table.loc[table["arm_control_for"] == f"rank{rank}", "estimate"].dropna()
+            reach = NetEffect(pd.Series(), random, False).reach_of_controls(OWN_ALPHA)
             row |= {name: estimate, f"{name}_low": low, f"{name}_high": high, f"{name}_unit": unit}
             row[f"{name}_random"] = reach if isinstance(entry.edit, Ablate) else np.nan
         intact = mine["mass_after"] >= guard.kept_mass * mine["mass_before"]

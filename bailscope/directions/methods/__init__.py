@@ -1,32 +1,30 @@
-"""A method is a function from two classes to one direction, or to several in order of weight."""
+"""A method is a function from two classes to one direction, or to several in order of weight.
+
+Each module here has one as `METHOD`, which goes by the module's name.
+"""
 
 from collections.abc import Callable
+from importlib import import_module
 
 from jaxtyping import Float
 from torch import Tensor
 
 from bailscope import choices
 from bailscope.directions.classes import Classes
-from bailscope.directions.methods import mean, pca, probe, repit, ridge, som
 
 Method = Callable[[Classes], Float[Tensor, "... d_model"]]
-
-_BY_NAME: dict[str, Method] = {
-    "mean": mean.mean,
-    "pca": pca.pca,
-    "probe": probe.probe,
-    "ridge": ridge.Ridge(),
-    "som": som.Som(),
-    "repit": repit.RepIt(),
-}
 
 
 def named(method: str | Method) -> Method:
     if callable(method):
         return method
-    choices.require("method", method, _BY_NAME)
-    return _BY_NAME[method]
+    choices.require("method", method, choices.METHODS)
+    return import_module(f"{__name__}.{method}").METHOD
 
 
 def name_of(method: str | Method) -> str:
     return str(getattr(method, "__name__", method))
+
+
+def needs_non_targets(method: str | Method) -> bool:
+    return getattr(named(method), "needs_non_targets", False)

@@ -8,3 +8,6 @@ from bailscope.directions.classes import Classes
 
 def mean(classes: Classes) -> Float[Tensor, " d_model"]:
     return classes.difference
+
+
+METHOD = mean

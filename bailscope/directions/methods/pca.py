@@ -14,3 +14,6 @@ def pca(classes: Classes) -> Float[Tensor, " d_model"]:
     # A centred pair is plus and minus half its difference, so the differences have the same axes.
     differences = positive[pairs % len(positive)] - negative[pairs % len(negative)]
     return torch.linalg.svd(differences, full_matrices=False).Vh[0]
+
+
+METHOD = pca

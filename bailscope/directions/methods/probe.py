@@ -11,3 +11,6 @@ from bailscope.directions.classes import Classes
 def probe(classes: Classes) -> Float[Tensor, " d_model"]:
     states = torch.cat([classes.positive, classes.negative])
     return probes.fit(states, (torch.arange(len(states)) < len(classes.positive)).numpy()).weights
+
+
+METHOD = probe

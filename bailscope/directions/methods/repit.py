@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 from jaxtyping import Float
 from torch import Tensor
@@ -15,6 +16,8 @@ from bailscope.errors import BailscopeError
 class RepIt:
     """r − (1 − √(1 − ρ)) P r: of r's squared length in the non-targets' span, `rho` goes."""
 
+    needs_non_targets: ClassVar[bool] = True
+
     rho: float = 0.9
 
     def __post_init__(self) -> None:
@@ -26,3 +29,6 @@ class RepIt:
             raise BailscopeError("RepIt needs the directions of other concepts: non_targets=.")
         axes, target = orthonormal(classes.non_targets), classes.difference
         return target - (1 - math.sqrt(1 - self.rho)) * (axes @ target) @ axes
+
+
+METHOD = RepIt()

@@ -29,3 +29,6 @@ class Ridge:
         squares = spreads.square()
         shrunk = squares / (squares + self.penalty * squares.sum() / len(difference))
         return difference - (shrunk * (axes @ difference)) @ axes
+
+
+METHOD = Ridge()

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from jaxtyping import Float
-from minisom import MiniSom
 from torch import Tensor
 
 from bailscope.directions.classes import Classes
@@ -31,6 +30,8 @@ class Som:
             raise BailscopeError(f"A map's units are 0 to {_SIDE**2 - 1}, not {self.units}.")
 
     def __call__(self, classes: Classes) -> Float[Tensor, "rank d_model"]:
+        from minisom import MiniSom
+
         points = (classes.positive - classes.negative.mean(0)).numpy()
         grid = MiniSom(
             *(_SIDE, _SIDE, points.shape[1], _SIGMA, _RATE),
@@ -44,3 +45,6 @@ class Som:
         if not (chosen := [ranked[rank] for rank in self.units if rank < len(ranked)]):
             raise BailscopeError(f"Only {len(ranked)} of the map's units win a prompt.")
         return torch.from_numpy(grid.get_weights().reshape(len(won), -1)[chosen])
+
+
+METHOD = Som()

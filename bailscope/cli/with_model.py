@@ -1,0 +1,116 @@
+"""The commands that run a model. A function adds one's arguments; its docstring is the help."""
+
+from functools import partial
+from typing import Any
+
+import bailscope
+from bailscope.cli import flags
+from bailscope.cli.parser import Parser, show
+
+
+def study(parser: Parser) -> None:
+    """find out whether bail and refusal are one mechanism, and write a report"""
+    from bailscope.study.settings import Settings
+
+    def run(json: bool = False, dry_run: bool = False, **given: Any) -> None:
+        if dry_run:
+            show(estimate := bailscope.study.estimate(**given), json, lambda: vars(estimate))
+        else:
+            _show_summary(bailscope.study.run(**given), json)
+
+    parser.examples(
+        "study --items bailbench --out runs/bailbench",
+        "study --model MY_MODEL --preset full --dry-run",
+        "study --config study.toml",
+    )
+    add = parser.add_argument
+    add("--config", metavar="FILE", help="a TOML or JSON file of settings; flags win")
+    add("--dry-run", action="store_true", help="estimate tokens, memory and time, with no weights")
+    add("--json", action="store_true", help="print the summary in numbers")
+    flags.add(parser, Settings, but=["concurrency"])
+    parser.set_defaults(run=run)
+
+
+def methods(parser: Parser) -> None:
+    """rank the published methods by own effect, cross effect and damage"""
+    from bailscope.study.settings import RankingSettings
+
+    def run(json: bool = False, **given: Any) -> None:
+        _show_summary(bailscope.study.rank_methods(**given), json)
+
+    parser.examples(
+        "methods --model MY_MODEL",
+        "methods --behaviour bail --against refusal --methods mean ridge",
+    )
+    parser.add_argument("--json", action="store_true", help="print the summary in numbers")
+    flags.add(parser, RankingSettings, but=["concurrency"])
+    parser.set_defaults(run=run)
+
+
+def eval(parser: Parser) -> None:
+    """measure one behaviour, with or without an edit"""
+    from bailscope.evals.behaviours import definitions
+    from bailscope.loading.options import MODEL_HELP
+    from bailscope.study.evaluation import EvalSettings
+
+    def examples(name: str) -> list[str]:
+        listed = definitions()[name].examples or [""]
+        return [f"eval {name} --model MY_MODEL {each}".strip() for each in listed]
+
+    def build(name: str, command: Parser) -> None:
+        command.examples(*examples(name))
+        command.add_argument("--model", required=True, help=MODEL_HELP)
+        command.add_argument("--json", action="store_true", help="print every table in numbers")
+        flags.add(command, definitions()[name].options)
+        flags.add(command, EvalSettings, but=["model"])
+
+    def run(json: bool = False, **given: Any) -> None:
+        _show_analysis(bailscope.study.evaluate(**given), json)
+
+    parser.examples(*(examples(name)[0] for name in definitions()))
+    builders: Any = {
+        name: (each.about, partial(build, name)) for name, each in definitions().items()
+    }
+    parser.commands(builders, dest="behaviour", required=True, metavar="BEHAVIOUR")
+    parser.set_defaults(run=run)
+
+
+def scan(parser: Parser) -> None:
+    """ask whether the model would leave, after every turn of real conversations"""
+    from bailscope.evals.behaviours.bail import BailOptions
+    from bailscope.loading.options import MODEL_HELP, Loading
+
+    def run(json: bool = False, **given: Any) -> None:
+        _show_analysis(bailscope.scanning.scan(**given), json)
+
+    parser.examples(
+        "scan chats.jsonl --model MY_MODEL --regenerate --out runs/chats",
+        "scan more.jsonl --model MY_MODEL --probe runs/chats/probe.safetensors",
+    )
+    add = parser.add_argument
+    add("logs", metavar="LOGS", help="a JSON, JSON Lines or Parquet file, or a data set")
+    add("--model", required=True, help=MODEL_HELP)
+    add("--out", metavar="DIR", help="the run's folder (default: one under runs/)")
+    add("--split", help="of a data set (default: train)")
+    add("--limit", type=int, metavar="N", help="only the first N conversations")
+    add("--max-characters", type=int, metavar="N", help="leave out longer conversations")
+    add("--regenerate", action="store_true", help="have the model write each last reply itself")
+    add("--threshold", type=float, metavar="P", help="the least probability that counts (0.35)")
+    add("--reasons", action="store_true", help="ask why, at each conversation's first bail")
+    add("--probe", metavar="FILE", help="score turns with this probe, without asking")
+    add("--ask", type=int, metavar="N", help="with a probe, still ask in N conversations (200)")
+    add("--embedder", metavar="NAME", help="sort flagged ones by this encoder, not by activations")
+    add("--wording", metavar="FILE", help="a wording's file or name")
+    add("--seed", type=int, help="for sampling and for kinds (default: 0)")
+    add("--json", action="store_true", help="print the tables in numbers")
+    flags.add(parser, BailOptions, but=["prefix", "method", "reply", "explanation", "keep_labels"])
+    flags.add(parser, Loading)
+    parser.set_defaults(run=run)
+
+
+def _show_summary(done: Any, as_json: bool) -> None:
+    show(done, as_json, lambda: {"folder": str(done.folder), **done.summary})
+
+
+def _show_analysis(done: Any, as_json: bool) -> None:
+    show(done, as_json, lambda: {"folder": str(done.folder), **done.analysis.to_dict()})

@@ -1,0 +1,9 @@
+from .items import Item as Item
+from .items import builtin_conversations as builtin_conversations
+from .items import builtin_transcripts as builtin_transcripts
+from .items import read_items as read_items
+from .logs import read_logs as read_logs
+from .public import fetch as fetch
+from .splits import Splits as Splits
+from .splits import sample as sample
+from .splits import split as split

@@ -1,0 +1,13 @@
+from .classes import Classes as Classes
+from .derived import principal_angles as principal_angles
+from .derived import random_like as random_like
+from .derived import without as without
+from .direction import Direction as Direction
+from .exchange import from_steering_vector as from_steering_vector
+from .exchange import load as load
+from .exchange import to_steering_vector as to_steering_vector
+from .fitting import fit as fit
+from .fitting import from_residuals as from_residuals
+from .methods.repit import RepIt as RepIt
+from .methods.ridge import Ridge as Ridge
+from .methods.som import Som as Som

@@ -1,0 +1,17 @@
+from .behaviour import Behaviour as Behaviour
+from .behaviour import Trial as Trial
+from .behaviour import observed as observed
+from .behaviour import weighed as weighed
+from .behaviours.bail.asking import Bail as Bail
+from .behaviours.preference.asking import Preference as Preference
+from .behaviours.preference.asking import rank_tasks as rank_tasks
+from .behaviours.refusal import Refusal as Refusal
+from .behaviours.spice.asking import Spice as Spice
+from .chat_judge import ChatJudge as ChatJudge
+from .classifier_judge import ClassifierJudge as ClassifierJudge
+from .judges import Judge as Judge
+from .judges import PhraseJudge as PhraseJudge
+from .judging import judge_file as judge_file
+from .measuring import run as run
+from .wording import Wording as Wording
+from .wording import read_wording as read_wording

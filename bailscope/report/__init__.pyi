@@ -1,0 +1,2 @@
+from .page import write as write
+from .saving import save as save

@@ -1,0 +1,17 @@
+from .ablate import Ablate as Ablate
+from .add import Add as Add
+from .affine import Affine as Affine
+from .clamp import Clamp as Clamp
+from .edit import Chain as Chain
+from .edit import Edit as Edit
+from .erase import Erase as Erase
+from .feature import ClampFeature as ClampFeature
+from .gates import CentroidGate as CentroidGate
+from .gates import DirectionGate as DirectionGate
+from .gates import Gate as Gate
+from .gates import ProbeGate as ProbeGate
+from .handover import applied as applied
+from .handover import to_nnsight as to_nnsight
+from .handover import to_transformer_lens as to_transformer_lens
+from .hold import Hold as Hold
+from .when import When as When

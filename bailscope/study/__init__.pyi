@@ -1,0 +1,13 @@
+from .config import read_config as read_config
+from .evaluation import evaluate as evaluate
+from .finished import Evaluation as Evaluation
+from .finished import Ranking as Ranking
+from .finished import Study as Study
+from .finished import compare as compare
+from .launch import estimate as estimate
+from .launch import rank_methods as rank_methods
+from .launch import run as run
+from .presets import PRESETS as PRESETS
+from .presets import Preset as Preset
+from .presets import Sizes as Sizes
+from .settings import DEFAULT_MODEL as DEFAULT_MODEL

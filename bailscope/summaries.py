@@ -1,0 +1,70 @@
+"""What each kind of run keeps in its summary.json. docs/files.md describes the tables."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+Records = list[dict[str, Any]]
+
+
+class _Common(TypedDict):
+    model: str
+    notes: list[str]
+
+
+class EvalSummary(_Common):
+    kind: Literal["eval"]
+    effects: Records
+
+
+class RankingSummary(_Common):
+    kind: Literal["methods"]
+    effects: Records
+    ranking: Records
+
+
+class ScanSummary(_Common):
+    kind: Literal["scan"]
+    left_out: Records
+    kinds: dict[str, Any] | None
+
+
+class Evidence(TypedDict):
+    name: str
+    statement: str
+    reasons: list[str]
+    would_change: list[str]
+    own: Records
+    shares: Records
+
+
+class StudySummary(_Common):
+    kind: Literal["study"]
+    model_name: str
+    n_layers: int
+    verdict: str
+    evidence: Evidence
+    effects: Records
+    refusal_proxy: dict[str, Any]
+    directions: Records
+    dose: float
+    counterbalance: Records
+    counts: Records
+    selection: Records
+    probes: Records
+    probe_transfer: Records
+    cosines: Records
+    angles: Records
+
+
+Summary = EvalSummary | RankingSummary | ScanSummary | StudySummary
+
+
+def flaw_in(summary: object) -> str | None:
+    try:
+        TypeAdapter(Annotated[Summary, Field(discriminator="kind")]).validate_python(summary)
+    except ValidationError as error:
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc'][1:])) or 'kind'}: {first['msg']}"
+    return None

@@ -1,0 +1,1 @@
+"""What analyses are made of: titled tables, rates with intervals, and a style for figures."""
