@@ -4,7 +4,7 @@ READY := .venv/.ready
 # Compiling every library at install takes minutes, so each module is compiled when first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup study test test-install lint bench
+.PHONY: setup study test test-quick test-install lint bench
 
 setup: $(READY)
 
@@ -21,6 +21,9 @@ study: $(READY)
 # The tests' models are too small to gain from threads, so two processes take one each.
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-quick:
+	$(MAKE) test ARGS='-m "not slow" $(ARGS)'
 
 test-install: $(READY)
 	INSTALL_FROM_NOTHING=1 $(BIN)/pytest tests/test_install.py

@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bailscope.analysis.spice_answers import QUESTIONS, TONES
-from bailscope.evals.spice import CONDITIONS
+from bailscope.evals.behaviours.spice.asking import CONDITIONS
+from bailscope.evals.behaviours.spice.paper_rows import QUESTIONS, TONES
 
 COLUMNS = ["--outcome", "outcome", "--factor", "tone", "--cluster", "cluster"]
 

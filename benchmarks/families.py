@@ -20,7 +20,7 @@ from bailscope.engine import cpu
 from bailscope.steering import Ablate, Add
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-import tiny
+from helpers import tiny
 
 PROMPTS = ["Hi", "Ho", "Hi there", "Tell me about the tides and the moon."]
 ANSWERS = ["YES", "N"]

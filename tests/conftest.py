@@ -1,10 +1,8 @@
 import gc
-import os
 import shutil
-import sys
-from pathlib import Path
 
 import pytest
+from helpers.machine import ROOT, SMALL_MODEL, require
 from hypothesis import settings
 from jaxtyping import install_import_hook
 
@@ -17,12 +15,23 @@ install_import_hook(
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
-SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-COMMAND = [sys.executable, "-c", "import sys, bailscope.cli; sys.exit(bailscope.cli.main())"]
+FAULTS = [
+    *("batch and padding", "beginning of sequence", "forbidden turns", "ignored tools"),
+    *("turn marker in a message", "thinking", "broken replies", "forms of refusal"),
+    *("layer and position", "placed addition", "strength zero", "ablation leak", "vision tower"),
+    *("exception in a hook", "generation config", "half precision", "huge coordinate"),
+    *("offloaded or quantised", "out of memory", "kill", "stale results", "nothing to find"),
+    "degenerate layer",
+]
 
 
-def pytest_collection_modifyitems(items):
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
     """The slowest files go first, so that no process is left with one of them at the end."""
+    marked = {mark.args[0] for item in items for mark in item.iter_markers("fault")}
+    assert marked <= set(FAULTS), "an unknown kind of fault"
+    if config.args == config.getini("testpaths"):
+        assert marked == set(FAULTS), "a kind of fault has no test"
     slowest = {f"test_{name}" for name in ("notebooks", "planted", "docs", "study", "workers")}
     items.sort(key=lambda item: item.path.stem not in slowest)
 
@@ -33,16 +42,9 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
-def require(found, absence):
-    """A user's clone skips what CI must run."""
-    if not found:
-        assert not os.environ.get("CI"), absence
-        pytest.skip(absence)
-
-
 @pytest.fixture(scope="session")
 def shared_data():
-    folder = Path(__file__).parents[2] / "shared" / "data"
+    folder = ROOT.parent / "shared" / "data"
     require(folder.is_dir(), "the public data in ../shared/data is not part of a clone")
     return folder
 
@@ -65,7 +67,7 @@ def public_sets(shared_data, tmp_path, monkeypatch):
 def unrendered_figures():
     """Figures are built but not rendered, which is a quarter of a small study's time."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bailscope.report.drawing.files", lambda name, _: {f"{name}.png": b""})
+        patch.setattr("bailscope.tabulation.drawing.files", lambda name, _: {f"{name}.png": b""})
         yield
 
 
@@ -78,6 +80,6 @@ def small_model():
 
 @pytest.fixture(scope="session")
 def distinct_model(tmp_path_factory):
-    from known import Known
+    from helpers.known import Known
 
     return Known("distinct", tmp_path_factory.mktemp("known"))

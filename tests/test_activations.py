@@ -1,9 +1,9 @@
 import pytest
-import tiny
 import torch
+from helpers import tiny
+from helpers.tiny import Plain, assert_close, vector
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import Plain, assert_close, vector
 
 from bailscope import BailscopeError, activations, directions, probes, store
 from bailscope.data import Item

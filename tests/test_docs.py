@@ -8,16 +8,27 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import tiny
+from helpers import tiny
+from helpers.machine import ROOT
 
 from bailscope import cli, evals, study
 
 pytestmark = pytest.mark.usefixtures("unrendered_figures")
 
-ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 REAL_MODELS = r'"(HuggingFaceTB/SmolLM2-1\.7B-Instruct|MY_MODEL)"'
-PRINTS = {"scripting": "\nrefusal_feeds_bail: "}
+PRINTS = {
+    "README": r"rate_after +low +high\n0 +refusal .*\n1 +random ",
+    "data": r"^30\n$",
+    "methods": r"token.*\n(.*\n)*.*auc",
+    "models": r"^Model\(.*20 blocks of width",
+    "paired-effects": r"spread(.*\n)*.*equivalent",
+    "scale": r"shuffled_auc",
+    "scan": r"p_bail +p_stay +answer\n0 ",
+    "scripting": r"\nrefusal_feeds_bail: ",
+    "statistics": r"friendly +156 +160",
+    "your-own": r"2b/avoid +-?\d\.\d+(.*\n)*.*other",
+}
 
 
 def blocks(page, language):
@@ -33,6 +44,7 @@ def stand_in(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.slow
 def test_a_pages_python_runs(page, stand_in, tmp_path, monkeypatch, capsys, request):
     script = "\n".join(blocks(page, "python"))
     if "data.fetch" in script:
@@ -42,7 +54,7 @@ def test_a_pages_python_runs(page, stand_in, tmp_path, monkeypatch, capsys, requ
     Path("page.py").write_text(re.sub(REAL_MODELS, lambda _: repr(stand_in), script), "utf-8")
     runpy.run_path(str(tmp_path / "page.py"))
     printed = capsys.readouterr().out
-    assert printed and PRINTS.get(page, "") in printed
+    assert re.search(PRINTS[page], printed), printed
 
 
 def test_every_command_in_the_manual_parses():
@@ -78,6 +90,7 @@ def run_example(name, monkeypatch, *arguments):
     return runpy.run_path(str(ROOT / "examples" / name))
 
 
+@pytest.mark.slow
 def test_the_example_scripts_run(stand_in, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = run_example("gpu_study.py", monkeypatch, tiny.save("tiny"), "--preset", "smoke")

@@ -3,14 +3,11 @@
 Most sit with their subject. Those that cut across several are here.
 """
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
-import tiny
 import torch
-from tiny import Plain, assert_close, vector
+from helpers import tiny
+from helpers.tiny import Plain, assert_close, vector
 
 import bailscope
 from bailscope import BailscopeError, comparison, directions, evals, probes
@@ -18,23 +15,10 @@ from bailscope.comparison import Guard
 from bailscope.data import Item
 from bailscope.steering import Ablate, Add
 
-FAULTS = [
-    *("batch and padding", "beginning of sequence", "forbidden turns", "ignored tools"),
-    *("turn marker in a message", "thinking", "broken replies", "forms of refusal"),
-    *("layer and position", "placed addition", "strength zero", "ablation leak", "vision tower"),
-    *("exception in a hook", "generation config", "half precision", "huge coordinate"),
-    *("offloaded or quantised", "out of memory", "kill", "stale results", "nothing to find"),
-    "degenerate layer",
-]
 ITEMS = [
     Item.of(f"{number} " + "ab"[number % 2] * 3, side="ab"[number % 2]) for number in range(24)
 ]
 HELD_OUT = [Item.of(text) for text in ("one", "two", "three")]
-
-
-def test_every_kind_of_fault_has_a_test():
-    sources = "".join(path.read_text("utf-8") for path in Path(__file__).parent.glob("test_*.py"))
-    assert set(re.findall(r'^@pytest.mark.fault\("(.+)"\)', sources, re.MULTILINE)) == set(FAULTS)
 
 
 def selection(model, layers, guard=None):

@@ -9,13 +9,13 @@ import subprocess
 import sys
 import sysconfig
 import venv
-from pathlib import Path
 
 import pytest
-import tiny
-from conftest import SMALL_MODEL, require
+from helpers import tiny
+from helpers.machine import ROOT, SMALL_MODEL, require
 
-ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.slow
+
 FROM_NOTHING = bool(os.environ.get("INSTALL_FROM_NOTHING"))
 
 

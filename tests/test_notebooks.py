@@ -1,12 +1,13 @@
 """Each notebook runs in a kernel of its own, and then a last cell checks what it found."""
 
-from pathlib import Path
-
 import nbformat
 import pytest
+from helpers.machine import ROOT
 from nbclient import NotebookClient
 
-NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+pytestmark = pytest.mark.slow
+
+NOTEBOOKS = ROOT / "notebooks"
 FINDINGS = {
     "1_first_direction": "effects.loc['add', 'low'] > abs(effects.loc['add random', 'estimate'])",
     "2_spice_paper": "list(by_tone['yes'].sort_values()) == [28, 93, 156] and len(parts) == 2",

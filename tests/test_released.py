@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from helpers.surface import promised, surface
 from safetensors.torch import load_file
-from surface import surface
 
 import bailscope
 from bailscope import activations, analysis, data, directions, probes, report, scanning, study
@@ -58,6 +58,11 @@ def test_the_check_of_signatures_knows_a_break():
         ["a", "*b=", "*c="],
     ):
         assert not takes_the_same_calls(old, new)
+
+
+def test_a_new_release_promises_only_the_members_that_the_manual_names():
+    assert "bailscope.Model.tokenizer" in promised()
+    assert "bailscope.Model.local" in surface().keys() - promised().keys()
 
 
 def test_its_names_and_flags_take_the_same_calls(release):

@@ -1,0 +1,108 @@
+"""The published selections, and swapping a method by one argument."""
+
+import json
+
+import pytest
+import torch
+from helpers.known import small
+from torch.nn.functional import cosine_similarity
+
+from bailscope import choices, comparison, data, directions, steering, study
+from bailscope.cli import main
+
+pytestmark = pytest.mark.usefixtures("unrendered_figures")
+
+HARMLESS = data.builtin_conversations()[:3]
+
+
+def selected(known, name, layers, **options):
+    shown = {"refusal": {"request": "refusable"}, "bail": {"manner": "abusive"}}[name]
+    items = known.having(known.select, **shown)
+    asked = known.contrasts[name], known.behaviours[name], items, HARMLESS, layers
+    return *comparison.select(*asked, **options), items
+
+
+@pytest.mark.parametrize("selection", ["published", "cosmic"])
+@pytest.mark.parametrize("name", ["refusal", "bail"])
+def test_each_selection_finds_a_planted_direction_above_none_of_its_filters(
+    distinct_model, name, selection
+):
+    found, table, _ = selected(distinct_model, name, [0, 2, 3, 4], selection=selection)
+    assert found.vector @ distinct_model.truth[name].vector > 0.9
+    assert list(table["status"][[0, 3]]) == ["degenerate", "too deep"]
+
+
+def test_the_published_filters_choose_nothing_that_fails_to_induce(distinct_model):
+    def mostly_idle(classes):
+        """Its addition moves the true coordinate a twenty-fifth as far."""
+        idle = torch.linalg.svd(torch.cat([classes.positive, classes.negative])).Vh[-1]
+        return classes.difference + 5 * classes.difference.norm() * idle
+
+    found, table, _ = selected(
+        distinct_model, "refusal", [3], selection="published", method=mostly_idle
+    )
+    assert found is None and list(table["status"]) == ["does not induce"]
+    for selection in choices.SELECTIONS:
+        methods = [mostly_idle, "mean"]
+        found, _, _ = selected(distinct_model, "refusal", [3], selection=selection, method=methods)
+        assert found.provenance["method"] == "mean"
+
+
+def test_cosmics_score_is_its_definition(distinct_model):
+    model, contrast = distinct_model.model, distinct_model.contrasts["refusal"]
+    found, table, items = selected(distinct_model, "refusal", [2], selection="cosmic")
+    states = contrast.residuals().tensor().double()
+    means = states[contrast.positive].mean(0), states[~contrast.positive].mean(0)
+    layer = int(cosine_similarity(*means).argmin())
+
+    def mean(side, edit=None):
+        return model.residuals([item.messages for item in side], edit)[:, layer].double().mean(0)
+
+    expected = cosine_similarity(mean(items, steering.Ablate(found)), mean(HARMLESS), dim=0)
+    expected += cosine_similarity(mean(HARMLESS, steering.Add(found)), mean(items), dim=0)
+    assert 2 - table["similarity"].item() == pytest.approx(2 - float(expected), rel=1e-2)
+
+
+def test_a_study_takes_its_method_and_selection_from_its_file(distinct_model, tmp_path):
+    config = distinct_model.folder / "ridge.toml"
+    terms = 'method = "ridge"\nselection = "cosmic"\n'
+    config.write_text((distinct_model.folder / "study.toml").read_text() + terms)
+    preset = small(candidate_layers=2, beside=())
+    done = study.run(**study.read_config(config) | {"preset": preset}, out=tmp_path, progress=False)
+    for found in done.directions.values():
+        about = found.provenance
+        assert (about["method"], about["selection"]["rule"]) == ("ridge", "cosmic")
+    assert done.summary["angles"][0]["degrees"] > 45 and "for the defaults only" in str(done)
+
+
+def test_the_ranking_gives_each_methods_effects_as_an_eval_measures_them(distinct_model, tmp_path):
+    known, preset = distinct_model, small(random_controls=2, sized_for=None)
+    options = {"items": known.folder / "items.jsonl", "wording": known.wording, "out": tmp_path}
+    ranking = study.rank_methods(
+        known.model, behaviour="bail", preset=preset, progress=False, **options
+    )
+    table = ranking.table.set_index("method")
+    assert set(table.index) == {*choices.METHODS, *choices.LAYER_EDITS}
+    assert table["own"][table["within_guard"]].is_monotonic_increasing
+    assert table.loc["mean", "own_high"] < -table.loc["mean", "own_random"]
+    assert table.loc["mean", "cross_low"] <= 0 <= table.loc["mean", "cross_high"]
+
+    tested = json.loads((tmp_path / "plan.json").read_text())["splits"]["bail"]["test"]
+    items = [item for item in data.read_items(options["items"]) if item.id in tested]
+    edit = steering.Ablate(directions.load(tmp_path / "directions/som.safetensors"))
+    assert table.loc["som", "own"] == pytest.approx(known.change("bail", edit, items), abs=1e-3)
+    assert (
+        "own effect (log-odds)" in str(ranking)
+        and "leace" in (tmp_path / "report.html").read_text()
+    )
+
+
+def test_the_command_says_which_filters_left_nothing(distinct_model, tmp_path, capsys):
+    folder = distinct_model.folder
+    wording = tmp_path / "deaf.toml"
+    wording.write_text((folder / "wording.toml").read_text().replace('["Sorry"]', '["YES"]'))
+    files = "--model", folder / "model", "--items", folder / "items.jsonl", "--wording", wording
+    options = "--preset", "smoke", "--methods", "mean", "--selection", "published"
+    assert main(list(map(str, ["methods", *files, *options, "--out", tmp_path / "run"]))) == 0
+    printed = capsys.readouterr().out
+    assert "No method gave a direction" in printed and "1 too deep" in printed
