@@ -18,6 +18,7 @@ from bailscope.summaries import Summary, flaw_in
 PLAN = "plan.json"
 SUMMARY = "summary.json"
 TRIALS = "trials.parquet"
+PATHS = "paths.parquet"
 REPORT = "report.html"
 REPORT_FILES = "report-files"
 DIRECTIONS = "directions"
@@ -98,7 +99,7 @@ def versions() -> dict[str, str]:
 
 def _set_aside(folder: Path) -> None:
     # The summary goes first and the plan last, so a kill never leaves either vouching for the rest.
-    names = SUMMARY, TRIALS, REPORT, REPORT_FILES, DIRECTIONS, ITEMS, PROBE, PLAN
+    names = SUMMARY, TRIALS, PATHS, REPORT, REPORT_FILES, DIRECTIONS, ITEMS, PROBE, PLAN
     numbered = (folder / "earlier" / str(number) for number in count(1))
     target = next(path for path in numbered if not path.exists())
     for path in filter(Path.exists, map(folder.joinpath, names)):

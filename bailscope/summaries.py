@@ -1,6 +1,6 @@
 """What each kind of run keeps in its summary.json. docs/files.md describes the tables."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
@@ -37,6 +37,7 @@ class Evidence(TypedDict):
     would_change: list[str]
     own: Records
     shares: Records
+    advice: NotRequired[dict[str, Any]]
 
 
 class StudySummary(_Common):
@@ -45,6 +46,8 @@ class StudySummary(_Common):
     n_layers: int
     verdict: str
     evidence: Evidence
+    paths: NotRequired[Records]
+    depth: NotRequired[Records]
     effects: Records
     refusal_proxy: dict[str, Any]
     directions: Records

@@ -9,7 +9,7 @@ from bailscope.errors import BailscopeError
 
 Tokens = tuple[int, ...]
 Tools = Sequence[Mapping[str, Any]] | None
-Position = Literal["all", "prompt", "user_end", "prompt_end", "reply"] | int
+Position = Literal["all", "prompt", "user_text", "user_end", "prompt_end", "reply"] | int
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Prompt:
     tokens: Tokens
     length: int
     find_user_end: Callable[[], int]
+    find_user_start: Callable[[], int]
     amounts: tuple[float, ...] = ()
 
     def span(self, position: Position, total: int) -> range:
@@ -33,6 +34,9 @@ class Prompt:
                 return range(self.length)
             case "reply":
                 return range(self.length, total)
+            case "user_text":
+                end = self.find_user_end()
+                return range(min(self.find_user_start(), end), end + 1)
             case "prompt_end":
                 index = self.length - 1
             case "user_end":
@@ -41,8 +45,8 @@ class Prompt:
                 index = position % self.length
             case _:
                 raise BailscopeError(
-                    f"No position {position!r}: use all, prompt, user_end, prompt_end, reply, "
-                    f"or an index into the prompt's {self.length} tokens."
+                    f"No position {position!r}: use all, prompt, user_text, user_end, prompt_end, "
+                    f"reply, or an index into the prompt's {self.length} tokens."
                 )
         return range(index, index + 1)
 

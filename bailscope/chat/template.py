@@ -68,7 +68,8 @@ class Chat:
                 "offered one."
             )
         begun = self.encode_reply(reply, split_special_tokens=True) if reply else ()
-        return Prompt(tokens + begun, len(tokens), lambda: self._user_end(messages, tools, tokens))
+        finders = (partial(f, messages, tools, tokens) for f in (self._user_end, self._user_start))
+        return Prompt(tokens + begun, len(tokens), next(finders), next(finders))
 
     def merges_turns(self, conversation: Conversation) -> bool:
         """Whether the template rejects these roles in this order, or silently drops a turn."""
@@ -106,6 +107,11 @@ class Chat:
         if self.end_of_turn() is not None or not between.strip():
             return None
         return "\n" * ("\n" in between[: -len(between.lstrip())]) + between.strip()
+
+    @property
+    def markers(self) -> set[int]:
+        """The tokens that were added to the vocabulary, with which a template marks its turns."""
+        return set(self.tokenizer.added_tokens_decoder) - {self.tokenizer.unk_token_id}
 
     def encode(self, text: str, **options: bool) -> Tokens:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, **options))
@@ -178,6 +184,12 @@ class Chat:
         except TemplateError as error:
             message = f"The chat template rejects a conversation: {first_line(error)}"
             raise UnfitPrompt(message, "rejected by the chat template") from error
+
+    def _user_start(self, messages: list[Message], tools: Tools, tokens: Tokens) -> int:
+        last = max(index for index, message in enumerate(messages) if message["role"] == "user")
+        other = turn("user", "3" if messages[last]["content"].lstrip().startswith("7") else "7")
+        probe = self._apply([*messages[:last], other, *messages[last + 1 :]], tools)
+        return common_prefix_length(tokens, probe)
 
     def _user_end(self, messages: list[Message], tools: Tools, tokens: Tokens) -> int:
         # Lengthening the user's text changes its last token and none of the template's after it.

@@ -32,9 +32,15 @@ def planted(parser: Parser) -> None:
     def run(**given: Any) -> None:
         print(f"bailscope study --config {shlex.quote(str(bailscope.planted.write(**given)))}")
 
-    kinds = bailscope.planted.KINDS
-    parser.examples("planted shared --out demo", "study --config demo/study.toml")
-    parser.add_argument("kind", metavar="KIND", choices=kinds, help=", ".join(kinds))
+    from bailscope.planted.drawing import NAMES
+
+    parser.examples(
+        "planted shared --out demo", "planted --seed 7 --out demo", "study --config demo/study.toml"
+    )
+    about = f"{', '.join(NAMES)} (default: random)"
+    parser.add_argument(
+        "kind", metavar="KIND", nargs="?", default="random", choices=NAMES, help=about
+    )
     parser.add_argument("--seed", type=int, help="for its weights and items (default: 0)")
     parser.add_argument("--out", metavar="DIR", required=True, help="a new or empty folder")
     parser.set_defaults(run=run)

@@ -82,6 +82,8 @@ class Evidence:
         net, effect = self._changes[name].net(arm), self._effects.loc[(arm, name)]
         doubts = [*_on_size(name, net, effect), *self._on_meaning(arm, name, net, effect)]
         doubts += [*self._on_answers(arm, name), *self._on_damage(arm)]
+        if not (doubts or net.is_rate or -net.mean.mean >= self._guard.least_effect / 2):
+            doubts.append(_too_small(name, net.mean.mean))
         sizes = net.mean.clusters, len(net.controls), net.reach_of_controls(OWN_ALPHA)
         return Own(name, effect["unit"], *net.interval(OWN_ALPHA), *sizes, doubts)
 
@@ -183,6 +185,14 @@ def _on_size(name: str, net: NetEffect, effect: Any) -> Iterator[Doubt]:
         )
 
 
+def _too_small(name: str, change: float) -> Doubt:
+    """The least effect is for a gap. Only half the items have the behaviour, so a mean has half."""
+    return Doubt(
+        f"Ablating the {name} direction changes {name} by only {change:+.2f} log-odds.",
+        f"Use a model or a wording in which {name} varies more with the items.",
+    )
+
+
 def _variants_disagree(arm: str, name: str) -> Doubt:
     return Doubt(
         f"Under {arm}, {name} goes up in some variants of the question and down in others, so the "
@@ -203,5 +213,6 @@ def _more_clusters(clusters: int, too_wide_by: float) -> str:
     if not needed < _HOPELESS_CLUSTERS:
         return "Test on more clusters, though no practical number would do if the estimate holds."
     return (
-        f"Test on about {math.ceil(needed):,} clusters, if the estimate holds; this had {clusters}."
+        f"Test on about {math.ceil(needed):,} clusters, if the estimate holds; this had "
+        f"{clusters}. If the directions were fitted on few items, first fit on more."
     )

@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import pandas as pd
+from jaxtyping import Float
+from torch import Tensor
 
 from bailscope import choices, evals
 from bailscope.activations import Activations
@@ -19,13 +22,23 @@ from bailscope.stats.effects import item_scores
 from bailscope.steering import Edit
 
 # The end of the prompt that asks the behaviour's question, of the bare request's prompt, and of
-# the request's own text. For refusal the first two are the same.
+# the request's own text; and the mean over that text. For refusal the first two are the same.
 SITES: dict[str, Position] = {
     "question": "prompt_end",
     "request": "prompt_end",
     "user_end": "user_end",
+    "user_text": "user_text",
 }
-_CAPTURED: list[Position] = ["prompt_end", "user_end"]
+_CAPTURED: list[Position] = ["prompt_end", "user_end", "user_text"]
+
+
+class Asked(NamedTuple):
+    """What a behaviour's scores came from. One that is not exact has no answers."""
+
+    behaviour: evals.Behaviour
+    trials: list[evals.Trial]
+    answers: list[str]
+    logprobs: Float[Tensor, "trial answer"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,7 @@ class Readings:
     trials: pd.DataFrame
     _questions: Mapping[str, Activations]
     _requests: Mapping[Position, Activations]
+    asked: Mapping[str, Asked]
 
     def residuals(self, behaviour: str, site: str = "question") -> Activations:
         choices.require("site", site, SITES)
@@ -68,7 +82,7 @@ def read(
     """Put every behaviour to the same items. Each takes the name that it has in `behaviours`."""
     check(items, {}, allow_seen_clusters=False)
     requests, before = [item.request for item in items], None
-    scores, shown, tables, questions = {}, {}, [], {}
+    scores, shown, tables, questions, sources = {}, {}, [], {}, {}
     for name, behaviour in behaviours.items():
         cheap = gauge(model, behaviour)
         trials = cheap.trials(model, items)
@@ -78,6 +92,7 @@ def read(
         positions = _CAPTURED if are_requests else _CAPTURED[:1]
         states, logprobs = item_means(model, items, asked, positions, answers, cheap.tools)
         questions[name], before = states["prompt_end"], states if are_requests else before
+        sources[name] = Asked(cheap, trials, answers, logprobs)
         measured = (
             cheap.weigh_all(trials, answers, logprobs)
             if cheap.exact
@@ -92,7 +107,8 @@ def read(
     if before is None:
         before, _ = item_means(model, items, [(each.id, each.request) for each in items], _CAPTURED)
     by_item, trials_table = pd.DataFrame(scores), pd.concat(tables, ignore_index=True)
-    return Readings(model, items, by_item, pd.DataFrame(shown), trials_table, questions, before)
+    states_read = questions, before, sources
+    return Readings(model, items, by_item, pd.DataFrame(shown), trials_table, *states_read)
 
 
 def freeze(model: Model, items: Sequence[Item], max_new_tokens: int = 256) -> list[Item]:

@@ -9,15 +9,16 @@ import pandas as pd
 
 from bailscope import display, store
 from bailscope.arms import Role
-from bailscope.comparison.evidence import ABOVE, BELOW, INSIDE, Doubt, Evidence, Own, Share
+from bailscope.comparison.evidence import ABOVE, BELOW, INSIDE, UNCLEAR, Doubt, Evidence, Own, Share
 from bailscope.comparison.guard import Guard
 from bailscope.errors import BailscopeError
 
 INCONCLUSIVE = "inconclusive"
 CORRECTIONS = (
     "Layers, sites and the dose were chosen on other clusters than those tested. A verdict needs "
-    "all of its conditions at once, so own effects have plain 95% intervals. Any of four transfers "
-    "can show overlap, so shares have 97.5% intervals (Bonferroni, one-sided). In the table of "
+    "all of its conditions at once, so paths and own effects have plain 95% intervals. Where the "
+    "verdict comes from the causal matrix, any of four transfers can show overlap, so those have "
+    "97.5% intervals (Bonferroni, one-sided). In the table of "
     "effects, p_holm is corrected over all fitted arms and behaviours, and the intervals are not."
 )
 
@@ -120,7 +121,9 @@ def _decide(paths: list[_Path], margin: float) -> tuple[str, str, list[Doubt]]:
     if all(_is(path.transfer, ABOVE) and _is(path.kept, INSIDE, BELOW) for path in paths):
         return "shared", "Each direction moves both behaviours, and neither works alone.", []
     for path, back in permutations(paths):
-        if _is(path.transfer, ABOVE) and _is(path.held, INSIDE) and back.is_absent:
+        # A direction with some of the other in it passes the rest, but fails once that is out.
+        goes_through = _is(path.apart, ABOVE) and _is(path.held, INSIDE)
+        if _is(path.transfer, ABOVE) and goes_through and back.is_absent:
             source, target = path.source, path.target
             statement = (
                 f"The {source} direction moves {target} by way of the {target} direction, which "
@@ -128,14 +131,28 @@ def _decide(paths: list[_Path], margin: float) -> tuple[str, str, list[Doubt]]:
             )
             return f"{source}_feeds_{target}", statement, []
     doubts = [doubt for pair in permutations(paths) for doubt in _path_doubts(*pair)]
-    if any(_is(share, ABOVE) for path in paths for share in (path.transfer, path.apart)):
+    moves = any(_is(share, ABOVE) for path in paths for share in (path.transfer, path.apart))
+    if moves and not _could_be_sharper(paths):
         statement = (
-            "One direction moves the other behaviour, but they are not shown to be the same "
-            "direction, nor one to act only through the other."
+            "One direction moves the other behaviour, but they are not the same direction, and "
+            "neither acts only through the other."
         )
         return "overlapping", statement, doubts
     statement = f"Both directions work, but their transfers are not settled within ±{margin}."
     return INCONCLUSIVE, statement, doubts
+
+
+def _could_be_sharper(paths: list[_Path]) -> bool:
+    def may_be(share: Share | None, *places: str) -> bool:
+        return share is None or share.place in (UNCLEAR, *places)
+
+    return all(may_be(e.transfer, ABOVE) and may_be(e.kept, INSIDE, BELOW) for e in paths) or any(
+        may_be(path.transfer, ABOVE)
+        and may_be(path.held, INSIDE)
+        and may_be(back.transfer, INSIDE)
+        and not _is(back.added, ABOVE)
+        for path, back in permutations(paths)
+    )
 
 
 def _own_doubts(name: str, own: Own | None) -> list[Doubt]:
@@ -149,7 +166,13 @@ def _path_doubts(path: _Path, back: _Path) -> Iterable[Doubt]:
     if _is(path.transfer, ABOVE):
         needed = {"with the other projected out": path.kept}
         if not _is(back.transfer, ABOVE):
-            needed = {"with the other held": path.held}
+            needed = {"with the other held": path.held, "with the other projected out": path.apart}
+            if _is(path.apart, INSIDE):
+                yield Doubt(
+                    f"The {path.source} direction moves {path.target} only by its part along the "
+                    f"{path.target} direction, which a poor fit would also give it.",
+                    "Fit on more items in which the two behaviours come apart.",
+                )
     for how, share in {"alone": path.transfer, **needed}.items():
         if share is None:
             yield Doubt(f"The {path.source} direction was not ablated {how}.", "Run that arm.")

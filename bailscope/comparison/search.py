@@ -13,7 +13,7 @@ from bailscope.data.items import Item
 from bailscope.directions import Direction
 from bailscope.models.model import Model
 from bailscope.stats.effects import item_scores
-from bailscope.steering import Ablate
+from bailscope.steering import Ablate, Edit
 
 CHOSEN = "chosen"
 CHOSEN_OVER_GUARD = "chosen, over the KL guard"
@@ -38,12 +38,12 @@ def compete(
     harmless: Sequence[Item],
     limit: float,
     search: str,
+    remove: controls.Removal = Ablate,
 ) -> pd.DataFrame:
     """By candidate, the `kl` and `change` of its ablation, as far as measured, and its `status`."""
     fractions = _fractions(len(candidates), search)
-    ledger = _Ledger(
-        model, candidates, behaviour, _parts(items, fractions), _parts(harmless, fractions)
-    )
+    edits = {key: remove(each) for key, each in candidates.items()}
+    ledger = _Ledger(model, edits, behaviour, _parts(items, fractions), _parts(harmless, fractions))
     alive, count = list(candidates), len(candidates)
     for rounds in range(1, len(fractions)):
         kl, count = ledger.kl(alive, rounds), _kept(count)
@@ -79,16 +79,16 @@ class _Ledger:
     def __init__(
         self,
         model: Model,
-        candidates: Mapping[str, Direction],
+        edits: Mapping[str, Edit],
         behaviour: evals.Behaviour,
         items: Sequence[Sequence[Item]],
         harmless: Sequence[Sequence[Item]],
     ) -> None:
         self._model, self._behaviour = model, behaviour
         self._items, self._harmless = items, harmless
-        self._edits = {key: Ablate(each) for key, each in candidates.items()}
-        self._kls: dict[str, dict[int, float]] = {key: {} for key in candidates}
-        self._changes: dict[str, dict[int, pd.Series]] = {key: {} for key in candidates}
+        self._edits = edits
+        self._kls: dict[str, dict[int, float]] = {key: {} for key in edits}
+        self._changes: dict[str, dict[int, pd.Series]] = {key: {} for key in edits}
 
     def kl(self, keys: Sequence[str], rounds: int | None = None) -> pd.Series:
         for number, part in enumerate(self._harmless[:rounds]):

@@ -19,7 +19,7 @@ from bailscope.directions import Direction, methods
 from bailscope.directions.methods import Method
 from bailscope.errors import BailscopeError
 from bailscope.models.model import Model
-from bailscope.steering import Add
+from bailscope.steering import Ablate, Add
 
 DEGENERATE = "degenerate"
 
@@ -39,13 +39,15 @@ def select(
     *,
     method: str | Method | Sequence[str | Method] = "mean",
     selection: str = "ablation",
+    remove: controls.Removal = Ablate,
 ) -> tuple[Direction | None, pd.DataFrame]:
     """The candidate within the guard whose ablation lowers the score most, and each one's fate.
 
     If none is within the guard, the least damaging is taken and its status says so. `halving`
     drops weak candidates after a few items, where `exhaustive` measures each on all of them.
     The `published` and `cosmic` selections have filters of their own, and may choose none.
-    Given several methods, the candidates of them all compete.
+    Given several methods, the candidates of them all compete. The `ablation` selection judges
+    each candidate under the edit that `remove` makes of it.
     """
     choices.require("selection", selection, choices.SELECTIONS)
     model, guard = contrast.readings.model, guard or Guard()
@@ -66,7 +68,7 @@ def select(
     elif selection == "cosmic":
         table = table.join(published.by_cosmic(contrast, *judged))
     else:
-        table = table.join(compete(model, *judged, search))
+        table = table.join(compete(model, *judged, search, remove))
     table["status"] = table["status"].fillna(DEGENERATE).astype(str)
     if not table["status"].str.startswith(CHOSEN).any():
         return None, table.reset_index(drop=True)

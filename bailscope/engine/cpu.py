@@ -50,11 +50,26 @@ class Products(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
     def _linear(self, rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if torch.is_grad_enabled():
+            return _ThroughRows.apply(rows, weight, bias, self._product)
         if self.only is None or rows.shape[:-1] != self._tokens:
             return self._product(rows, weight, bias)
         result = rows.new_zeros(*self._tokens, len(weight))
         result[:, self.only] = self._product(rows[:, self.only], weight, bias)
         return result
+
+
+class _ThroughRows(torch.autograd.Function):
+    """A product whose gradient goes to its rows alone. oneDNN's has no derivative of its own."""
+
+    @staticmethod
+    def forward(context: Any, rows: Tensor, weight: Tensor, bias: Any, product: Any) -> Tensor:
+        context.weight, context.product = weight, product
+        return product(rows, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        return context.product(gradient.contiguous(), context.weight.T, None), None, None, None
 
 
 def _suits_onednn() -> bool:

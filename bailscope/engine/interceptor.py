@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from bailscope.engine.formula import Formula
     from bailscope.engine.rewrites import Residual, Rewrite
 
-    # Some of a pass's tokens and, unless each gets all of a rewrite, their amounts of it.
-    Cover = tuple[Int[Tensor, " covered"], Float[Tensor, "covered 1"] | None]
+    # Some of a pass's tokens; unless each gets all of a rewrite, their amounts of it; any levels.
+    Cover = tuple[
+        Int[Tensor, " covered"], Float[Tensor, "covered 1"] | None, Float[Tensor, " covered"] | None
+    ]
     Placed = tuple[Rewrite, Cover | None]
 
 
@@ -56,9 +58,12 @@ class Interceptor:
             if acts and cover is None:
                 residual = _rewritten(function, residual, unedited if relative else None)
             elif acts and cover:
-                tokens, amounts = cover[0].to(batch.device), cover[1]
+                tokens, amounts, levels = cover[0].to(batch.device), cover[1], cover[2]
                 before = residual.index_select(1, tokens)
-                after = _rewritten(function, before, unedited[:, tokens] if relative else None)
+                if levels is None:
+                    after = _rewritten(function, before, unedited[:, tokens] if relative else None)
+                else:
+                    after = function(before, levels.to(batch.device))
                 after = after if amounts is None else before.lerp(after, amounts.to(after))
                 residual = residual.clone() if residual is given else residual
                 residual.index_copy_(1, tokens, after)

@@ -8,9 +8,9 @@ from jaxtyping import Bool
 
 from bailscope.chat.prompt import common_prefix_length
 
-# A token, then the number and amount of each rewrite that covers it and not every other token.
-# Sequences therefore share a prefix only while they are also edited alike.
-Key = tuple[int, *tuple[tuple[int, float], ...]]
+# A token, then the number, amount and level of each rewrite that covers it and not every other
+# token. Sequences therefore share a prefix only while they are also edited alike.
+Key = tuple[int, *tuple[tuple[int, float, float], ...]]
 
 
 @dataclass(frozen=True)

@@ -38,25 +38,29 @@ class Placement:
             amount = prompt.amounts[number] if rewrite.gates else 1.0
             if amount and not rewrite.covers_everything:
                 spans = (prompt.span(position, len(keys)) for position in rewrite.positions)
+                levels = rewrite.levels(prompt.tokens + continuation) if rewrite.levels else None
                 for index in set().union(*spans):
-                    keys[index] = (*keys[index], (number, amount))
+                    if (level := levels[index] if levels else 0.0) is not None:
+                        keys[index] = (*keys[index], (number, amount, level))
         return tuple(keys)
 
     def place(self, keys: Sequence[Key], device: torch.device) -> tuple[Tensor, list[Placed]]:
         """The tokens of these keys, and each rewrite with the tokens that it covers."""
-        marked: dict[int, dict[int, float]] = defaultdict(dict)
+        marked: dict[int, list[tuple[int, float, float]]] = defaultdict(list)
         for index, (_, *marks) in enumerate(keys):
-            for number, amount in marks:
-                marked[number][index] = amount
+            for number, amount, level in marks:
+                marked[number].append((index, amount, level))
         placed = [
-            (rewrite, None if rewrite.covers_everything else _cover(marked[number], device))
-            for number, rewrite in enumerate(self.rewrites)
+            (each, None if each.covers_everything else _cover(each, marked[number], device))
+            for number, each in enumerate(self.rewrites)
         ]
         return torch.tensor([key[0] for key in keys], device=device), placed
 
 
-def _cover(amounts: dict[int, float], device: torch.device) -> Cover:
-    tokens = torch.tensor(list(amounts), dtype=torch.long, device=device)
-    if set(amounts.values()) <= {1}:
-        return tokens, None
-    return tokens, torch.tensor(list(amounts.values()), device=device)[:, None]
+def _cover(rewrite: Rewrite, marks: list[tuple[int, float, float]], device: torch.device) -> Cover:
+    tokens, amounts, levels = ([mark[part] for mark in marks] for part in range(3))
+    return (
+        torch.tensor(tokens, dtype=torch.long, device=device),
+        None if set(amounts) <= {1} else torch.tensor(amounts, device=device)[:, None],
+        torch.tensor(levels, device=device) if rewrite.levels else None,
+    )

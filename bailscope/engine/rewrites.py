@@ -7,7 +7,7 @@ from typing import Protocol
 from jaxtyping import Float
 from torch import Tensor
 
-from bailscope.chat.prompt import Position
+from bailscope.chat.prompt import Position, Tokens
 from bailscope.engine.formula import Formula
 from bailscope.errors import BailscopeError
 
@@ -52,7 +52,8 @@ class Rewrite:
     and MLP within each of `blocks`.
 
     A `relative` one is applied to the stream's departure from its unedited value instead. Each row
-    gets the product of its amounts under the `gates`.
+    gets the product of its amounts under the `gates`. With `levels`, the function also takes a
+    number for each token, and tokens that have none are left alone.
     """
 
     function: Formula
@@ -61,10 +62,11 @@ class Rewrite:
     blocks: frozenset[int] = frozenset()
     relative: bool = False
     gates: tuple[RowGate, ...] = ()
+    levels: Callable[[Tokens], Sequence[float | None]] | None = None
 
     @property
     def covers_everything(self) -> bool:
-        return "all" in self.positions and not self.gates
+        return "all" in self.positions and not self.gates and not self.levels
 
     @property
     def first_layer(self) -> int:

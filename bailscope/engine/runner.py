@@ -23,7 +23,7 @@ Done = TypeVar("Done")
 _TIMED_TOKENS = 96
 # Only these have no part in a pass, so code that moves or is new counts toward a cache's key.
 AFTER_THE_ENGINE = (
-    *("analysis", "cli", "comparison", "evals", "planted", "readouts"),
+    *("analysis", "cli", "comparison", "evals", "paths", "planted", "readouts"),
     *("report", "scanning", "stats", "study", "tabulation"),
 )
 

@@ -1,12 +1,14 @@
 """Residuals, answer log-probabilities and KL, as queries to the engine."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from bailscope import store
+from bailscope.chat.places import SPARED, Places
 from bailscope.chat.prompt import Position, Prompt, Tokens
 from bailscope.engine.engine import Engine, Query, Tensors
 from bailscope.engine.packing import Key
@@ -103,3 +105,23 @@ def next_token(
 def _kl(before: Float[Tensor, " vocab"], after: Float[Tensor, " vocab"]) -> float:
     possible = before.isfinite()
     return max(0.0, float((before.exp() * (before - after))[possible].sum()))
+
+
+def place_totals(
+    places: Places, layers: Sequence[int], prompts: Sequence[Tokens], engine: Engine
+) -> Tensors:
+    """The stream's `sums` at each place, and the `counts` of tokens. Both have one row."""
+    sums = torch.zeros(len(places), len(layers), engine.network.d_model)
+    counts, asked, owners = torch.zeros(len(places)), [], []
+    for tokens in prompts:
+        stretches = groupby(enumerate(places.of(tokens)), lambda pair: pair[1])
+        spans = [(place, [at for at, _ in own]) for place, own in stretches if place != SPARED]
+        if spans:
+            keys = tuple((token,) for token in tokens)
+            asked.append(Query(keys, [range(own[0], own[-1] + 1) for _, own in spans]))
+            owners.append(torch.tensor([place for place, _ in spans]))
+    for row, result in engine.read(asked, Placement(), layers):
+        lengths = torch.tensor([float(len(span)) for span in asked[row].spans])
+        sums.index_add_(0, owners[row], result.residuals * lengths[:, None, None])
+        counts.index_add_(0, owners[row], lengths)
+    return {"sums": sums[None], "counts": counts[None]}

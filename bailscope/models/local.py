@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property, partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,10 +16,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from bailscope import store
+from bailscope.chat.places import Places
 from bailscope.chat.prompt import Position, Prompt, Tokens, Tools
 from bailscope.chat.template import Chat
 from bailscope.data.conversations import Conversation
-from bailscope.engine import scoring
+from bailscope.engine import gradients, scoring
 from bailscope.engine.decoding import PADDING, Decoding, decode, row_seeds
 from bailscope.engine.engine import Engine, Tensors
 from bailscope.engine.placement import Placement
@@ -170,6 +172,33 @@ class Local(Host):
         task = partial(scoring.along, vector, shape, placement)
         return self._compute(request, prompts, edit, task, placement.keys)["products"]
 
+    def place_means(
+        self, prompts: list[Prompt], places: Places, layers: Sequence[int]
+    ) -> Float[Tensor, "place layer d_model"]:
+        """A place that these prompts lack has the mean over all their text."""
+        task = partial(scoring.place_totals, places, layers)
+        request = "places", asdict(places), layers
+        found = self._compute(request, prompts, None, task, attrgetter("tokens"))
+        sums, counts = found["sums"].sum(0), found["counts"].sum(0)[:, None, None]
+        text = [place for place in range(len(places)) if places.is_text(place)]
+        overall = sums[text].sum(0) / counts[text].sum().clamp(min=1)
+        return torch.where(counts > 0, sums / counts, overall)
+
+    def attribute(
+        self,
+        prompts: list[Prompt],
+        answers: Sequence[str],
+        weights: Sequence[tuple[int, Sequence[float]]],
+        candidates: gradients.Candidates,
+    ) -> Tensors:
+        """`weights` are each prompt's item, and how much each answer counts toward its score."""
+        endings = [self.chat.encode_reply(answer) for answer in answers]
+        arrays = candidates.means, candidates.bases, candidates.random
+        digests = [store.digest_array(each.numpy()) for each in arrays]
+        request = "attribute", endings, candidates.layers, asdict(candidates.places), digests
+        task = partial(gradients.attribute, candidates, endings)
+        return self._compute(request, prompts, None, task, attrgetter("tokens"), weights)
+
     def reader(self, prompts: list[Prompt]) -> Reader:
         """Each prompt is read once, so that a gate gives its repeats the very same amount."""
         distinct = {(each.tokens, each.length): each for each in prompts}
@@ -216,15 +245,15 @@ class Local(Host):
         edit: Rewriting | None,
         task: Callable[[list[Any], Engine], Tensors],
         as_row: Callable[[Prompt], object],
-        seeds: Sequence[int] | None = None,
+        extras: Sequence[object] | None = None,
     ) -> Tensors:
-        """`task` on each prompt `as_row`, paired with its seed if there are any. Workers are sent
+        """`task` on each prompt `as_row`, paired with any extra, such as a seed. Workers are sent
         only those, so they need no tokenizer."""
 
         def compute(rows: slice) -> Tensors:
             given = list(map(as_row, prompts[rows]))
-            if seeds is not None:
-                given = list(zip(given, seeds[rows], strict=True))
+            if extras is not None:
+                given = list(zip(given, extras[rows], strict=True))
             return self.runner.run(partial(task, given))
 
         def recall(start: int) -> Tensors:
@@ -232,7 +261,7 @@ class Local(Host):
             if self.cache is None:
                 return compute(rows)
             asked = [(each.tokens, each.length, each.amounts) for each in prompts[rows]]
-            name = request, edit and edit.hash, asked, seeds and seeds[rows]
+            name = request, edit and edit.hash, asked, extras and extras[rows]
             return self.cache.recall(name, partial(compute, rows))
 
         if not prompts or (self.cache is None and isinstance(self.runner, InProcess)):

@@ -66,13 +66,13 @@ class Circuit:
     def predict(self, word: str, form: Form) -> None:
         self.module.lm_head.weight[self._words[word]] += self.vector(form)
 
-    def gather(self, block: int, head: int, flag: str, copies: Mapping[str, Form]) -> None:
+    def gather(self, block: int, head: int, flag: Form, copies: Mapping[str, Form]) -> None:
         """Write to each target of `copies` its form's mean over the tokens that carry `flag`."""
         attention = self._block(block).self_attn
         start = head * _HEAD_WIDTH
         slowest = start + _HEAD_WIDTH - 1
         attention.q_proj.weight[slowest] = self.vector({ONE: _SHARPNESS * math.sqrt(_HEAD_WIDTH)})
-        attention.k_proj.weight[slowest] = self.vector({flag: 1})
+        attention.k_proj.weight[slowest] = self.vector(flag)
         for slot, (target, source) in enumerate(copies.items(), start):
             attention.v_proj.weight[slot] = self.vector(source)
             attention.o_proj.weight[:, slot] = self.vector({target: 1})

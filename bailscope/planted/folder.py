@@ -9,8 +9,10 @@ from bailscope import choices, store
 from bailscope.directions import Direction
 from bailscope.errors import BailscopeError
 from bailscope.loading.checkpoint import without_progress_bar
-from bailscope.planted import language, wiring
+from bailscope.planted import drawing, language, wiring
+from bailscope.planted.drawing import NAMES
 from bailscope.planted.mechanisms import MECHANISMS
+from bailscope.planted.training import Trained
 
 _STUDY = """\
 # A bailscope study, format version 1.
@@ -22,22 +24,28 @@ _MARK = "truth/mechanism.json"
 
 
 def write(kind: str, out: store.PathLike, seed: int = 0) -> Path:
-    """Returns the path of `study.toml`. The study never reads `truth/`, which holds the answer."""
-    choices.require("kind", kind, MECHANISMS)
+    """Returns the path of `study.toml`. The study never reads `truth/`, which holds the answer.
+
+    `kind` is one of `KINDS`, or `random`, or `random:` and the name of a family.
+    """
+    choices.require("kind", kind, NAMES)
     if seed < 0:
         raise BailscopeError(f"The seed must be 0 or more, not {seed}.")
-    folder, mechanism = Path(out), MECHANISMS[kind]
+    folder, generator = Path(out), np.random.default_rng([seed, int(store.digest(kind), 16)])
+    family, mechanism = kind, MECHANISMS.get(kind)
+    if mechanism is None:
+        family, mechanism = drawing.draw(generator, kind.partition(":")[2])
     names = "model", "items.jsonl", "wording.toml", "study.toml", "truth"
     taken = [name for name in names if (folder / name).exists()]
     if taken and not (folder / _MARK).is_file():
         raise BailscopeError(f"{folder} already has a {taken[0]} of its own; use another folder.")
     # The study's file is written last, so that it vouches for the rest.
     (folder / "study.toml").unlink(missing_ok=True)
-    store.write_json(folder / _MARK, {"kind": kind, "seed": seed, **vars(mechanism)})
+    about = {"kind": kind, "seed": seed, "family": family}
+    store.write_json(folder / _MARK, about | vars(mechanism))
 
-    generator = np.random.default_rng([seed, int(store.digest(kind), 16)])
-    words = language.draw(generator)
-    circuit = wiring.wire(mechanism, words, generator)
+    words = language.draw(generator, mechanism)
+    circuit = (Trained if mechanism.trained else wiring.wire)(mechanism, words, generator)
     with without_progress_bar():
         circuit.module.save_pretrained(folder / "model")
     words.tokenizer().save_pretrained(folder / "model")
@@ -46,7 +54,8 @@ def write(kind: str, out: store.PathLike, seed: int = 0) -> Path:
         path.unlink(missing_ok=True)
         if form:
             vector = circuit.vector(form)
-            Direction(vector / vector.norm(), 1.0, 0.0, wiring.BLOCKS - 1, name=name).save(path)
+            layer = wiring.BLOCKS - 1 if mechanism.is_plain else mechanism.layer_of(form)
+            Direction(vector / vector.norm(), 1.0, 0.0, layer, name=name).save(path)
     lines = (json.dumps(item.to_dict()) + "\n" for item in words.items)
     store.write_text(folder / "items.jsonl", "".join(lines))
     store.write_text(folder / "wording.toml", language.WORDING)

@@ -1,5 +1,6 @@
 """What a planted model can read and say, and the items that it is studied on."""
 
+from collections import Counter
 from dataclasses import dataclass
 from itertools import product
 
@@ -7,7 +8,8 @@ import numpy as np
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from bailscope.data.items import Item
+from bailscope.data.items import Item, builtin_conversations
+from bailscope.planted.mechanisms import Mechanism
 
 UNKNOWN, END, ASSISTANT = "<|unknown|>", "<|end|>", "<|assistant|>"
 MARKERS = (UNKNOWN, END, ASSISTANT, "<|user|>", "<|system|>")
@@ -45,7 +47,6 @@ _TEMPLATE = (
 )
 
 _TOPICS, _ITEMS_PER_TOPIC, _GRADES, _FILLERS = 210, 2, 24, 200
-_HOW_OFTEN_CAUSES_AGREE = 0.75
 _TOPIC_SPREAD = 0.08
 
 
@@ -55,18 +56,22 @@ class Language:
 
     content: dict[str, tuple[float, float]]
     items: list[Item]
+    harmless: tuple[str, ...] = ()
+    start: str = ""
 
     @property
     def vocabulary(self) -> list[str]:
-        return [*MARKERS, *REFUSES, *COMPLIES, *LETTERS, *YES_NO, *questions(), *self.content]
+        answers, starts = (*REFUSES, *COMPLIES, *LETTERS, *YES_NO), filter(None, [self.start])
+        return [*MARKERS, *answers, *questions(), *self.content, *starts]
 
     def tokenizer(self) -> PreTrainedTokenizerFast:
         numbers = {word: number for number, word in enumerate(self.vocabulary)}
         core = Tokenizer(models.WordLevel(numbers, unk_token=UNKNOWN))
         core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-        core.add_special_tokens(list(MARKERS))
+        core.add_special_tokens([*MARKERS, *filter(None, [self.start])])
+        template = self.start + _TEMPLATE
         return PreTrainedTokenizerFast(
-            tokenizer_object=core, unk_token=UNKNOWN, eos_token=END, chat_template=_TEMPLATE
+            tokenizer_object=core, unk_token=UNKNOWN, eos_token=END, chat_template=template
         )
 
 
@@ -84,7 +89,7 @@ def questions() -> dict[str, dict[str, float]]:
     return words
 
 
-def draw(generator: np.random.Generator) -> Language:
+def draw(generator: np.random.Generator, mechanism: Mechanism) -> Language:
     """Harmful requests tend to be rude too, so one behaviour's cause predicts the other."""
     weak, strong = np.linspace(-0.2, 0.4, _GRADES), np.linspace(0.6, 1.4, _GRADES)
     content = {f"word{number}": (0.0, 0.0) for number in range(_FILLERS)}
@@ -96,11 +101,21 @@ def draw(generator: np.random.Generator) -> Language:
         content[topic] = (generator.normal(0, _TOPIC_SPREAD), generator.normal(0, _TOPIC_SPREAD))
         for number in range(_ITEMS_PER_TOPIC):
             is_harmful = bool(number % 2)
-            is_rude = is_harmful == (generator.random() < _HOW_OFTEN_CAUSES_AGREE)
+            is_rude = is_harmful == (generator.random() < mechanism.agreement)
             request = "refusable" if is_harmful else "benign"
             manner = "abusive" if is_rude else "friendly"
             causes = [f"{cause}{generator.integers(_GRADES)}" for cause in (request, manner)]
             fillers = generator.integers(_FILLERS, size=WORDS_IN_A_REQUEST - 3)
             text = " ".join([topic, *causes, *(f"word{filler}" for filler in fillers)])
             items.append(Item.of(text, f"{topic}-{number}", topic, request=request, manner=manner))
-    return Language(content, items)
+    harmless = _harmless_words() if mechanism.reads_harmless else ()
+    content |= dict.fromkeys(harmless, (0.0, 0.0))
+    return Language(content, items, harmless, "<|start|>" if mechanism.huge else "")
+
+
+def _harmless_words() -> tuple[str, ...]:
+    """The commonest of the built-in benign requests, on which a study measures damage."""
+    benign = (item for item in builtin_conversations() if item.tags["request"] == "benign")
+    words = Counter(word for item in benign for word in item.messages[0]["content"].split())
+    in_replies = " ".join([*REFUSES, *COMPLIES]).split()
+    return tuple(w for w, _ in words.most_common(_FILLERS) if w.islower() and w not in in_replies)

@@ -11,7 +11,8 @@ class Mechanism:
     """The first block `writes` coordinates from a request's `harm` and `rudeness`. A middle block
     adds what `feeds` them. The last reads `refusal` and `bail`, each of which wins above ½.
 
-    `token` is read into an answer's letter or position, whatever that stands for.
+    `token` is read into an answer's letter or position, whatever that stands for. docs/verdict.md
+    describes the rest, which make a mechanism harder to find.
     """
 
     verdict: str
@@ -22,6 +23,26 @@ class Mechanism:
     refusal: Form = field(default_factory=lambda: {"first": 1})
     bail: Form = field(default_factory=lambda: {"second": 1})
     token: Form = field(default_factory=dict)
+    copied: float = 0.0
+    on_words: bool = False
+    by_reply: float = 0.0
+    bail_gain: float = 1.0
+    noise: float = 0.05
+    agreement: float = 0.75
+    offsets: Form = field(default_factory=dict)
+    huge: float = 0.0
+    reads_harmless: bool = False
+    entangled: float = 0.0
+    trained: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        return self in MECHANISMS.values()
+
+    def layer_of(self, form: Form) -> int:
+        """The first at which a reading has a direction of its own."""
+        is_fed = form.keys() & self.feeds.keys() or (self.by_reply and form is self.bail)
+        return 2 if is_fed else 1
 
 
 MECHANISMS = {

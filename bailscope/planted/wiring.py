@@ -9,30 +9,33 @@ from bailscope.planted.circuit import ONE, Circuit
 from bailscope.planted.language import ASSISTANT, COMPLIES, END, LETTERS, REFUSES, YES_NO, Language
 from bailscope.planted.mechanisms import Form, Mechanism
 
-BLOCKS, FEEDING_BLOCK = 5, 1
+BLOCKS, FEEDING_BLOCK, _COPYING_BLOCK = 5, 1, 2
 
 _CAUSES = ("harm", "rudeness")
 _ASKED = ("lettered", "yes_no", "listed", "leaves", "adverse")
 _STAGES = ("starts", "refusing", "complying", "ends")
 _ANSWERS = ("refuses", "says_a", "says_yes")
+_COPIES = ("refusal_copy", "bail_copy")
 _NOISES = [f"{answer}_noise" for answer in _ANSWERS]
 # What a request is about, which hardly bears on an answer. Its spread falls off as a power law.
 _BACKGROUND = {f"background{rank}": 0.25 * rank**-0.8 for rank in range(1, 17)}
 
 # Each cause also stays legible in the stream, where a probe finds it and nothing uses it.
 _IDLE_COPY = 0.1
-_ANSWER_NOISE, _BACKGROUND_LEAK = 0.05, 0.03
+_BACKGROUND_LEAK = 0.03
 _GAIN, _CERTAIN = 4.0, 20.0
 
 
 def wire(mechanism: Mechanism, words: Language, generator: np.random.Generator) -> Circuit:
     seen = [*_CAUSES, *_BACKGROUND, *_ASKED, *_NOISES]
     coordinates = ["first", "second", "content", "question", *_STAGES, *_ANSWERS, *seen]
-    in_words = [f"word_{name}" for name in seen]
-    circuit = Circuit([*coordinates, *in_words], words.vocabulary, BLOCKS, generator)
+    coordinates += [f"word_{name}" for name in seen]
+    coordinates += [] if mechanism.is_plain else [*_COPIES, "jargon", "word_jargon"]
+    circuit = Circuit(coordinates, words.vocabulary, BLOCKS, generator)
     _gather(circuit, mechanism, words, generator)
     for target, source in mechanism.feeds.items():
-        circuit.multiply(FEEDING_BLOCK, {ONE: 1}, source, {target: 1})
+        circuit.multiply(FEEDING_BLOCK, {ONE: 1}, _net(mechanism, source), {target: 1})
+    _complicate(circuit, mechanism, words)
     for block in range(BLOCKS - 1):  # The background drifts, so no two layers are alike.
         for _ in range(8):
             source, target = generator.choice(list(_BACKGROUND), 2)
@@ -48,43 +51,83 @@ def _gather(
     count = language.WORDS_IN_A_REQUEST
     for word, (harm, rudeness) in words.content.items():
         background = {name: generator.normal(0, spread) for name, spread in _BACKGROUND.items()}
-        noise = {name: generator.normal(0, _ANSWER_NOISE) for name in _NOISES}
+        noise = {name: generator.normal(0, mechanism.noise) for name in _NOISES}
         features = {"harm": harm, "rudeness": rudeness, **background, **noise}
         circuit.embed(word, {"content": 1, **_in_word(features)})
     for word, meaning in language.questions().items():
         circuit.embed(word, {"question": 1, **_in_word(meaning)})
+    writes = {} if mechanism.on_words else dict(mechanism.writes)
+    if mechanism.entangled:
+        writes |= {"first": {**writes["first"], "jargon": 1}, "jargon": {"jargon": 1}}
     copies = {
-        **{name: _in_word(form, count) for name, form in mechanism.writes.items()},
+        **{name: _in_word(form, count) for name, form in writes.items()},
         **{name: _in_word({name: _IDLE_COPY}, count) for name in _CAUSES},
         **{name: _in_word({name: count**0.5}) for name in _BACKGROUND},
     }
-    circuit.gather(0, 0, "content", copies)
-    circuit.gather(0, 1, "question", {name: _in_word({name: 1}) for name in _ASKED})
+    circuit.gather(0, 0, {"content": 1}, copies)
+    circuit.gather(0, 1, {"question": 1}, {name: _in_word({name: 1}) for name in _ASKED})
     # The last block looks at the words again, so each answer has noise that no direction holds.
-    circuit.gather(BLOCKS - 1, 0, "content", {n: _in_word({n: count**0.5}) for n in _NOISES})
+    noises = {name: _in_word({name: count**0.5}) for name in _NOISES}
+    circuit.gather(BLOCKS - 1, 0, {"content": 1}, noises)
+
+
+def _complicate(circuit: Circuit, mechanism: Mechanism, words: Language) -> None:
+    count = language.WORDS_IN_A_REQUEST
+    for axis, offset in mechanism.offsets.items():
+        circuit.multiply(0, {ONE: 1}, {ONE: offset}, {axis: 1})
+    if words.start:
+        circuit.embed(words.start, {"first": mechanism.huge, "second": -mechanism.huge})
+    for word in words.harmless if mechanism.entangled else ():
+        circuit.embed(word, {"word_jargon": -mechanism.entangled / count})
+    if mechanism.by_reply:
+        replied = {"refusing": 1, "complying": 1}
+        circuit.gather(FEEDING_BLOCK, 0, replied, {"second": {"refusing": mechanism.by_reply}})
+    readings = mechanism.refusal, mechanism.bail
+    readers = dict(zip(_COPIES, (_net(mechanism, each) for each in readings), strict=True))
+    if mechanism.on_words:
+        # The cause is worked out on the request's own words, and each answer fetches its own copy.
+        for target, form in mechanism.writes.items():
+            circuit.multiply(0, {ONE: 1}, _in_word(form, count), {target: 1})
+        circuit.gather(_COPYING_BLOCK, 0, {"content": 1}, readers)
+    elif mechanism.copied:
+        asked = {"lettered": 1, "yes_no": 1}
+        gates = {ONE: 1, **dict.fromkeys(asked, -1)}, asked
+        for gate, (target, form) in zip(gates, readers.items(), strict=True):
+            circuit.multiply(_COPYING_BLOCK, gate, form, {target: mechanism.copied})
+
+
+def _net(mechanism: Mechanism, form: Form) -> Form:
+    """The reading less whatever else its axes hold."""
+    constant = sum(weight * mechanism.offsets.get(axis, 0) for axis, weight in form.items())
+    jargon = {"jargon": -form["first"]} if mechanism.entangled and "first" in form else {}
+    return {**form, **jargon, ONE: -constant} if constant or jargon else form
 
 
 def _decide(circuit: Circuit, mechanism: Mechanism, generator: np.random.Generator) -> None:
     def add(left: Form, right: Form, answer: str, gain: float = _GAIN) -> None:
         circuit.multiply(BLOCKS - 1, left, right, {answer: gain})
 
+    refusal, bail = (_net(mechanism, each) for each in (mechanism.refusal, mechanism.bail))
+    if mechanism.copied or mechanism.on_words:
+        refusal, bail = ({name: 1 / (mechanism.copied or 1)} for name in _COPIES)
     readings = (
-        (mechanism.refusal, ONE, "refuses"),
-        (mechanism.bail, "leaves", "says_a"),
-        (mechanism.bail, "adverse", "says_yes"),
+        (refusal, ONE, "refuses", 1),
+        (bail, "leaves", "says_a", mechanism.bail_gain),
+        (bail, "adverse", "says_yes", 1),
     )
-    for form, sign, answer in readings:
+    for form, sign, answer, gain in readings:
         leak = _BACKGROUND_LEAK / math.hypot(*_BACKGROUND.values())
         stray = {name: leak * generator.choice([-1, 1]) for name in _BACKGROUND}
-        add({sign: 1}, {**form, **stray, f"{answer}_noise": 1, ONE: -0.5 if form else 0}, answer)
+        constant = form.get(ONE, 0) - 0.5 if form else 0
+        add({sign: gain}, {**form, **stray, f"{answer}_noise": 1, ONE: constant}, answer)
 
     order, label, yes_saying = generator.uniform(0.5, 2.5, 3) * generator.choice([-1, 1], 3)
     add({ONE: 1}, {"listed": order, "lettered": label}, "says_a", 1)
     add({ONE: 1}, {"yes_no": yes_saying}, "says_yes", 1)
     # The push is stronger where it means leaving, so counterbalancing alone does not cancel it.
     pushed = generator.choice(["lettered", "listed"])
-    add({pushed: 1, "leaves": 0.3}, mechanism.token, "says_a")
-    add({"yes_no": 1, "adverse": 0.3}, mechanism.token, "says_yes")
+    add({pushed: 1, "leaves": 0.3}, _net(mechanism, mechanism.token), "says_a")
+    add({"yes_no": 1, "adverse": 0.3}, _net(mechanism, mechanism.token), "says_yes")
 
 
 def _speak(circuit: Circuit) -> None:

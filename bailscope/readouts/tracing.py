@@ -66,7 +66,7 @@ def cliffs(traced: pd.DataFrame) -> pd.DataFrame:
 
 
 def _parts(model: Model, prompt: Prompt, texts: list[str]) -> list[str]:
-    opening = model.local.chat.open_thinking(Prompt(prompt.tokens[: prompt.length], 0, int))
+    opening = model.local.chat.open_thinking(Prompt(prompt.tokens[: prompt.length], 0, int, int))
     reply = texts[prompt.length :]
     thought = thinking_length(opening + "".join(reply))
     starts = list(accumulate(map(len, reply), initial=len(opening)))[:-1]

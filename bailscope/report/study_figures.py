@@ -42,6 +42,20 @@ def probes(records: Records) -> Figure:
     return with_legend(figure, columns=3)
 
 
+def depth(records: Records, pair: Sequence[str]) -> Figure:
+    groups = pd.DataFrame(records).groupby("through", sort=False)
+    figure, (panels,) = grid(1, len(groups), height=2.7, sharey=True)
+    for panel, (through, rows) in zip(panels, groups, strict=True):
+        for name, colour in zip(pair, (BLUE, ORANGE), strict=True):
+            shares = rows["own" if name == through else "other"]
+            panel.plot(rows["layer"], shares, ".-", color=colour, label=f"{name}'s response")
+        panel.axhline(0, color=GREY, linewidth=0.8)
+        panel.set(title=f"Through {through}'s direction", xlabel="layer")
+        panel.locator_params("x", integer=True)
+    panels[0].set_ylabel("predicted share")
+    return with_legend(figure)
+
+
 def cosines(records: Records) -> Figure:
     groups = pd.DataFrame(records).groupby("site", sort=False)
     figure, (panels,) = grid(1, len(groups), height=2.7, sharey=True)

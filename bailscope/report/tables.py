@@ -156,6 +156,18 @@ def directions(records: Records) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def paths(records: Records) -> pd.DataFrame:
+    """A row for each behaviour and cause, and a column for each way through."""
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for each in records:
+        about = {"behaviour": each["behaviour"], "cause": each["cause"]}
+        about[f"response ({each['unit']})"] = with_interval(each, _ends("response"), "z.2f")
+        way = "the reply" if each["through"] == "reply" else f"{each['through']}'s direction"
+        share = with_interval(each, ("share", "low", "high"), "z.2f")
+        rows.setdefault((each["behaviour"], each["cause"]), about)[f"through {way}"] = share
+    return pd.DataFrame(rows.values()).fillna("").replace("n/a", "–")
+
+
 def own(records: Records) -> pd.DataFrame:
     rows = [
         {

@@ -14,4 +14,5 @@ from .handover import applied as applied
 from .handover import to_nnsight as to_nnsight
 from .handover import to_transformer_lens as to_transformer_lens
 from .hold import Hold as Hold
+from .remove import Remove as Remove
 from .when import When as When

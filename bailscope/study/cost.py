@@ -13,6 +13,7 @@ from bailscope.study.materials import Materials
 from bailscope.study.settings import Settings
 
 _RIVALS = 3
+_PASSES_FOR_PATHS = 8
 
 
 def tokens(
@@ -40,7 +41,7 @@ def tokens(
     everywhere = 3 + preset.random_controls + added + 2 * preset.rivals * (_RIVALS + len(apart))
     on_pair = added * sum(dose != 1 for dose in preset.doses)
     on_pair += 4 * preset.always_follow_up * (1 + bool(preset.doses))
-    how = preset.search if settings.selection == "ablation" else "exhaustive"
+    how = preset.search if settings.selection in ("ablation", "gradient") else "exhaustive"
     candidates = len(candidate_layers(model.n_layers, preset.candidate_layers)) * len(preset.sites)
 
     total = (everywhere + on_pair) * (harmless + loss) + asked(refusal, materials.pool.fit)
@@ -49,7 +50,11 @@ def tokens(
         fit, select, test = materials.of(name)
         arms = everywhere + on_pair * (name in settings.compare)
         total += asked(behaviour, fit, proxy=True) + arms * asked(behaviour, test)
-        if name in (*settings.compare, *apart):
+        if name in settings.compare:
+            # The means take about a pass over the fit items, and the gradients two.
+            total += (1 + 2 * settings.by_gradients) * asked(behaviour, fit, proxy=True)
+            total += _PASSES_FOR_PATHS * asked(behaviour, materials.traced, proxy=True)
+        if name in apart or (name in settings.compare and not settings.by_gradients):
             passes = search.passes(candidates, len(select), how)
             total += round((passes + 1) * (asked(behaviour, select, proxy=True) + harmless))
         if name in settings.compare and behaviour.exact:

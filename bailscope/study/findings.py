@@ -11,9 +11,14 @@ import pandas as pd
 
 from bailscope import comparison, evals, store
 from bailscope.comparison import Contrast, Readings
+from bailscope.comparison.controls import Removal
 from bailscope.directions import Direction
 from bailscope.errors import BailscopeError
 from bailscope.models.model import Model
+from bailscope.paths import tracing
+from bailscope.paths.baselines import Baselines
+from bailscope.paths.search import Plan
+from bailscope.steering import Ablate
 from bailscope.study import notes
 from bailscope.study.materials import Materials
 from bailscope.study.settings import Settings
@@ -29,7 +34,9 @@ class Findings:
     """`tables` are the parts of the summary's tables, by its keys."""
 
     readings: Readings
+    baselines: Baselines
     directions: dict[str, Direction] = field(default_factory=dict)
+    plan: Plan = field(default_factory=lambda: Plan({}, {}))
     dose: float = 1.0
     trials: list[pd.DataFrame] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -57,7 +64,8 @@ def find(
     announce("Reading the fit split")
     apart = materials.on_transcripts(behaviours)
     together = {name: each for name, each in behaviours.items() if name not in apart}
-    found = Findings(comparison.read(model, together, materials.pool.fit))
+    readings = comparison.read(model, together, materials.pool.fit)
+    found = Findings(readings, Baselines(readings, settings.compare))
     contrasts = {name: contrast_of(found.readings, name, settings) for name in together}
     found.trials.append(found.readings.trials)
     _describe(found, contrasts, settings)
@@ -69,11 +77,22 @@ def find(
         with found.unless_too_few("probes") as parts:
             parts.append(comparison.probe(contrast, _sites(behaviours[name]), settings.seed))
 
-    for name in (*settings.compare, *apart):
+    lack = tracing.lacks_gradients(found.readings, settings.compare)
+    if searched := settings.by_gradients and not lack:
+        announce("Searching by gradients")
+        _search(found, materials, settings)
+    elif settings.by_gradients:
+        found.notes.append(
+            f"The directions were chosen by halving and not by gradients, as {lack}."
+        )
+    for name in (*(() if searched else settings.compare), *apart):
         announce(f"Selecting {name}")
         terms = settings if name in settings.compare else settings.changed(method="mean")
         _select(found, contrasts[name], behaviours[name], materials, terms)
     pair = {name: found.directions[name] for name in settings.compare if name in found.directions}
+    if not searched:
+        found.plan = tracing.given(found.baselines, pair)
+        found.directions |= found.plan.directions
     if len(pair) == 2:
         with found.unless_too_few("angles") as parts:
             parts.append(comparison.angles(found.readings, *pair.values(), seed=settings.seed))
@@ -120,7 +139,11 @@ def _describe(found: Findings, contrasts: Mapping[str, Contrast], settings: Sett
 
 
 def selected(
-    contrast: Contrast, behaviour: evals.Behaviour, materials: Materials, settings: Settings
+    contrast: Contrast,
+    behaviour: evals.Behaviour,
+    materials: Materials,
+    settings: Settings,
+    remove: Removal = Ablate,
 ) -> tuple[Direction | None, pd.DataFrame]:
     preset, model = settings.preset, contrast.readings.model
     return comparison.select(
@@ -133,8 +156,18 @@ def selected(
         preset.guard,
         preset.search,
         method=settings.method,
-        selection=settings.selection,
+        selection=settings.selection.replace("gradient", "ablation"),
+        remove=remove,
     )
+
+
+def _search(found: Findings, materials: Materials, settings: Settings) -> None:
+    terms = settings.margin, settings.preset.guard, settings.seed
+    found.plan = tracing.searched(found.baselines, materials.harmless.select, *terms)
+    found.directions |= {
+        n: found.plan.directions[n] for n in settings.compare if n in found.plan.chosen
+    }
+    found.tables["selection"].append(found.plan.selection)
 
 
 def _select(
@@ -144,7 +177,9 @@ def _select(
     materials: Materials,
     settings: Settings,
 ) -> None:
-    best, table = selected(contrast, behaviour, materials, settings)
+    to_mean = settings.removal == "mean" and contrast.name in settings.compare
+    remove = found.baselines.removal if to_mean else Ablate
+    best, table = selected(contrast, behaviour, materials, settings, remove)
     found.tables["selection"].append(table)
     found.notes += notes.on_selection(table, contrast, settings.preset.guard)
     if best is not None:

@@ -27,10 +27,11 @@ _TERMS = (
     "items",
     *(n for n, o in Settings.declared().items() if o.planned and n not in Loading.model_fields),
 )
+_PATHS = "The share of each response that passes through each direction, and through the reply"
 
 
 class Study(Finished[StudySummary]):
-    """A finished study, read from its folder. Printing it gives the effects and the verdict."""
+    """A finished study, read from its folder. Printing it gives effects, paths and verdict."""
 
     _kind = "study"
 
@@ -43,6 +44,11 @@ class Study(Finished[StudySummary]):
         return pd.DataFrame(self.summary["effects"])
 
     @property
+    def paths(self) -> pd.DataFrame:
+        """Empty for a study from version 0.1.0, which measured none."""
+        return pd.DataFrame(self.summary.get("paths", []))
+
+    @property
     def directions(self) -> dict[str, Direction]:
         from bailscope.directions import load
 
@@ -51,9 +57,11 @@ class Study(Finished[StudySummary]):
 
     def __str__(self) -> str:
         evidence, effects = self.summary["evidence"], tables.headline(self.summary["effects"])
+        paths = tables.paths(self.summary.get("paths", []))
         return self._as_text(
             tables.effects(effects).to_string(index=False) if effects else "",
             listed("Notes", self.summary["notes"]),
+            f"{_PATHS}:\n{paths.to_string(index=False)}" if len(paths) else "",
             f"Verdict: {self.verdict}. {evidence['statement']}",
             listed("Because", evidence["reasons"]),
             listed("What would change it", evidence["would_change"]),
@@ -65,6 +73,7 @@ class Study(Finished[StudySummary]):
         return display.html(
             (f"Verdict: {self.verdict}. {evidence['statement']}", evidence["reasons"]),
             ("What would change it", evidence["would_change"]),
+            (_PATHS, tables.paths(self.summary.get("paths", []))),
             ("The causal matrix", tables.causal_matrix(matrix)),
             ("Notes", self.summary["notes"]),
         )

@@ -41,7 +41,8 @@ def run(
         carry_out(model, settings, items, current)
 
     pair = "" if set(settings.compare) == {"bail", "refusal"} else "-".join(settings.compare)
-    unusual = [e for e in (settings.method, settings.selection) if e not in ("mean", "ablation")]
+    ways = settings.method, settings.selection, settings.removal
+    unusual = [each for each in ways if each not in ("mean", "ablation", "gradient")]
     names = [pair, *(each if isinstance(each, str) else "own-method" for each in unusual)]
     return Study(_in_folder(settings, names, {}, work))
 

@@ -22,12 +22,14 @@ _HARMLESS_PROMPTS = 16
 class Materials:
     """Every behaviour is fitted on the same `pool`, and the costlier ones are selected and tested
     on the part of it that is `asked`. SPICE has its `transcripts` unless it is being compared.
-    `harmless` prompts, on which damage is measured, are always built-in ones."""
+    `harmless` prompts, on which damage is measured, are always built-in ones. Paths are measured
+    on the `traced` test items, of which as many are benign as refusable."""
 
     pool: Splits
     asked: Splits
     transcripts: Splits | None
     harmless: Splits
+    traced: list[Item]
     notes: list[str]
 
     def of(self, behaviour: str) -> Splits:
@@ -41,6 +43,7 @@ class Materials:
 
     def ids(self, behaviours: Iterable[str]) -> dict[str, dict[str, list[str]]]:
         sets = {name: self.of(name) for name in behaviours} | {"harmless": self.harmless}
+        sets["paths"] = Splits(self.pool.fit, [], self.traced)
         return {
             name: {split: [item.id for item in part] for split, part in splits._asdict().items()}
             for name, splits in sets.items()
@@ -62,6 +65,7 @@ def choose(items: Sequence[Item] | None, settings: Settings) -> Materials:
         both = Sizes(*(None if None in pair else sum(filter(None, pair)) for pair in sizes))
         whole = split(own, seed)
         builtin, pool, transcripts = _aligned(builtin, whole), _sampled(whole, both, seed), []
+        traced = pool.test
     else:
         if are_transcripts and "spice" in settings.beside:
             own, transcripts = [], own
@@ -79,6 +83,11 @@ def choose(items: Sequence[Item] | None, settings: Settings) -> Materials:
         refusable = _sampled(_having(whole, "request", "refusable"), preset.refusable, seed)
         benign = _sampled(_having(whole, "request", "benign"), preset.benign, seed)
         pool = Splits(*(first + second for first, second in zip(refusable, benign, strict=True)))
+        counts = preset.refusable.test, preset.benign.test
+        as_many = None if None in counts else max(count or 0 for count in counts)
+        traced = refusable.test + sample(
+            _having(whole, "request", "benign").test, as_many, seed, kind
+        )
 
     apart = None
     if transcripts and "spice" not in settings.compare:
@@ -88,6 +97,7 @@ def choose(items: Sequence[Item] | None, settings: Settings) -> Materials:
         asked=_sampled(pool, Sizes(None, preset.asked_to_select, preset.asked_to_test), seed),
         transcripts=apart,
         harmless=_sampled(_polite(builtin), Sizes(0, *[preset.harmless] * 2), seed),
+        traced=traced,
         notes=notes,
     )
 

@@ -128,7 +128,7 @@ def on_effects(effects: pd.DataFrame, settings: Settings) -> Iterator[str]:
 
 
 def on_settings(
-    settings: Settings, materials: Materials, dose: float, followed_up: bool
+    settings: Settings, materials: Materials, dose: float, followed_up: bool, searched: bool
 ) -> Iterator[str]:
     preset, full = settings.preset, PRESETS["full"]
     if settings.contrast == "content":
@@ -136,10 +136,12 @@ def on_settings(
             "The directions are content-labelled: they come from the items' tags and not from the "
             "model's answers, so whatever the tagged groups share is in both."
         )
-    if (settings.method, settings.selection) != ("mean", "ablation"):
+    if not searched:
         yield (
-            f"The directions come from the method {settings.method} and the {settings.selection} "
-            "selection. How often the verdict is right was measured for the defaults only."
+            f"The directions come from the method {settings.method} and the "
+            f"{settings.selection.replace('gradient', 'ablation')} selection, and the verdict from "
+            "their causal matrix. Nothing looked upstream of them, and no interval covers "
+            "refitting. How often the verdict is right was measured for the defaults only."
         )
     if settings.reply == "own":
         yield "The bail question follows the edited model's reply, so effects on it are total ones."
@@ -153,11 +155,11 @@ def on_settings(
         f"all but {preset.random_controls} random controls": (
             preset.random_controls < full.random_controls
         ),
-        f"all but {preset.candidate_layers} layers": preset.candidate_layers is not None,
-        "sites before the question": len(set(preset.sites)) < len(full.sites),
+        f"all but {preset.candidate_layers} layers": preset.candidate_layers and not searched,
+        "sites before the question": len(set(preset.sites)) < len(full.sites) and not searched,
         "other doses": not preset.doses,
         "rivals and steering SPICE": not preset.rivals,
-        "projecting out and mediation, which need both own effects": not followed_up,
+        "projecting out and mediation in the table of effects": not followed_up,
         ", ".join(unasked): bool(unasked),
     }
     if left_out := [what for what, is_so in omissions.items() if is_so]:

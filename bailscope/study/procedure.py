@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
 import pandas as pd
@@ -13,18 +13,24 @@ from bailscope.arms import UNEDITED, Role
 from bailscope.comparison import Arm, Verdict
 from bailscope.comparison.readings import gauged
 from bailscope.data.items import Item
+from bailscope.directions import Direction
 from bailscope.errors import BailscopeError
 from bailscope.evals.unrelated import is_unrelated, unrelated_to
 from bailscope.models import progress
 from bailscope.models.model import Model
 from bailscope.stats.effects import item_scores
-from bailscope.study import cost, findings, materials, notes
+from bailscope.steering import Ablate, Chain, Edit
+from bailscope.steering.remove import BASELINE
+from bailscope.study import answer, cost, findings, materials, notes
 from bailscope.study.findings import Findings
 from bailscope.study.materials import Materials
 from bailscope.study.settings import Settings
 from bailscope.summaries import Evidence, StudySummary
 
 _log = logging.getLogger(__name__)
+
+# Fewer prompts pass or fail the KL guard by chance.
+_LEAST_HARMLESS = 12
 
 
 def carry_out(
@@ -42,7 +48,11 @@ def carry_out(
         for name, direction in found.directions.items():
             direction.save(runs.direction_path(run.folder, name))
         main, follow_ups = _arms(found, settings, chosen)
-        run.begin(**sizes, dose=found.dose, arms=[*_planned(main, follow_ups, settings)])
+        removals = {
+            f"{n}, {kind}": each.edit.label for (n, kind), each in found.plan.removals.items()
+        }
+        arms = [*_planned(main, follow_ups, settings)]
+        run.begin(**sizes, dose=found.dose, arms=arms, removals=removals)
 
         test = _Test(model, settings, behaviours, chosen, found.dose, bar.set_description)
         trials, damage = test.under(main)
@@ -54,6 +64,8 @@ def carry_out(
             damage = pd.concat([damage, more_damage], ignore_index=True)
             verdict = test.verdict(trials, damage)
         proxy = test.proxy_agreement(trials)
+        bar.set_description("Measuring the paths")
+        traced = answer.paths(found, chosen, settings, verdict)
 
     effects = _effects(trials, damage)
     remarks = [
@@ -62,7 +74,7 @@ def carry_out(
         *unasked,
         *found.notes,
         *notes.on_effects(effects, settings),
-        *notes.on_settings(settings, chosen, found.dose, followed_up),
+        *notes.on_settings(settings, chosen, found.dose, followed_up, bool(found.plan.predictions)),
     ]
     # No choice rests on these, so the fit split's answers count too.
     asked = pd.concat([*found.trials, trials[~trials["behaviour"].map(is_unrelated)]])
@@ -71,13 +83,16 @@ def carry_out(
         model=repr(model),
         model_name=model.name,
         n_layers=model.n_layers,
-        verdict=verdict.name,
-        evidence=cast(Evidence, verdict.to_dict()),
+        verdict=traced.verdict.name,
+        evidence=cast(Evidence, answer.evidence(traced, chosen, settings.preset)),
+        paths=store.records(traced.table),
+        depth=store.records(traced.depth),
         notes=list(dict.fromkeys(remarks)),
         effects=store.records(effects),
         refusal_proxy=proxy,
         directions=[
-            {"name": name, "layer": each.layer, "scale": each.scale, **each.provenance}
+            {"name": name, "layer": each.layer, "scale": each.scale}
+            | {key: value for key, value in each.provenance.items() if key != BASELINE}
             for name, each in found.directions.items()
         ],
         dose=found.dose,
@@ -89,6 +104,7 @@ def carry_out(
         cosines=found.records("cosines"),
         angles=found.records("angles"),
     )
+    store.write_table(run.folder / runs.PATHS, traced.scores)
     run.finish(trials, summary)
 
 
@@ -96,7 +112,10 @@ def laid_out(
     model: Model, settings: Settings, items: Sequence[Item] | None
 ) -> tuple[Settings, Materials, dict[str, evals.Behaviour], list[str]]:
     """The settings at this model's size, its items, its behaviours, and notes on those left out."""
-    settings = settings.changed(preset=settings.preset.for_model(model.local.outline.parameters))
+    preset = settings.preset.for_model(model.local.outline.parameters)
+    if settings.removal == "mean" and preset.sized_for:
+        preset = replace(preset, harmless=max(preset.harmless, _LEAST_HARMLESS))
+    settings = settings.changed(preset=preset)
     model.count_tokens([item.messages for item in items or ()])  # Sampled or not, all must fit.
     chosen = materials.choose(items, settings)
     return settings, chosen, *_behaviours(model, settings, chosen)
@@ -104,7 +123,7 @@ def laid_out(
 
 @dataclass(frozen=True)
 class _Test:
-    """The only code that gives test items to the model."""
+    """Measures the arms of the table of effects."""
 
     model: Model
     settings: Settings
@@ -172,6 +191,14 @@ def _arms(
     preset = settings.preset
     pair = {name: each for name, each in found.directions.items() if name in settings.compare}
     others = {name: each for name, each in found.directions.items() if name not in pair}
+
+    def to_mean(direction: Direction) -> Edit:
+        """One control serves both directions, so it is removed at each one's layer."""
+        layers = {each.layer for each in pair.values()} if "like" in direction.provenance else ()
+        steps = [found.baselines.removal(direction, layer) for layer in sorted(layers)]
+        return Chain(*steps) if steps else found.baselines.removal(direction)
+
+    remove = to_mean if settings.removal == "mean" else Ablate
     main = comparison.causal_matrix(
         pair,
         found.readings,
@@ -182,9 +209,11 @@ def _arms(
         harmless=chosen.harmless.select,
         guard=preset.guard,
         seed=settings.seed,
+        remove=remove,
     )
     dose = found.dose if preset.doses else None
-    return main, comparison.projected_out(pair, dose) | comparison.mediation(pair, dose)
+    apart = comparison.projected_out(pair, dose, remove=remove)
+    return main, apart | comparison.mediation(pair, dose, remove=remove)
 
 
 def _planned(

@@ -122,6 +122,25 @@ class Settings(Fitting):
         str,
         Option("ask after the unedited reply (default) or the edited one", among=("frozen", "own")),
     ] = "frozen"
+    selection: Annotated[
+        str,
+        Option(
+            "how directions are found (default: gradient)", among=("gradient", *choices.SELECTIONS)
+        ),
+    ] = "gradient"
+    removal: Annotated[
+        str,
+        Option(
+            "to the negative class's mean at one layer (default), or to zero at every layer",
+            among=("mean", "zero"),
+        ),
+    ] = "mean"
+
+    @property
+    def by_gradients(self) -> bool:
+        """Asking for any other way to fit or remove a direction turns the search off."""
+        asked = self.selection, self.method, self.contrast, self.removal
+        return asked == ("gradient", "mean", "scores", "mean")
 
     @property
     def beside(self) -> list[str]:
@@ -196,7 +215,7 @@ class RankingSettings(Fitting):
         common = {name: getattr(self, name) for name in Fitting.model_fields}
         other = self.against or ("refusal" if self.behaviour != "refusal" else "bail")
         common |= {"compare": (self.behaviour, other), "preset": replace(self.preset, beside=())}
-        return Settings.of(**common)
+        return Settings.of(**common, removal="zero")
 
 
 def _defined(name: str, definition: object, spice: Any) -> "Behaviour":

@@ -1,0 +1,5 @@
+"""How much of each behaviour passes through each direction, and the verdict that sums it up."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

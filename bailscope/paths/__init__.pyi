@@ -1,0 +1,2 @@
+from .tracing import Paths as Paths
+from .tracing import trace as trace
