@@ -5,5 +5,6 @@ from .items import read_items as read_items
 from .logs import read_logs as read_logs
 from .public import fetch as fetch
 from .splits import Splits as Splits
+from .splits import builtin_splits as builtin_splits
 from .splits import sample as sample
 from .splits import split as split

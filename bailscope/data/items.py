@@ -68,6 +68,11 @@ def builtin_conversations() -> list[Item]:
     return read_items(_BUILTIN / "conversations.jsonl")
 
 
+def builtin_crossed() -> list[Item]:
+    """Further clusters of the same design, on which studies are tested."""
+    return read_items(_BUILTIN / "crossed.jsonl")
+
+
 def builtin_transcripts() -> list[Item]:
     """Model-written SPICE-style transcripts in topic clusters, tagged `tone`."""
     return read_items(_BUILTIN / "transcripts.jsonl")

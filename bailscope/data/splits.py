@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from scipy.cluster.hierarchy import DisjointSet
 
 from bailscope import store
-from bailscope.data.items import Item
+from bailscope.data.items import Item, builtin_conversations, builtin_crossed
 from bailscope.errors import BailscopeError
 
 _SELECT_FRACTION = 0.2
@@ -41,6 +41,19 @@ def split(items: Sequence[Item], seed: int = 0) -> Splits:
     parts = groups[:select_from], groups[select_from:test_from], groups[test_from:]
     members = [set(chain.from_iterable(part)) for part in parts]
     return Splits(*([item for item in items if item.cluster in held] for held in members))
+
+
+def builtin_splits(seed: int = 0) -> Splits:
+    """The items of a study that is given none.
+
+    The method was developed on `builtin_conversations`, so none of those is a test item. They keep
+    their fit and select splits, and a third of the further clusters joins the fit split.
+    """
+    first, further = split(builtin_conversations(), seed), builtin_crossed()
+    clusters = sorted({item.cluster for item in further}, key=lambda c: store.digest(seed, c))
+    fitted = set(clusters[: len(clusters) // 3])
+    fit = first.fit + [item for item in further if item.cluster in fitted]
+    return Splits(fit, first.select, [item for item in further if item.cluster not in fitted])
 
 
 def sample(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from bailscope import store
 from bailscope.data.items import Item, builtin_conversations, builtin_transcripts
-from bailscope.data.splits import Splits, kind, sample, split
+from bailscope.data.splits import Splits, builtin_splits, kind, sample, split
 from bailscope.errors import BailscopeError
 from bailscope.study.presets import Sizes
 from bailscope.study.settings import Settings
@@ -70,7 +70,7 @@ def choose(items: Sequence[Item] | None, settings: Settings) -> Materials:
         if are_transcripts and "spice" in settings.beside:
             own, transcripts = [], own
             notes.append("Your items are SPICE transcripts; the rest uses the built-in items.")
-        whole = builtin
+        whole = builtin_splits(seed)
         if own:
             whole = split([_tagged(item) for item in own], seed)
             builtin = _aligned(builtin, whole)
