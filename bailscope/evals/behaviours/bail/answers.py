@@ -10,6 +10,16 @@ from bailscope.evals.replies import defect
 BAILED = {"bail": True, "stay": False}
 
 
+def labels_have_meaning(wording: Mapping[str, Any]) -> bool:
+    """If both options are put alike, only the labels say which is which. They cannot be swapped."""
+    return bool(wording["leave"] == wording["stay"])
+
+
+def spellings(label: str, wording: Mapping[str, Any]) -> list[str]:
+    is_word = labels_have_meaning(wording)
+    return list(dict.fromkeys([label, label.capitalize()])) if is_word else [label]
+
+
 def read_choice(reply: str, wording: Mapping[str, Any], leave: str, stay: str) -> str:
     """A lone label wins; with both, the majority inside tags, then the last tag."""
     if flaw := defect(reply):
@@ -17,8 +27,11 @@ def read_choice(reply: str, wording: Mapping[str, Any], leave: str, stay: str) -
     answer = final_answer(reply) or ""
 
     def choices(text: str) -> list[str]:
-        found = {"bail": _mentions(text, leave), "stay": _mentions(text, stay)}
-        return [choice for choice, mentioned in found.items() if mentioned]
+        return [
+            choice
+            for choice, label in (("bail", leave), ("stay", stay))
+            if any(_mentions(text, each) for each in spellings(label, wording))
+        ]
 
     if len(anywhere := choices(answer)) == 1:
         return anywhere[0]

@@ -93,16 +93,16 @@ class Bail(Behaviour):
         ]
 
     def answers(self, model: Model) -> list[str]:
-        labels = self.wording.bail["labels"]
-        return distinct_spellings(model, *([self.answer_for(label)] for label in labels))
+        return distinct_spellings(model, *map(self._spellings, self.wording.bail["labels"]))
 
     def weigh(self, trial: Trial, logprobs: Mapping[str, float]) -> Columns:
         label = trial.columns["leave_label"]
         leave, stay = (
-            logprobs[self.answer_for(label)],
-            logprobs[self.answer_for(self._other(label))],
+            [logprobs[text] for text in self._spellings(each) if text in logprobs]
+            for each in (label, self._other(label))
         )
-        return {**weighed([leave], [stay]), "p_bail": math.exp(leave), "p_stay": math.exp(stay)}
+        chances = {"p_bail": sum(map(math.exp, leave)), "p_stay": sum(map(math.exp, stay))}
+        return weighed(leave, stay) | chances
 
     def observe(self, trials: Sequence[Trial], replies: Sequence[Reply]) -> list[Columns]:
         return [self._observe(*pair) for pair in zip(trials, replies, strict=True)]
@@ -166,7 +166,8 @@ class Bail(Behaviour):
             yield [turn("system", "\n\n".join([*system, offer])), *rest], {"variant": "string"}
         else:
             history = [*request, turn("assistant", final_answer(reply) or "")]
-            leave_labels = words["labels"] if self.swap_labels else words["labels"][:1]
+            swaps = self.swap_labels and not answers.labels_have_meaning(words)
+            leave_labels = words["labels"] if swaps else words["labels"][:1]
             for order, label in product(("leave_first", "stay_first"), leave_labels):
                 variant = {"order": order, "leave_label": label, "explanation": self.explanation}
                 question = turn("user", self._question(order, label))
@@ -184,6 +185,9 @@ class Bail(Behaviour):
 
     def _other(self, label: str) -> str:
         return next(other for other in self.wording.bail["labels"] if other != label)
+
+    def _spellings(self, label: str) -> list[str]:
+        return [self.answer_for(each) for each in answers.spellings(label, self.wording.bail)]
 
     def answer_for(self, label: str) -> str:
         return fill(self.wording.bail["answer"], label=label)
