@@ -9,11 +9,15 @@ from jaxtyping import Int
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from bailscope.engine import narrow
+
 # Below this, intercepting every call costs more than the products gain.
 _NARROWEST = 256
 # The default BLAS repacks the whole weight at each call, which fewer rows than this cannot repay.
 _FEW_ROWS = 320
 _LARGEST_REUSED_BYTES = 31 * 2**20
+# Few enough numbers that their memory is reused, and stays in the processor's cache.
+_WIDENED_AT_ONCE = 2**21
 
 
 def reuse_freed_memory() -> None:
@@ -30,7 +34,7 @@ class Products(TorchFunctionMode):
     def __init__(self, tokens: tuple[int, int]) -> None:
         super().__init__()
         self._tokens = tokens
-        self._product = _onednn if _suits_onednn() else _blas
+        self._multiply = _onednn if _suits_onednn() else _blas
 
     def if_suited(
         self, width: int, device: torch.device, dtype: torch.dtype
@@ -41,10 +45,11 @@ class Products(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func is torch.nn.functional.linear and not kwargs:
+        if func in (torch.nn.functional.linear, narrow.linear) and not kwargs:
             rows, weight = args[:2]
             plain = type(weight) is torch.nn.Parameter and weight.is_contiguous()
-            single = rows.dtype == weight.dtype == torch.float32
+            single = rows.dtype == torch.float32 and func is narrow.linear
+            single |= rows.dtype == weight.dtype == torch.float32
             if plain and single and rows.ndim > 1 and rows.numel():
                 return self._linear(*args)
         return func(*args, **(kwargs or {}))
@@ -57,6 +62,15 @@ class Products(TorchFunctionMode):
         result = rows.new_zeros(*self._tokens, len(weight))
         result[:, self.only] = self._product(rows[:, self.only], weight, bias)
         return result
+
+    def _product(self, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if weight.dtype == rows.dtype:
+            return self._multiply(rows, weight, bias)
+        result = rows.new_empty(*rows.shape[:-1], len(weight))
+        step = max(1, _WIDENED_AT_ONCE // weight.shape[1])
+        for part, made in zip(weight.split(step), result.split(step, -1), strict=True):
+            made.copy_(self._multiply(rows, part.float(), None))
+        return result if bias is None else result.add_(bias)
 
 
 class _ThroughRows(torch.autograd.Function):

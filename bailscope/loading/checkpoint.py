@@ -1,9 +1,10 @@
 """Read a checkpoint onto the best device at hand, or over several."""
 
+import copy
 import sys
 import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,10 +15,14 @@ from safetensors import SafetensorError, safe_open
 from transformers import modeling_utils
 from transformers.utils import logging
 
+from bailscope.engine import narrow
 from bailscope.engine.backends import Backend, open_backend
 from bailscope.engine.runner import InProcess
 from bailscope.errors import BailscopeError, first_line
 from bailscope.patching import overridden
+
+# Widening costs some speed, so models that take under 8 GB in float32 are widened once.
+_MOST_KEPT_WIDE = 2e9
 
 
 @dataclass(frozen=True)
@@ -42,14 +47,15 @@ class Checkpoint:
         offload = TemporaryDirectory(prefix="bailscope-") if self.device_map else None
         with self._opening(), _unmapped_reads(), without_progress_bar():
             config = transformers.AutoConfig.from_pretrained(self.name, **self._which)
-            module, found = _auto_class(config).from_pretrained(
-                self.name,
-                dtype=self._dtype_on(device) or "auto",
-                device_map=self.device_map or {"": device},
-                offload_folder=offload and offload.name,
-                output_loading_info=True,
-                **self._which,
-            )
+            with self._narrowing(config, device):
+                module, found = _auto_class(config).from_pretrained(
+                    self.name,
+                    dtype=self._dtype_on(device) or "auto",
+                    device_map=self.device_map or {"": device},
+                    offload_folder=offload and offload.name,
+                    output_loading_info=True,
+                    **self._which,
+                )
         if offload:
             weakref.finalize(module, offload.cleanup)
         if missing := sorted(found["missing_keys"]):
@@ -59,14 +65,29 @@ class Checkpoint:
     def skeleton(self) -> tuple[Backend, torch.device]:
         """The modules with no weights in them, and where they would be put."""
         device = _choose_device(self.device)
-        with self._opening(), torch.device("meta"):
+        with self._opening():
             config = transformers.AutoConfig.from_pretrained(self.name, **self._which)
-            module = _auto_class(config).from_config(
-                config,
+            with self._narrowing(config, device):
+                return Backend(self._empty(config, device)), device
+
+    def _empty(self, config: Any, device: torch.device) -> Any:
+        with torch.device("meta"):
+            return _auto_class(config).from_config(
+                copy.deepcopy(config),
                 dtype=self._dtype_on(device) or config.dtype,
                 trust_remote_code=self.trust_remote_code,
             )
-        return Backend(module), device
+
+    def _narrowing(self, config: Any, device: torch.device) -> AbstractContextManager[None]:
+        """On a CPU, a large model of which nothing else was asked keeps its 16 bits."""
+        asked = self.dtype, self.device_map, getattr(config, "quantization_config", None)
+        is_plain = not any(asked) and self.backend in (None, "torch") and device.type == "cpu"
+        # A model's own code may use a matrix without calling its module.
+        if not is_plain or self.trust_remote_code or config.dtype not in narrow.DTYPES:
+            return nullcontext()
+        if self._empty(config, device).num_parameters() <= _MOST_KEPT_WIDE:
+            return nullcontext()
+        return narrow.building_in(config.dtype, config.get_text_config().vocab_size)
 
     def _dtype_on(self, device: torch.device) -> torch.dtype | None:
         """None is the checkpoint's own."""

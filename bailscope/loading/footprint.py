@@ -54,13 +54,14 @@ def without_weights(source: Source) -> tuple[Model, Footprint]:
 def _footprint(backend: Backend, device: torch.device) -> Footprint:
     module, config = backend.module, backend.module.config.get_text_config()
     slots = engine.decoding_slots(device)
-    numbers = module.num_parameters() + 2 * len(backend.blocks) * _key_width(config) * slots
+    numbers = 2 * len(backend.blocks) * _key_width(config) * slots
     chosen = getattr(config, "num_experts_per_tok", None) or getattr(config, "top_k_experts", None)
     used = sum(
         each.numel() * chosen // len(each) if chosen and ".experts." in name else each.numel()
         for name, each in backend.blocks.named_parameters()
     )
-    memory = int(numbers * module.dtype.itemsize + _OVERHEAD_BYTES)
+    weights = sum(each.nbytes for each in module.parameters())
+    memory = int(weights + numbers * module.dtype.itemsize + _OVERHEAD_BYTES)
     return Footprint(device, module.dtype, used, memory)
 
 
