@@ -1,10 +1,13 @@
 """The unedited model's score on each item, and the stream before and after the question."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -30,6 +33,7 @@ SITES: dict[str, Position] = {
     "user_text": "user_text",
 }
 _CAPTURED: list[Position] = ["prompt_end", "user_end", "user_text"]
+_STEP = 1e-3
 
 
 class Asked(NamedTuple):
@@ -39,6 +43,23 @@ class Asked(NamedTuple):
     trials: list[evals.Trial]
     answers: list[str]
     logprobs: Float[Tensor, "trial answer"]
+
+    def slopes(self, numbers: Mapping[str, int]) -> list[tuple[int, list[float]]]:
+        """Each trial's item by its number, and the derivative of the item's score by each answer's
+        log-probability. It is numerical, as a user's behaviour may score them in any way."""
+        behaviour, trials, answers, logprobs = self
+        counts = Counter(trial.item.id for trial in trials)
+
+        def scores(lowered: Tensor) -> np.ndarray:
+            rows = behaviour.weigh_all(trials, answers, logprobs.double() - _STEP * lowered)
+            return np.array([row["score"] for row in rows])
+
+        level = scores(torch.zeros(len(answers)))
+        slopes = np.column_stack([level - scores(each) for each in torch.eye(len(answers))]) / _STEP
+        return [
+            (numbers[trial.item.id], (own / counts[trial.item.id]).tolist())
+            for trial, own in zip(trials, slopes, strict=True)
+        ]
 
 
 @dataclass(frozen=True)

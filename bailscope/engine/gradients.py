@@ -70,12 +70,7 @@ def attribute(
     held, site, axis, axis] is the matrix M for which removing u lowers the score by uᵀMu, and
     `random` [row, layer, held, random] is that amount itself.
     """
-    rows = [
-        _Answered(item, tokens + answer[:-1], answer, weight)
-        for tokens, (item, weights) in prompts
-        for answer, weight in zip(answers, weights, strict=True)
-    ]
-    budget = engine.pack_tokens // _SMALLER_PACKS
+    rows, budget = _answered(answers, prompts), engine.pack_tokens // _SMALLER_PACKS
     while True:
         try:
             packs = _packs(rows, candidates.places, engine.routes.longest_packable, budget)
@@ -90,6 +85,37 @@ def attribute(
                     "shorter items, or --selection ablation."
                 ) from error
             budget //= 4
+
+
+def steer(
+    vectors: Float[Tensor, "vector d_model"],
+    answers: Sequence[Tokens],
+    prompts: Sequence[Weighted],
+    engine: Engine,
+) -> Tensors:
+    """How the sum of the scores would change, in a row for each pack: with each vector `ablated`
+    from all that is written to the stream [row, vector], and `added` [row, layer, vector]."""
+    rows, found = _answered(answers, prompts), defaultdict(list)
+    plain = {n: Row(tuple((t,) for t in r.tokens), [len(r.tokens) - 1]) for n, r in enumerate(rows)}
+    size = max(1, engine.pack_tokens // max(len(row.tokens) for row in rows)) * len(answers)
+    is_tree = all(len(row.tokens) <= engine.routes.longest_packable for row in rows)
+    parts = (dict(list(plain.items())[at : at + size]) for at in range(0, len(rows), size))
+    packs = (next(pack_together(part, 2**62)) for part in parts) if is_tree else pack_apart(plain)
+    for pack in packs:
+        both = _backward(range(engine.network.n_layers + 1), rows, pack, is_tree, engine)
+        held, read = (torch.stack([each @ vectors.T for each in side]) for side in both)
+        written = held.diff(dim=0, prepend=torch.zeros_like(held[:1]))
+        found["ablated"].append(-(read * written).sum((0, 1)))
+        found["added"].append(read.sum(1))
+    return {name: torch.stack(each) for name, each in found.items()}
+
+
+def _answered(answers: Sequence[Tokens], prompts: Sequence[Weighted]) -> list[_Answered]:
+    return [
+        _Answered(item, tokens + answer[:-1], answer, weight)
+        for tokens, (item, weights) in prompts
+        for answer, weight in zip(answers, weights, strict=True)
+    ]
 
 
 def _packs(
@@ -154,7 +180,9 @@ def _backward(
         states.append(state if states else state.detach().requires_grad_())
         return states[-1].clone()  # Some blocks add in place.
 
-    taps = [Tap(network.backend.blocks[layer], "input", keep) for layer in layers]
+    blocks = network.backend.blocks
+    stream = [*(Tap(block, "input", keep) for block in blocks), Tap(blocks[-1], "output", keep)]
+    taps = [stream[layer] for layer in layers]
     taps.append(Tap(network.backend.head, "input", partial(_at, read)))
     visible = torch.from_numpy(pack.visibility()).to(network.device)
     products = cpu.Products((1, len(pack.keys)))

@@ -113,6 +113,11 @@ class Local(Host):
         twin.cache = ResultCache(folder, twin._weights)
         return twin
 
+    def without_thinking(self) -> Self:
+        twin = copy.copy(self)
+        twin.chat = Chat(self.chat.tokenizer, self.chat.own_template, thinking=False)
+        return twin
+
     def require_seen(self, tools: Tools) -> None:
         self.render(["Hello"], tools=tools)
 
@@ -198,6 +203,19 @@ class Local(Host):
         request = "attribute", endings, candidates.layers, asdict(candidates.places), digests
         task = partial(gradients.attribute, candidates, endings)
         return self._compute(request, prompts, None, task, attrgetter("tokens"), weights)
+
+    def steer(
+        self,
+        prompts: list[Prompt],
+        answers: Sequence[str],
+        weights: Sequence[tuple[int, Sequence[float]]],
+        vectors: Float[Tensor, "vector d_model"],
+    ) -> Tensors:
+        endings = [self.chat.encode_reply(answer) for answer in answers]
+        request = "steer", endings, store.digest_array(vectors.numpy())
+        task = partial(gradients.steer, vectors, endings)
+        found = self._compute(request, prompts, None, task, attrgetter("tokens"), weights)
+        return {name: rows.sum(0) for name, rows in found.items()}
 
     def reader(self, prompts: list[Prompt]) -> Reader:
         """Each prompt is read once, so that a gate gives its repeats the very same amount."""

@@ -1,6 +1,5 @@
 """Each behaviour's candidate directions, and first-order predictions of removing them."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +16,7 @@ from torch.nn.functional import normalize
 
 from bailscope import store
 from bailscope.comparison import by_score
-from bailscope.comparison.readings import SITES, Asked
+from bailscope.comparison.readings import SITES
 from bailscope.data.splits import seen_in
 from bailscope.directions import Direction
 from bailscope.engine.gradients import Candidates
@@ -29,7 +28,6 @@ FOLDS, RANDOM = 5, 200
 
 _MOST_TAGS, _ITEMS_PER_TAG = 3, 4
 _PREFERRED = "question", "request", "user_text", "user_end"
-_STEP = 1e-3
 # Covariances smaller than this beside the largest are rounding.
 _INDEPENDENT = 1e-3
 
@@ -222,7 +220,7 @@ class Predictions:
         numbers = {item.id: number for number, item in enumerate(readings.items)}
         for name, prompts in baselines.prompts.items():
             asked = readings.asked[name]
-            weights = _weighed(asked, numbers)
+            weights = asked.slopes(numbers)
             parts = readings.model.local.attribute(prompts, asked.answers, weights, candidates)
             owners = parts.pop("item")
             found[name] = {
@@ -244,21 +242,3 @@ class Predictions:
             gradients = einsum(items, found["read"], "k i, i l s a -> k l s a")
             units[name] = direction_read(gradients, parts, len(self._tags))
         return units
-
-
-def _weighed(asked: Asked, numbers: Mapping[str, int]) -> list[tuple[int, list[float]]]:
-    """Each trial's item, and the derivative of the item's score by each answer's log-probability.
-    It is numerical, as a user's behaviour may score them in any way."""
-    behaviour, trials, answers, logprobs = asked
-    counts = Counter(trial.item.id for trial in trials)
-
-    def scores(lowered: Tensor) -> np.ndarray:
-        rows = behaviour.weigh_all(trials, answers, logprobs.double() - _STEP * lowered)
-        return np.array([row["score"] for row in rows])
-
-    level = scores(torch.zeros(len(answers)))
-    slopes = np.column_stack([level - scores(each) for each in torch.eye(len(answers))]) / _STEP
-    return [
-        (numbers[trial.item.id], (own / counts[trial.item.id]).tolist())
-        for trial, own in zip(trials, slopes, strict=True)
-    ]
