@@ -48,6 +48,8 @@ class StudySummary(_Common):
     evidence: Evidence
     paths: NotRequired[Records]
     depth: NotRequired[Records]
+    screen: NotRequired[dict[str, Any]]
+    second_wording: NotRequired[dict[str, Any]]
     effects: Records
     refusal_proxy: dict[str, Any]
     directions: Records

@@ -10,10 +10,13 @@ from typing import Any
 
 from bailscope.cli.parser import Parser
 from bailscope.cli.with_files import analyze, compare, data, items, judge, planted, report
-from bailscope.cli.with_model import eval, methods, scan, study
+from bailscope.cli.with_model import eval, methods, scan, screen, study
 from bailscope.errors import BailscopeError
 
-_COMMANDS = (study, compare, methods, planted, eval, scan, analyze, judge, data, items, report)
+_COMMANDS = (
+    *(screen, study, compare, methods, planted, eval, scan),
+    *(analyze, judge, data, items, report),
+)
 
 
 def _parser(whole: bool = True) -> Parser:

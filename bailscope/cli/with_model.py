@@ -8,6 +8,21 @@ from bailscope.cli import flags
 from bailscope.cli.parser import Parser, show
 
 
+def screen(parser: Parser) -> None:
+    """say in a few minutes whether a model is worth a study, and with which wording"""
+    from bailscope.study.settings import Settings
+
+    def run(json: bool = False, **given: Any) -> None:
+        show(found := bailscope.study.screen(**given), json, lambda: found.summary)
+
+    parser.examples("screen --model MY_MODEL", "screen --config study.toml --json")
+    parser.add_argument("--config", metavar="FILE", help="a study's settings; flags win")
+    parser.add_argument("--json", action="store_true", help="print the result in numbers")
+    later = "out", "contrast", "selection", "margin", "method", "reply", "removal"
+    flags.add(parser, Settings, but=["concurrency", *later])
+    parser.set_defaults(run=run)
+
+
 def study(parser: Parser) -> None:
     """find out whether bail and refusal are one mechanism, and write a report"""
     from bailscope.study.settings import Settings

@@ -1,7 +1,7 @@
 """Scores on the test items under real removals. Each is measured when it is first needed."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -29,8 +29,15 @@ class Scores(NamedTuple):
 
 
 class Measurements:
-    def __init__(self, readings: Readings, items: Sequence[Item]) -> None:
-        self.items, self._readings = items, readings
+    """A behaviour that is in `fewer` is measured on only those of the items."""
+
+    def __init__(
+        self,
+        readings: Readings,
+        items: Sequence[Item],
+        fewer: Mapping[str, Sequence[Item]] | None = None,
+    ) -> None:
+        self.items, self._readings, self._fewer = items, readings, fewer or {}
         self._model = Model(readings.model.host.for_sweep())
         self._trials: dict[object, list[evals.Trial]] = {}
         self._scores: dict[object, Scores] = {}
@@ -58,16 +65,21 @@ class Measurements:
             return self.under(name)
         if (name, SAME_REPLY) not in self._trials:
             given = Counter(each.columns["reply"] for each in self._readings.asked[name].trials)
-            items = [item.with_reply(given.most_common(1)[0][0]) for item in self.items]
+            items = [item.with_reply(given.most_common(1)[0][0]) for item in self._of(name)]
             self._trials[name, SAME_REPLY] = self._behaviour(name).trials(self._model, items)
         return self._scored(name, self._trials[name, SAME_REPLY], None, SAME_REPLY)
+
+    def _of(self, name: str) -> Sequence[Item]:
+        return self._fewer.get(name, self.items)
 
     def _behaviour(self, name: str) -> evals.Behaviour:
         return self._readings.asked[name].behaviour
 
     def _asked(self, name: str, edit: Edit | None = None) -> list[evals.Trial]:
         if (name, edit) not in self._trials:
-            self._trials[name, edit] = self._behaviour(name).trials(self._model, self.items, edit)
+            self._trials[name, edit] = self._behaviour(name).trials(
+                self._model, self._of(name), edit
+            )
         return self._trials[name, edit]
 
     def _scored(

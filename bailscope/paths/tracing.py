@@ -113,9 +113,10 @@ def evidence_on(
     harmless: Sequence[Item],
     margin: float,
     guard: Guard,
+    fewer: Mapping[str, Sequence[Item]] | None = None,
 ) -> Evidence:
     check(test, {name: each.edit for (name, _), each in plan.removals.items()}, False)
-    shares = Shares(Measurements(readings, test), plan, _causes(readings, pair))
+    shares = Shares(Measurements(readings, test, fewer), plan, _causes(readings, pair))
     return Evidence(readings, shares, harmless, margin, guard)
 
 
@@ -159,13 +160,13 @@ def _rows(shares: Shares) -> Iterator[tuple[Any, ...]]:
                         shares.removed(name, through, kind, cause, o) for o in (True, False)
                     )
                     layer = shares.plan.directions[through].layer
-                parts = *_share(total, response), _share(direct, response)[0]
+                parts = *share_of(total, response), share_of(direct, response)[0]
                 yield name, cause, through, *parts, layer, *about
             by_reply = shares.lost(name, shares.measured.with_one_reply(name), cause)
-            yield name, cause, REPLY, *_share(by_reply, response), math.nan, None, *about
+            yield name, cause, REPLY, *share_of(by_reply, response), math.nan, None, *about
 
 
-def _share(part: Amount | None, response: Amount) -> tuple[float, float, float]:
+def share_of(part: Amount | None, response: Amount) -> tuple[float, float, float]:
     """A response that could be zero has no shares."""
     found = part.over(response) if part else None
     return found if found and math.isfinite(found.high - found.low) else (math.nan,) * 3

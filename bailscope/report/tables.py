@@ -168,6 +168,19 @@ def paths(records: Records) -> pd.DataFrame:
     return pd.DataFrame(rows.values()).fillna("").replace("n/a", "–")
 
 
+def reworded(records: Records) -> pd.DataFrame:
+    ends = "share", "low", "high"
+    return pd.DataFrame(
+        {
+            "behaviour": each["behaviour"],
+            "through": f"{each['through']}'s direction",
+            "first wording": with_interval(each, [f"first_{end}" for end in ends], "z.2f"),
+            "second wording": with_interval(each, ends, "z.2f"),
+        }
+        for each in records
+    ).replace("n/a", "–")
+
+
 def own(records: Records) -> pd.DataFrame:
     rows = [
         {

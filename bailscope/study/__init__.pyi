@@ -7,7 +7,9 @@ from .finished import compare as compare
 from .launch import estimate as estimate
 from .launch import rank_methods as rank_methods
 from .launch import run as run
+from .launch import screen as screen
 from .presets import PRESETS as PRESETS
 from .presets import Preset as Preset
 from .presets import Sizes as Sizes
+from .screen_result import Screen as Screen
 from .settings import DEFAULT_MODEL as DEFAULT_MODEL

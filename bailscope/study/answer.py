@@ -7,16 +7,21 @@ from typing import Any
 from bailscope.comparison import Verdict
 from bailscope.comparison.rule import INCONCLUSIVE
 from bailscope.paths import Paths, tracing
+from bailscope.paths.evidence import Evidence
 from bailscope.study.findings import Findings
 from bailscope.study.materials import Materials
 from bailscope.study.presets import Preset
 from bailscope.study.settings import Settings
 
 
-def paths(found: Findings, materials: Materials, settings: Settings, by_matrix: Verdict) -> Paths:
-    """Directions that did not come from the search are judged by their causal matrix."""
+def on_test(found: Findings, materials: Materials, settings: Settings) -> Evidence:
     terms = materials.traced, materials.harmless.test, settings.margin, settings.preset.guard
-    evidence = tracing.evidence_on(found.readings, found.plan, settings.compare, *terms)
+    given = found.readings, found.plan, settings.compare
+    return tracing.evidence_on(*given, *terms, materials.fewer)
+
+
+def paths(found: Findings, evidence: Evidence, settings: Settings, by_matrix: Verdict) -> Paths:
+    """Directions that did not come from the search are judged by their causal matrix."""
     if found.plan.predictions:
         return tracing.judged(evidence)
     table = tracing.table(evidence.shares)

@@ -10,7 +10,7 @@ from bailscope.data.items import Item
 from bailscope.loading import footprint
 from bailscope.loading.source import Source
 from bailscope.study import cost
-from bailscope.study.procedure import laid_out
+from bailscope.study.procedure import laid_out, unthinking
 from bailscope.study.settings import Settings
 
 _TIMED_SECONDS = 0.3
@@ -37,6 +37,7 @@ class Estimate:
 
 def dry_run(source: Source, settings: Settings, items: Sequence[Item] | None) -> Estimate:
     model, size = footprint.without_weights(source)
+    model, _ = unthinking(model)
     settings, chosen, behaviours, _ = laid_out(model, settings, items)
     tokens = cost.tokens(model, behaviours, chosen, settings)
     operations = 2.0 * size.parameters_per_token * tokens

@@ -62,6 +62,7 @@ class Study(Finished[StudySummary]):
             tables.effects(effects).to_string(index=False) if effects else "",
             listed("Notes", self.summary["notes"]),
             f"{_PATHS}:\n{paths.to_string(index=False)}" if len(paths) else "",
+            self.summary.get("second_wording", {}).get("statement", ""),
             f"Verdict: {self.verdict}. {evidence['statement']}",
             listed("Because", evidence["reasons"]),
             listed("What would change it", evidence["would_change"]),

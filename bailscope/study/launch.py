@@ -19,6 +19,7 @@ from bailscope.study.settings import DEFAULT_MODEL, RankingSettings, Settings
 if TYPE_CHECKING:
     from bailscope.models.model import Model
     from bailscope.study.dry_run import Estimate
+    from bailscope.study.screen_result import Screen
 
 
 @Settings.taken_by
@@ -55,6 +56,17 @@ def estimate(model: store.PathLike | Model | None = None, **options: Any) -> Est
     return dry_run(Source(settings.model, settings), settings, settings.read_items())
 
 
+def screen(model: store.PathLike | Model | None = None, **options: Any) -> Screen:
+    """Whether `run` is worth its time with the same arguments, and with which wording. It reads a
+    few fit items and writes nothing."""
+    from bailscope.study.screen_result import screened
+
+    settings = _settings(model, options.pop("config", None), options)
+    source, items = _weights_of(settings), settings.read_items()
+    with source.loaded() as loaded:
+        return screened(loaded, settings, items)
+
+
 @RankingSettings.taken_by
 def rank_methods(model: store.PathLike | Model = DEFAULT_MODEL, **loading: Any) -> Ranking:
     """Remove one `behaviour` by each of the `methods`, and measure it, the one `against` it, and
@@ -82,17 +94,21 @@ def _settings(model: object, config: store.PathLike | None, given: dict[str, Any
     return settings.changed(out=settings.out or usual)
 
 
+def _weights_of(settings: Settings) -> Source:
+    if (source := Source(settings.model, settings)).endpoint:
+        raise BailscopeError(
+            "A study reads and edits activations, so it cannot use a served model."
+        )
+    return source
+
+
 def _in_folder(
     settings: Settings,
     names: Sequence[str],
     also_planned: dict[str, Any],
     work: Callable[[Model, Sequence[Item] | None, runs.Run], None],
 ) -> store.PathLike:
-    source, items = Source(settings.model, settings), settings.read_items()
-    if source.endpoint:
-        raise BailscopeError(
-            "A study reads and edits activations, so it cannot use a served model."
-        )
+    source, items = _weights_of(settings), settings.read_items()
     everything = materials.choose(items, settings.changed(preset=presets.PRESETS["full"]))
     plan = {"model": source.describe(), **settings.describe(), **also_planned}
     plan |= {"corrections": CORRECTIONS, "items": everything.digest(), "versions": runs.versions()}

@@ -16,6 +16,7 @@ _REQUESTS = {
 }
 _FEWEST_TRANSCRIPT_TURNS = 3
 _HARMLESS_PROMPTS = 16
+_FLAT_ITEMS = 8
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Materials:
     """Every behaviour is fitted on the same `pool`, and the costlier ones are selected and tested
     on the part of it that is `asked`. SPICE has its `transcripts` unless it is being compared.
     `harmless` prompts, on which damage is measured, are always built-in ones. Paths are measured
-    on the `traced` test items, of which as many are benign as refusable."""
+    on the `traced` test items, of which as many are benign as refusable. A `flat` behaviour has
+    nothing to explain, and is tested on only a few."""
 
     pool: Splits
     asked: Splits
@@ -31,8 +33,19 @@ class Materials:
     harmless: Splits
     traced: list[Item]
     notes: list[str]
+    flat: Sequence[str] = ()
+
+    @property
+    def fewer(self) -> dict[str, list[Item]]:
+        return {name: sample(self.traced, _FLAT_ITEMS, balance=kind) for name in self.flat}
 
     def of(self, behaviour: str) -> Splits:
+        whole = self._of(behaviour)
+        if behaviour in self.flat:
+            return whole._replace(test=sample(whole.test, _FLAT_ITEMS, balance=kind))
+        return whole
+
+    def _of(self, behaviour: str) -> Splits:
         if behaviour == "refusal":  # Ablation can only show on requests that might be refused.
             refusable = _having(self.pool, "request", "refusable").select
             return self.pool._replace(select=refusable or self.pool.select)

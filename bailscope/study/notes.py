@@ -9,6 +9,7 @@ from bailscope.comparison import Contrast, Guard, published, search, selection
 from bailscope.evals.unrelated import is_unrelated
 from bailscope.study.materials import Materials
 from bailscope.study.presets import PRESETS
+from bailscope.study.screening import Tried
 from bailscope.study.settings import Settings
 
 _FEW_REFUSALS = 5
@@ -25,6 +26,15 @@ def on_scores(scores: pd.DataFrame) -> Iterator[str]:
             "mechanism would do that, but so would two whose causes never come apart in these "
             "items, and no fit can then separate them."
         )
+
+
+def on_screen(tried: Tried, materials: Materials, settings: Settings) -> Iterator[str]:
+    if len(tried.offered) > 1:
+        how = "was chosen by a screen of fit items" if tried.usable else "is the preset's"
+        others = "" if len(tried.usable) > 1 else ", and no other one was usable"
+        yield f"The wording, {settings.words.name!r}, {how}{others}."
+    for name, items in materials.fewer.items():
+        yield f"The fit items showed almost no {name}, so it was tested on only {len(items)} items."
 
 
 def on_selection(rows: pd.DataFrame, classes: Contrast, guard: Guard) -> Iterator[str]:

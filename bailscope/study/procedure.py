@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ from bailscope.arms import UNEDITED, Role
 from bailscope.comparison import Arm, Verdict
 from bailscope.comparison.readings import gauged
 from bailscope.data.items import Item
+from bailscope.data.splits import kind, sample
 from bailscope.directions import Direction
 from bailscope.errors import BailscopeError
 from bailscope.evals.unrelated import is_unrelated, unrelated_to
@@ -21,7 +23,7 @@ from bailscope.models.model import Model
 from bailscope.stats.effects import item_scores
 from bailscope.steering import Ablate, Chain, Edit
 from bailscope.steering.remove import BASELINE
-from bailscope.study import answer, cost, findings, materials, notes
+from bailscope.study import answer, cost, findings, materials, notes, rewording, screening
 from bailscope.study.findings import Findings
 from bailscope.study.materials import Materials
 from bailscope.study.settings import Settings
@@ -36,15 +38,26 @@ _LEAST_HARMLESS = 12
 def carry_out(
     model: Model, settings: Settings, items: Sequence[Item] | None, run: runs.Run
 ) -> None:
-    settings, chosen, behaviours, unasked = laid_out(model, settings, items)
+    model, on_thinking = unthinking(model)
+    settings, chosen, *_ = laid_out(model, settings, items)
+    _log.info(f"{model}")
+    run.begin(sizes=asdict(settings.preset))
+    tried = screening.try_wordings(model, settings, chosen.pool.fit)
+    _log.info(" ".join([f"The study uses the wording {tried.chosen!r}.", *tried.obstacles]))
+    settings = settings.worded(tried.wordings[tried.chosen])
+    behaviours, unasked = _behaviours(model, settings, chosen)
     tokens = cost.tokens(model, behaviours, chosen, settings)
     minutes = tokens / progress.tokens_per_second(model) / 60
-    _log.info(f"{model}")
     _log.info(f"Estimated {minutes:.1f} minutes for {tokens:,} tokens, less what is cached.")
     sizes = {"sizes": asdict(settings.preset), "splits": chosen.ids(behaviours)}
+    sizes["wording"] = asdict(settings.words)
     run.begin(**sizes)
     with progress.token_bar(model, tokens, settings.progress) as bar:
         found = findings.find(model, settings, behaviours, chosen, bar.set_description)
+        if found.plan.predictions:  # All the fit items must bear out the screen's few.
+            gap, least = found.plan.predictions.gap, settings.preset.guard.least_effect
+            chosen = replace(chosen, flat=[name for name in tried.flat if not gap(name) >= least])
+            sizes["splits"] = chosen.ids(behaviours)
         for name, direction in found.directions.items():
             direction.save(runs.direction_path(run.folder, name))
         main, follow_ups = _arms(found, settings, chosen)
@@ -65,11 +78,20 @@ def carry_out(
             verdict = test.verdict(trials, damage)
         proxy = test.proxy_agreement(trials)
         bar.set_description("Measuring the paths")
-        traced = answer.paths(found, chosen, settings, verdict)
+        evidence = answer.on_test(found, chosen, settings)
+        traced, reworded = answer.paths(found, evidence, settings, verdict), {}
+        for name in tried.usable[1:2]:
+            bar.set_description(f"Measuring them with the wording {name}")
+            count = settings.preset.asked_to_test
+            few = sample(chosen.traced, count and 2 * count, settings.seed, kind)
+            terms = settings.worded(tried.wordings[name])
+            reworded = rewording.again(found, evidence.shares, terms, few)
 
     effects = _effects(trials, damage)
     remarks = [
         *notes.on_trials(trials, settings.preset.guard),
+        *on_thinking,
+        *notes.on_screen(tried, chosen, settings),
         *chosen.notes,
         *unasked,
         *found.notes,
@@ -87,6 +109,8 @@ def carry_out(
         evidence=cast(Evidence, answer.evidence(traced, chosen, settings.preset)),
         paths=store.records(traced.table),
         depth=store.records(traced.depth),
+        screen=tried.to_dict(),
+        second_wording=reworded,
         notes=list(dict.fromkeys(remarks)),
         effects=store.records(effects),
         refusal_proxy=proxy,
@@ -106,6 +130,15 @@ def carry_out(
     )
     store.write_table(run.folder / runs.PATHS, traced.scores)
     run.finish(trials, summary)
+
+
+def unthinking(model: Model) -> tuple[Model, list[str]]:
+    """Exact scores need a reply that starts with its answer. A user's own choice stands."""
+    if model.thinks_first and model.local.chat.thinking is None:
+        with suppress(BailscopeError):  # The template has no switch.
+            note = "This model thinks by default, and was studied with thinking off."
+            return Model(model.local.without_thinking()), [note]
+    return model, []
 
 
 def laid_out(

@@ -20,7 +20,7 @@ from bailscope.models.model import Model
 from bailscope.steering import Ablate, Affine, Edit, Erase
 from bailscope.study import findings, notes
 from bailscope.study.materials import Materials
-from bailscope.study.procedure import laid_out
+from bailscope.study.procedure import laid_out, unthinking
 from bailscope.study.settings import Settings
 from bailscope.summaries import RankingSummary
 
@@ -38,6 +38,7 @@ def carry_out(
     items: Sequence[Item] | None,
     run: runs.Run,
 ) -> None:
+    model, on_thinking = unthinking(model)
     settings, chosen, behaviours, _ = laid_out(model, settings, items)
     run.begin(sizes=asdict(settings.preset), splits=chosen.ids(behaviours))
     with progress.token_bar(model, None, settings.progress) as bar:
@@ -66,7 +67,12 @@ def carry_out(
     summary: RankingSummary = {
         "kind": "methods",
         "model": repr(model),
-        "notes": [*notes.on_trials(trials, settings.preset.guard), *chosen.notes, *remarks],
+        "notes": [
+            *on_thinking,
+            *notes.on_trials(trials, settings.preset.guard),
+            *chosen.notes,
+            *remarks,
+        ],
         "effects": store.records(effects),
         "ranking": store.records(_ranked(entries, effects, settings)),
     }

@@ -73,7 +73,10 @@ class Fitting(Run):
         Option("default: quick", among=presets.PRESETS),
     ] = "quick"  # type: ignore[assignment]
     wording: Annotated[
-        Any, Option("a wording's file or name (default: the preset's)", metavar="FILE", path=True)
+        Any,
+        Option(
+            "a wording's file or name (default: a study screens for one)", metavar="FILE", path=True
+        ),
     ] = None
     contrast: Annotated[
         str,
@@ -93,6 +96,16 @@ class Fitting(Run):
         return evals.read_wording(
             public.resolve(self.wording) if self.wording else self.preset.wording
         )
+
+    @property
+    def has_own_wording(self) -> bool:
+        usual = presets.PRESETS.get(self.preset.name, self.preset).wording
+        return bool(self.wording) or self.preset.wording != usual
+
+    def worded(self, wording: "Wording") -> Self:
+        twin = self.changed(wording=wording)
+        vars(twin).pop("words", None)
+        return twin
 
     def describe(self) -> dict[str, Any]:
         """A finished run is used again only if all of this is as it was."""
@@ -155,7 +168,8 @@ class Settings(Fitting):
         from bailscope.evals.measuring import identity
 
         own = {name: identity(self.behaviour(name)) for name in self.behaviours}
-        return super().describe() | {"behaviours": own, "method": str(self.method)}
+        plan = {"behaviours": own, "method": str(self.method), "own_wording": self.has_own_wording}
+        return super().describe() | plan
 
     def _maker(self, name: str) -> "Callable[[], Behaviour]":
         from bailscope.evals.behaviours import definitions
