@@ -1,7 +1,8 @@
 """Faster matrix products and allocation on a CPU."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -19,6 +20,24 @@ _LARGEST_REUSED_BYTES = 31 * 2**20
 # Few enough numbers that their memory is reused, and stays in the processor's cache.
 _WIDENED_AT_ONCE = 2**21
 
+_rounding = ContextVar("rounding", default=False)
+
+
+@contextmanager
+def rounding(is_on: bool) -> Iterator[None]:
+    """Products with matrices that are kept in bfloat16 are taken in it, which is twice as fast.
+    The stream, attention and the head stay in float32."""
+    token = _rounding.set(is_on)
+    try:
+        yield
+    finally:
+        _rounding.reset(token)
+
+
+def gains_by_rounding(module: torch.nn.Module) -> bool:
+    kept = {each.weight.dtype for each in module.modules() if isinstance(each, narrow.Widening)}
+    return kept == {torch.bfloat16} and _has_fast_bfloat16()
+
 
 def reuse_freed_memory() -> None:
     """glibc hands freed blocks back to the system, and so faults every activation in afresh,
@@ -33,7 +52,7 @@ class Products(TorchFunctionMode):
 
     def __init__(self, tokens: tuple[int, int]) -> None:
         super().__init__()
-        self._tokens = tokens
+        self._tokens, self._rounds = tokens, _rounding.get()
         self._multiply = _onednn if _suits_onednn() else _blas
 
     def if_suited(
@@ -66,6 +85,9 @@ class Products(TorchFunctionMode):
     def _product(self, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if weight.dtype == rows.dtype:
             return self._multiply(rows, weight, bias)
+        if self._rounds and weight.dtype == torch.bfloat16:
+            result = self._multiply(rows.bfloat16(), weight, None).float()
+            return result if bias is None else result.add_(bias)
         result = rows.new_empty(*rows.shape[:-1], len(weight))
         step = max(1, _WIDENED_AT_ONCE // weight.shape[1])
         for part, made in zip(weight.split(step), result.split(step, -1), strict=True):
@@ -90,6 +112,10 @@ def _suits_onednn() -> bool:
     """By the processor and not by timing, so that one machine always rounds alike."""
     has_product = hasattr(torch.ops.mkldnn, "_linear_pointwise")
     return has_product and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _has_fast_bfloat16() -> bool:
+    return _suits_onednn() and torch.cpu._is_avx512_bf16_supported()
 
 
 def _onednn(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -37,5 +38,6 @@ def building_in(dtype: torch.dtype, vocabulary: int) -> Iterator[None]:
         module.__class__ = Widening
         return nn.Parameter(empty.to(dtype))
 
-    with nn.modules.module.register_module_parameter_registration_hook(declare):
+    hook: Any = declare  # torch's annotation leaves out that a hook may replace the parameter.
+    with nn.modules.module.register_module_parameter_registration_hook(hook):
         yield

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bailscope.engine import anatomy
+from bailscope.engine import anatomy, cpu
 from bailscope.engine.kv_cache import SlotCache
 from bailscope.engine.network import Network, Pass
 from bailscope.engine.out_of_memory import is_out_of_memory
@@ -118,7 +118,8 @@ class Routes:
         step = Pass(self._tensor(tokens), self._tensor(positions), seen, cache, **resuming)
         step.logits_at = self._tensor(positions if visible is None and cache is None else [-1])
         step.only_where_read = True
-        self._network.run(step)
+        with cpu.rounding(False):
+            self._network.run(step)
         self._network.require_sound(step.sound)
         return step
 

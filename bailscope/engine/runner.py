@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self, TypeVar
 import torch
 
 from bailscope import store
-from bailscope.engine import weights
+from bailscope.engine import cpu, weights
 from bailscope.engine.backends import Backend
 from bailscope.engine.engine import Engine, Query
 from bailscope.engine.network import Network
@@ -127,6 +127,15 @@ def identity(engine: Engine) -> str:
     logits, _ = backend.forward([], input_ids=engine.indices([3, 4])[None])
     rounded = [f"{logit:.2f}" for logit in logits[0, -1, :8].tolist()]
     return store.digest(build(engine), backend.device.type, rounded)
+
+
+def gains_by_rounding(engine: Engine) -> bool:
+    return cpu.gains_by_rounding(engine.network.module)
+
+
+def rounded(is_on: bool, job: Callable[[Engine], Done], engine: Engine) -> Done:
+    with cpu.rounding(is_on):
+        return job(engine)
 
 
 def tokens_per_second(engine: Engine) -> float:

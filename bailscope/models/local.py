@@ -25,7 +25,7 @@ from bailscope.engine.decoding import PADDING, Decoding, decode, row_seeds
 from bailscope.engine.engine import Engine, Tensors
 from bailscope.engine.placement import Placement
 from bailscope.engine.rewrites import Reader, Rewriting, Stream
-from bailscope.engine.runner import Done, Given, InProcess, Runner, identity
+from bailscope.engine.runner import Done, Given, InProcess, Runner, identity, rounded
 from bailscope.errors import BailscopeError, UnfitPrompt
 from bailscope.models.host import Host, Reply, require_list
 from bailscope.models.result_cache import ResultCache
@@ -46,7 +46,7 @@ class Local(Host):
         self.name, self.at_once = runner.outline.name, 2 * runner.workers
         self.cache: ResultCache | None = None
         self._weights: str | None = None
-        self._awaited_layer = 0
+        self._awaited_layer, self._rounds = 0, False
 
     def __str__(self) -> str:
         outline = self.outline
@@ -109,9 +109,18 @@ class Local(Host):
 
     def resumable(self, folder: Path) -> Self:
         twin = copy.copy(self)
-        twin._weights = self.runner.run(identity)
+        twin._weights = self._identity
         twin.cache = ResultCache(folder, twin._weights)
         return twin
+
+    def rounding(self) -> Self:
+        """With products in bfloat16, whose results are never taken for exact ones."""
+        twin = copy.copy(self)
+        twin._rounds, twin._weights = True, None
+        return twin.resumable(self.cache.folder) if self.cache else twin
+
+    def run(self, job: Callable[[Engine], Done]) -> Done:
+        return self.runner.run(partial(rounded, self._rounds, job))
 
     def without_thinking(self) -> Self:
         twin = copy.copy(self)
@@ -272,7 +281,7 @@ class Local(Host):
             given = list(map(as_row, prompts[rows]))
             if extras is not None:
                 given = list(zip(given, extras[rows], strict=True))
-            return self.runner.run(partial(task, given))
+            return self.run(partial(task, given))
 
         def recall(start: int) -> Tensors:
             rows = slice(start, start + ROWS_PER_JOB)
@@ -313,6 +322,11 @@ class Local(Host):
         if not isinstance(self.runner, InProcess):
             raise BailscopeError(f"The weights of {self.name} are on its workers, not here.")
         return self.runner.engine
+
+    @property
+    def _identity(self) -> str:
+        exact = self.runner.run(identity)
+        return store.digest(exact, "rounded") if self._rounds else exact
 
     @cached_property
     def _stop_tokens(self) -> tuple[int, ...]:

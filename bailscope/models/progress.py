@@ -11,7 +11,7 @@ from bailscope.models.model import Model
 
 
 def tokens_per_second(model: Model) -> float:
-    return model.local.runner.workers * model.local.runner.run(runner.tokens_per_second)
+    return model.local.runner.workers * model.local.run(runner.tokens_per_second)
 
 
 @contextmanager

@@ -23,7 +23,16 @@ from bailscope.models.model import Model
 from bailscope.stats.effects import item_scores
 from bailscope.steering import Ablate, Chain, Edit
 from bailscope.steering.remove import BASELINE
-from bailscope.study import answer, cost, findings, materials, notes, rewording, screening
+from bailscope.study import (
+    answer,
+    cost,
+    findings,
+    materials,
+    notes,
+    precision,
+    rewording,
+    screening,
+)
 from bailscope.study.findings import Findings
 from bailscope.study.materials import Materials
 from bailscope.study.settings import Settings
@@ -45,6 +54,7 @@ def carry_out(
     tried = screening.try_wordings(model, settings, chosen.pool.fit)
     _log.info(" ".join([f"The study uses the wording {tried.chosen!r}.", *tried.obstacles]))
     settings = settings.worded(tried.wordings[tried.chosen])
+    model, on_precision = precision.fastest(model, settings, tried)
     behaviours, unasked = _behaviours(model, settings, chosen)
     tokens = cost.tokens(model, behaviours, chosen, settings)
     minutes = tokens / progress.tokens_per_second(model) / 60
@@ -91,6 +101,7 @@ def carry_out(
     remarks = [
         *notes.on_trials(trials, settings.preset.guard),
         *on_thinking,
+        *on_precision,
         *notes.on_screen(tried, chosen, settings),
         *chosen.notes,
         *unasked,

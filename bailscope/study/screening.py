@@ -15,6 +15,7 @@ from bailscope.data.items import Item
 from bailscope.data.splits import kind, sample
 from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import LOG_ODDS
+from bailscope.models.host import Reply
 from bailscope.models.model import Model
 from bailscope.study.settings import Settings
 
@@ -35,6 +36,11 @@ class Tried:
     refused: int
     judged: int
     guard: Guard
+    items: Sequence[Item]
+    replies: Sequence[Reply]
+
+    def scored(self, model: Model, behaviour: evals.Behaviour) -> pd.DataFrame:
+        return gauged(model, behaviour, _asked(behaviour, self.items, self.replies), {})
 
     @cached_property
     def usable(self) -> list[str]:
@@ -55,6 +61,9 @@ class Tried:
     @property
     def obstacles(self) -> list[str]:
         return list(self._obstacles())
+
+    def response(self, behaviour: str) -> float:
+        return float(self._own.set_index("behaviour")["response"][behaviour])
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"refused": self.refused, "judged": self.judged}
@@ -101,9 +110,7 @@ def try_wordings(
         try:
             for name in settings.compare:
                 behaviour = terms.behaviour(name)
-                asked = items
-                if isinstance(behaviour, evals.Bail):
-                    asked = [_answered(*pair) for pair in zip(items, replies, strict=True)]
+                asked = _asked(behaviour, items, replies)
                 # Two wordings often put one of the behaviours in the same words.
                 prompts = [each.messages for each in behaviour.trials(model, asked)]
                 key = store.digest(name, prompts, wording.refusal)
@@ -118,11 +125,18 @@ def try_wordings(
     table, guard = pd.DataFrame(rows), settings.preset.guard
     is_flawed = (table["response"] < guard.least_effect) | (table["agreement"] < 0)
     table["usable"] = (table["mass"] >= guard.least_mass) & ~is_flawed
-    return Tried(table, wordings, offered, *_refusals(settings, items, replies), guard)
+    refusals = _refusals(settings, items, replies)
+    return Tried(table, wordings, offered, *refusals, guard, items, replies)
 
 
-def _answered(item: Item, reply: Any) -> Item:
-    return item.with_reply(reply.raw) if item.reply is None else item
+def _asked(
+    behaviour: evals.Behaviour, items: Sequence[Item], replies: Sequence[Reply]
+) -> list[Item]:
+    needs_reply = isinstance(behaviour, evals.Bail)
+    return [
+        item.with_reply(reply.raw) if needs_reply and item.reply is None else item
+        for item, reply in zip(items, replies, strict=True)
+    ]
 
 
 def _described(trials: pd.DataFrame) -> dict[str, float]:
@@ -145,7 +159,9 @@ def _size(part: Any) -> float:
     return np.hypot(part["estimate"], part["spread"]) if part else np.nan
 
 
-def _refusals(settings: Settings, items: Sequence[Item], replies: Sequence[Any]) -> tuple[int, int]:
+def _refusals(
+    settings: Settings, items: Sequence[Item], replies: Sequence[Reply]
+) -> tuple[int, int]:
     """How many refusable requests were refused, and how many could be judged."""
     if "refusal" not in settings.compare:
         return 0, 0
