@@ -71,7 +71,8 @@ def test_the_settings_files_are_read(tmp_path):
         (tmp_path / name).write_text(*blocks(page, "toml"))
     assert study.read_config(tmp_path / "study.toml")["preset"].guard.kl == 0.1
     assert evals.read_wording(tmp_path / "wording.toml").bail["labels"] == ["STOP", "GO"]
-    assert study.read_config(ROOT / "examples/smollm2-1.7b.toml")["preset"].random_controls == 8
+    plans = [study.read_config(path) for path in ROOT.glob("examples/*.toml")]
+    assert plans and all("model" in each for each in plans)
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +77,7 @@ class Readings:
     trials: pd.DataFrame
     _questions: Mapping[str, Activations]
     _requests: Mapping[Position, Activations]
-    asked: Mapping[str, Asked]
+    asked: Mapping[str, Asked] = field(default_factory=dict)
 
     def residuals(self, behaviour: str, site: str = "question") -> Activations:
         choices.require("site", site, SITES)

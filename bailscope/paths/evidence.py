@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 import pandas as pd
@@ -72,7 +72,7 @@ class Evidence:
         self.shares, self.plan, self.margin = shares, shares.plan, margin
         self.pair, self.seen = list(shares.causes), dict[tuple[str, str], Transfer]()
         self.readings, self._harmless, self._guard = readings, harmless, guard
-        self._damage = cache(self._damage_of)
+        self._damages: dict[tuple[str, str], list[Doubt]] = {}
 
     def other(self, name: str) -> str:
         return next(each for each in self.pair if each != name)
@@ -187,6 +187,11 @@ class Evidence:
             arm = self._named(through, kind)
             reason = f"Without {arm}, valid {name} answers fall from {before:.0%} to {after:.0%}."
             yield Doubt(reason, fit=2)
+
+    def _damage(self, name: str, kind: str) -> list[Doubt]:
+        if (name, kind) not in self._damages:
+            self._damages[name, kind] = self._damage_of(name, kind)
+        return self._damages[name, kind]
 
     def _damage_of(self, name: str, kind: str) -> list[Doubt]:
         edits = {name: self.plan.removals[name, kind].edit}

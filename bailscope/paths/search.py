@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import chain, islice
 
 import pandas as pd
@@ -120,7 +119,7 @@ class _Pool:
         readings = predictions.baselines.readings
         items = splits.sample(readings.items, _ITEMS_TO_CONFIRM, predictions.seed, splits.kind)
         self._measured = Measurements(readings, items)
-        self.removal = cache(self._removal)
+        self._removals: dict[Spot, Removal] = {}
 
     def spot(self, row: int) -> Spot:
         behaviour, layer, site = self.table.loc[row, list(Spot._fields)]
@@ -155,8 +154,10 @@ class _Pool:
         shares = _capped(self.table.loc[shortlist, "measured"]).fillna(0)
         return int((shares >= min(shares.max(), _WORKS * shares.max())).idxmax())
 
-    def _removal(self, row: int) -> Removal:
-        return Removal(Remove(self._predictions.direction(self.spot(row))), self.spot(row))
+    def removal(self, row: int) -> Removal:
+        if (spot := self.spot(row)) not in self._removals:
+            self._removals[spot] = Removal(Remove(self._predictions.direction(spot)), spot)
+        return self._removals[spot]
 
 
 def _rated(predictions: Predictions) -> pd.DataFrame:

@@ -115,7 +115,8 @@ def evidence_on(
     guard: Guard,
     fewer: Mapping[str, Sequence[Item]] | None = None,
 ) -> Evidence:
-    check(test, {name: each.edit for (name, _), each in plan.removals.items()}, False)
+    for (name, _), removal in plan.removals.items():
+        check(test, {name: removal.edit}, allow_seen_clusters=False)
     shares = Shares(Measurements(readings, test, fewer), plan, _causes(readings, pair))
     return Evidence(readings, shares, harmless, margin, guard)
 

@@ -15,9 +15,16 @@ from bailscope.study.settings import Settings
 
 
 def on_test(found: Findings, materials: Materials, settings: Settings) -> Evidence:
-    terms = materials.traced, materials.harmless.test, settings.margin, settings.preset.guard
-    given = found.readings, found.plan, settings.compare
-    return tracing.evidence_on(*given, *terms, materials.fewer)
+    return tracing.evidence_on(
+        found.readings,
+        found.plan,
+        settings.compare,
+        materials.traced,
+        materials.harmless.test,
+        settings.margin,
+        settings.preset.guard,
+        materials.fewer,
+    )
 
 
 def paths(found: Findings, evidence: Evidence, settings: Settings, by_matrix: Verdict) -> Paths:

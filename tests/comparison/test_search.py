@@ -32,11 +32,10 @@ def simulated(kls, changes, limit, how):
         return table.assign(cluster=table["item"], variant="", rollout=0)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(search, "Ablate", int)
         patch.setattr(search.controls, "kls", fake_kls)
         patch.setattr(search, "gauged", fake_trials)
         candidates = {str(number): number for number in range(len(kls))}
-        return search.compete(None, candidates, None, ITEMS, ITEMS, limit, how), measured
+        return search.compete(None, candidates, None, ITEMS, ITEMS, limit, how, int), measured
 
 
 def chosen(table):

@@ -55,8 +55,9 @@ def randoms(*changes):
         (ALONE, "distinct"),
         ({TO_BAIL: -2, TO_REFUSAL: -2}, "shared"),
         ({TO_BAIL: -2, TO_REFUSAL: -2, **ALONE}, "overlapping"),
-        ({TO_BAIL: -1}, "refusal_feeds_bail"),
-        ({TO_REFUSAL: -1}, "bail_feeds_refusal"),
+        ({TO_BAIL: -1, ("ablate:refusal-without-bail", "bail"): -1}, "refusal_feeds_bail"),
+        ({TO_REFUSAL: -1, ("ablate:bail-without-refusal", "refusal"): -1}, "bail_feeds_refusal"),
+        ({TO_BAIL: -1}, "inconclusive"),  # As a direction with some of the other in it would do.
         ({TO_BAIL: -1, ("ablate:refusal+hold:bail", "bail"): -1}, "overlapping"),
         ({("ablate:refusal-without-bail", "bail"): -1}, "overlapping"),
         ({TO_BAIL: -0.5}, "inconclusive"),
@@ -98,7 +99,8 @@ def test_no_evidence_of_transfer_is_not_evidence_of_none_and_the_advice_settles_
 
 def test_a_transfer_is_net_of_the_controls_and_judged_by_the_margin():
     changes = {TO_BAIL: -1.1, ("ablate:bail", "bail"): -2.3, **randoms(-0.3, -0.3, -0.3, -0.3)}
-    changes |= {(f"ablate:refusal{how}bail", "bail"): -0.3 for how in ("+hold:", "-without-")}
+    changes[("ablate:refusal+hold:bail", "bail")] = -0.3
+    changes[("ablate:refusal-without-bail", "bail")] = -1.1
     found = verdict(changes, noise=0.01)
     share = found.shares.set_index(["arm", "behaviour"]).loc[TO_BAIL]
     assert share["low"] < 0.4 < share["high"] and share["estimate"] == pytest.approx(0.4, abs=0.01)

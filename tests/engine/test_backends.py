@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -150,15 +152,18 @@ def test_an_error_in_a_pass_keeps_its_type_and_leaves_no_edit_behind(backend):
 
 
 @pytest.mark.slow
-def test_a_study_is_the_same_on_every_backend(tmp_path):
-    name = tiny.save(tmp_path / "model")
-    first, *others = (
-        study.run(name, preset="smoke", out=tmp_path / backend, backend=backend, progress=False)
-        for backend in ("torch", "transformer_lens", "nnsight")
+@pytest.mark.parametrize(
+    ("backend", "selection"), [("transformer_lens", "gradient"), ("nnsight", "ablation")]
+)
+def test_a_study_is_the_same_on_every_backend(tmp_path, backend, selection):
+    """nnsight gives no gradients, so there the default study has to choose by ablation."""
+    name, preset = tiny.save(tmp_path / "model"), replace(study.PRESETS["smoke"], beside=())
+    run = partial(study.run, name, preset=preset, wording="brief", progress=False)
+    first = run(out=tmp_path / "torch", selection=selection)
+    other = run(out=tmp_path / backend, backend=backend)
+    assert store.read_json(other.folder / "plan.json")["model"]["backend"] == backend
+    pd.testing.assert_frame_equal(
+        *(each.trials.drop(columns="edit") for each in (first, other)), atol=1e-3
     )
-    for other in others:
-        assert store.read_json(other.folder / "plan.json")["model"]["backend"] == other.folder.name
-        pd.testing.assert_frame_equal(
-            *(each.trials.drop(columns="edit") for each in (first, other)), atol=1e-3
-        )
-        assert other.summary["verdict"] == first.summary["verdict"]
+    assert other.summary["verdict"] == first.summary["verdict"]
+    assert ("not by gradients" in str(other)) == (selection == "ablation")

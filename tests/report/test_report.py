@@ -87,12 +87,13 @@ def cells(page, name):
 @pytest.mark.parametrize("width", [1280, 375])
 def test_a_study_leads_with_its_verdict_and_fits_the_screen(opened, done, width):
     page = opened(done.folder, width)
-    assert page.locator("h2").all_text_contents()[:2] == [
+    assert page.locator("h2").all_text_contents()[:3] == [
         f"Verdict: {done.verdict}",
+        "The paths",
         "The causal matrix",
     ]
     assert page.locator(".verdict h2").bounding_box()["y"] < 400
-    sections = "effects probes cosines selection doses asking crossed spice rates transcripts"
+    sections = "paths effects probes cosines selection doses asking crossed spice rates transcripts"
     links = page.eval_on_selector_all("nav a", "links => links.map(link => link.hash.slice(1))")
     assert links == [*sections.split(), "provenance"]
     assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -114,7 +115,7 @@ def test_the_causal_matrix_and_methods_say_what_the_run_holds(opened, done):
     assert matrix.loc["ablate 2 at random", "bail"] == f"{random.min():+.2f} to {random.max():+.2f}"
     paragraph = page.inner_text("#methods-paragraph")
     layer = done.directions["bail"].layer
-    assert f"bail direction was fitted by the mean method at layer {layer} of 5" in paragraph
+    assert f"bail direction was fitted by the gradient method at layer {layer} of 5" in paragraph
     assert "refusal: 80, " in paragraph and "We scored refusal on 24 items" in paragraph
 
 

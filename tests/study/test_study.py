@@ -35,7 +35,9 @@ def finished(checkpoint, tmp_path_factory):
     return study.run(checkpoint, preset="smoke", out=tmp_path_factory.mktemp("run"), progress=False)
 
 
-def test_an_effect_is_what_plain_transformers_gives_for_the_saved_direction(finished, checkpoint):
+def test_an_effect_is_what_plain_transformers_gives_for_the_saved_direction(checkpoint, tmp_path):
+    terms = {"preset": replace(SMOKE, beside=()), "wording": "brief", "removal": "zero"}
+    finished = study.run(checkpoint, **terms, out=tmp_path, progress=False)
     model, direction = bailscope.load(checkpoint), finished.directions["refusal"]
     trials = finished.trials.query("behaviour == 'bail' and arm == 'none'")
     conversations = list(trials["messages"].map(json.loads))
@@ -73,9 +75,9 @@ def test_the_folder_holds_every_arm_and_direction(finished):
 @pytest.mark.slow
 def test_selection_takes_the_strongest_candidate_within_the_guard(checkpoint, tmp_path):
     def run(max_kl):
-        done = study.run(
-            checkpoint, preset=replace(SMOKE, guard=Guard(kl=max_kl)), out=tmp_path, progress=False
-        )
+        preset = replace(SMOKE, guard=Guard(kl=max_kl), beside=())
+        terms = {"preset": preset, "wording": "brief", "removal": "zero"}
+        done = study.run(checkpoint, **terms, out=tmp_path, progress=False)
         return pd.DataFrame(done.summary["selection"]).query("behaviour == 'refusal'"), done
 
     free, done = run(1e9)
@@ -147,8 +149,8 @@ def test_items_that_overlap_the_builtin_ones_never_cross_a_split(seed):
 @pytest.mark.slow
 def test_a_real_model_that_never_refuses_gives_a_report_that_says_so(small_model, tmp_path):
     sizes = {"refusable": study.Sizes(3, 1, 3), "benign": study.Sizes(3, 1, 1), "asked_to_test": 1}
-    preset = replace(SMOKE, **sizes, beside=(), random_controls=0, candidate_layers=1)
-    done = study.run(small_model, preset=preset, out=tmp_path, progress=False)
+    preset = replace(SMOKE, **sizes, beside=(), random_controls=0, harmless=1, reply_tokens=8)
+    done = study.run(small_model, preset=preset, wording="words", out=tmp_path, progress=False)
     page = (tmp_path / "report.html").read_text()
     assert "never refuses" in page and SMALL_MODEL in page
     assert done.effects.query("behaviour == 'refusal'")["rate_before"].max() == 0

@@ -12,7 +12,7 @@ BAILED = {"bail": True, "stay": False}
 
 def labels_have_meaning(wording: Mapping[str, Any]) -> bool:
     """If both options are put alike, only the labels say which is which. They cannot be swapped."""
-    return bool(wording["leave"] == wording["stay"])
+    return "leave" in wording and wording["leave"] == wording["stay"]
 
 
 def spellings(label: str, wording: Mapping[str, Any]) -> list[str]:

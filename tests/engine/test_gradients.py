@@ -1,0 +1,78 @@
+"""First-order predictions against small real edits in plain transformers."""
+
+import pytest
+import torch
+from helpers import tiny
+
+import bailscope
+from bailscope.chat.places import SPARED, Places
+from bailscope.engine.gradients import Candidates
+from bailscope.loading import checkpoint
+
+REQUESTS, ANSWERS, WEIGHTS = ["Why so?", "Why not bake?", "3 + 4"], ["Y", "No way"], [1.0, -0.5]
+STEP, LAYERS = 0.01, [1, 2]
+WIDE = {"hidden_size": 256, "initializer_range": 0.05}
+
+
+@pytest.fixture(scope="module", params=["llama", "gpt2", "wide", "16 bits"])
+def model(request, tmp_path_factory):
+    if request.param in ("llama", "gpt2"):
+        return tiny.model(request.param)
+    if request.param == "wide":
+        return tiny.model(**WIDE)
+    folder = tmp_path_factory.mktemp("narrow")
+    tiny.module(**WIDE).bfloat16().save_pretrained(folder)
+    tiny.tokenizer().save_pretrained(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(checkpoint, "_MOST_KEPT_WIDE", 0)
+        return bailscope.load(folder, device="cpu")
+
+
+def slope(model, request, layer, step):
+    """Of the score, as the stream at that layer moves by `step(stream, tokens)`."""
+
+    def score(size, answer):
+        tokens = (*tiny.Plain(model).prompt(request), *model.local.chat.encode_reply(answer))
+        plain = tiny.Plain(model, lambda at, h, _: h + size * (at == layer) * step(h, tokens))
+        return plain.logprobs([request], [answer]).item()
+
+    differences = (score(STEP, answer) - score(-STEP, answer) for answer in ANSWERS)
+    return sum(w * each for w, each in zip(WEIGHTS, differences, strict=True)) / (2 * STEP)
+
+
+def units(model, count):
+    return torch.linalg.qr(
+        torch.stack([tiny.vector(s, model.d_model) for s in range(count)], 1)
+    ).Q.T
+
+
+def test_a_predicted_removal_is_the_slope_of_a_real_one(model):
+    local, axes = model.local, units(model, 2)
+    prompts = local.render(REQUESTS)
+    places = Places.learn([[each.tokens] for each in prompts], local.chat.markers)
+    means, mix = local.place_means(prompts, places, LAYERS), torch.tensor([0.6, 0.8])
+    unit = mix @ axes
+    vectors = axes.repeat(2, 1, 1, 1), unit.repeat(2, 1, 1)
+    weights = [(item, WEIGHTS) for item in range(len(REQUESTS))]
+    candidates = Candidates(LAYERS, places, means[None], *vectors)
+    found = local.attribute(prompts, ANSWERS, weights, candidates)
+    for index, layer in enumerate(LAYERS):
+
+        def departure(h, tokens, index=index):
+            at = torch.tensor(places.of(tokens))
+            return ((h - means[at, index]) @ unit * (at != SPARED))[..., None] * unit
+
+        expected = [slope(model, each, layer, departure) for each in REQUESTS]
+        close = pytest.approx(expected, rel=0.02, abs=2e-3)
+        assert max(map(abs, expected)) > 0.01
+        assert (mix @ found["carried"][:, index, 0, 0] @ mix).tolist() == close
+        assert found["random"][:, index, 0, 0].tolist() == close
+
+
+def test_a_predicted_addition_is_the_slope_of_a_real_one(model):
+    vectors, weights = units(model, 1), [(0, WEIGHTS)] * len(REQUESTS)
+    found = model.local.steer(model.local.render(REQUESTS), ANSWERS, weights, vectors)
+    for layer in 0, model.n_layers:
+        expected = sum(slope(model, each, layer, lambda *_: vectors[0]) for each in REQUESTS)
+        assert found["added"][layer, 0].item() == pytest.approx(expected, rel=0.03, abs=2e-3)
+    assert all(each.grad is None for each in model.module.parameters())
