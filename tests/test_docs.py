@@ -23,6 +23,7 @@ PRINTS = {
     "methods": r"token.*\n(.*\n)*.*auc",
     "models": r"^Model\(.*20 blocks of width",
     "paired-effects": r"spread(.*\n)*.*equivalent",
+    "paths": r"\nshared: One direction",
     "scale": r"shuffled_auc",
     "scan": r"p_bail +p_stay +answer\n0 ",
     "scripting": r"\nrefusal_feeds_bail: ",

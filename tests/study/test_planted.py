@@ -170,10 +170,10 @@ def test_compare_sets_studies_side_by_side(studied, capsys):
 
 
 @pytest.mark.slow
-def test_the_verdict_can_be_given_again_from_saved_files(studied):
-    done = studied("refusal_feeds_bail")
+def test_the_matrix_rule_gives_its_verdict_again_from_saved_files(distinct, tmp_path):
+    done = run(distinct, tmp_path, preset=small(beside=(), random_controls=4), removal="zero")
     damage = done.effects[["arm", "kl", "loss"]].drop_duplicates()
     again = comparison.verdict(done.trials, damage)
     pd.testing.assert_frame_equal(again.shares, pd.DataFrame(done.summary["evidence"]["shares"]))
-    assert again.name == done.verdict
+    assert again.name == done.verdict == "distinct"
     assert comparison.verdict(done.trials, damage.assign(kl=1.0)).name == "inconclusive"
