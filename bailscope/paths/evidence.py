@@ -43,6 +43,7 @@ class Transfer:
     low: float
     high: float
     place: str
+    removed: str
     by_fit: float
     flaw: Doubt | None
 
@@ -53,8 +54,8 @@ class Transfer:
     def against(self, bound: float) -> Doubt:
         """Why it is not settled on one side of the bound."""
         reason = (
-            f"Removing {self.arm} takes away {self} of what {self.behaviour}'s own direction does, "
-            f"which could lie on either side of {bound:g}."
+            f"Removing {self.removed} takes away {self} of what {self.behaviour}'s own direction "
+            f"does, which could lie on either side of {bound:g}."
         )
         room = abs(abs(self.estimate) - bound)
         return self.flaw or _more(reason, (self.high - self.low) / 2, room, self.by_fit)
@@ -106,17 +107,18 @@ class Evidence:
         estimate, low, high = part.over(whole)
         place = INSIDE if -self.margin < low <= high < self.margin else UNCLEAR
         place = ABOVE if low > self.margin else BELOW if high < -self.margin else place
-        arm, flaws = self._named(source, kind), [*self._on_mass(target, source, kind)]
+        removed, flaws = self._named(source, kind), [*self._on_mass(target, source, kind)]
         if place == ABOVE:
             flaws += self._damage(source, kind)
-            flaws += [] if self.shares.variants_agree(target, after) else [_mixed(arm, target)]
+            flaws += [] if self.shares.variants_agree(target, after) else [_mixed(removed, target)]
         by_fit = part.slack**2 + (estimate * whole.slack) ** 2
         by_fit /= (((high - low) / 2 * whole.estimate) ** 2) or math.inf
         is_chosen = removal == self.plan.removals[source, self.plan.chosen[source]]
         label = ("transfer" if is_chosen else kind) if own_reply else f"{kind}, reply frozen"
-        fate = UNCLEAR if flaws else place, min(1.0, by_fit), next(iter(flaws), None)
+        arm = f"ablate:{source}" + f" ({label})" * (label != "transfer")
+        fate = UNCLEAR if flaws else place, removed, min(1.0, by_fit), next(iter(flaws), None)
         found = Transfer(label, arm, target, estimate, low, high, *fate)
-        return self.seen.setdefault((arm, "own" if own_reply else "frozen"), found)
+        return self.seen.setdefault((removed, "own" if own_reply else "frozen"), found)
 
     def own_doubts(self, name: str) -> Iterator[Doubt]:
         if name not in self.plan.chosen:

@@ -125,7 +125,7 @@ def _works_late(evidence: Evidence, name: str) -> bool:
 
 def _unsettled(evidence: Evidence, shares: Iterable[Transfer], bound: float = 0) -> Decision:
     doubts = [
-        Doubt(f"Removing {each.arm} strengthens {each.behaviour}'s response: {each}.", fit=2)
+        Doubt(f"Removing {each.removed} strengthens {each.behaviour}'s response: {each}.", fit=2)
         if each.place == BELOW
         else each.against(bound or evidence.margin)
         for each in shares

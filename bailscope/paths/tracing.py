@@ -186,9 +186,9 @@ def _support(evidence: Evidence) -> Iterator[str]:
             f"({low:.2f} to {high:.2f}) of its response of {response.estimate:.2f} log-odds."
         )
     for (_, reply), each in evidence.seen.items():
-        if reply == "own" or str(each) != str(evidence.seen.get((each.arm, "own"))):
+        if reply == "own" or str(each) != str(evidence.seen.get((each.removed, "own"))):
             how = ", with the reply frozen," if reply == "frozen" else ""
-            yield f"Removing {each.arm}{how} does {each} of that to {each.behaviour}."
+            yield f"Removing {each.removed}{how} does {each} of that to {each.behaviour}."
 
 
 def _wanted(evidence: Evidence, doubts: Sequence[Doubt]) -> dict[str, int]:

@@ -205,6 +205,7 @@ def shares(records: Records) -> pd.DataFrame:
             "share of the own effect": with_interval(each),
             "against the margin": each["place"],
         }
+        | {key: each[key] for key in each.keys() & {"removed"}}
         for each in records
     ]
     return pd.DataFrame(rows)

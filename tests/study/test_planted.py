@@ -1,6 +1,7 @@
 """The study against models whose mechanism is known."""
 
 import json
+import math
 import tomllib
 
 import pandas as pd
@@ -174,6 +175,7 @@ def test_the_matrix_rule_gives_its_verdict_again_from_saved_files(distinct, tmp_
     done = run(distinct, tmp_path, preset=small(beside=(), random_controls=4), removal="zero")
     damage = done.effects[["arm", "kl", "loss"]].drop_duplicates()
     again = comparison.verdict(done.trials, damage)
-    pd.testing.assert_frame_equal(again.shares, pd.DataFrame(done.summary["evidence"]["shares"]))
+    saved = pd.DataFrame(done.summary["evidence"]["shares"])  # An unbounded end is saved as null.
+    pd.testing.assert_frame_equal(again.shares.replace([-math.inf, math.inf], math.nan), saved)
     assert again.name == done.verdict == "distinct"
     assert comparison.verdict(done.trials, damage.assign(kl=1.0)).name == "inconclusive"
