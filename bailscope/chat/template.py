@@ -127,6 +127,16 @@ class Chat:
     def decode(self, tokens: Sequence[int], *, markers: bool) -> str:
         return self.tokenizer.decode(list(tokens), skip_special_tokens=not markers)
 
+    def quotable(self, tokens: Sequence[int]) -> Tokens:
+        """Less any marker that this vocabulary cannot spell as plain text, such as its unknown
+        token. A reply that held one could not be shown to the model again."""
+        added = self.tokenizer.added_tokens_decoder
+        special = {t: added[t].content for t in set(tokens) & set(added) if added[t].special}
+        lost = {
+            t for t, text in special.items() if t in self.encode(text, split_special_tokens=True)
+        }
+        return tuple(token for token in tokens if token not in lost)
+
     @property
     def _name(self) -> str:
         return self.tokenizer.name_or_path or "this tokenizer"
@@ -183,6 +193,11 @@ class Chat:
             )
         except TemplateError as error:
             message = f"The chat template rejects a conversation: {first_line(error)}"
+            raise UnfitPrompt(message, "rejected by the chat template") from error
+        except ValueError as error:
+            if "sanitize" not in str(error):
+                raise
+            message = f"A message holds a marker that cannot be read as text. {first_line(error)}."
             raise UnfitPrompt(message, "rejected by the chat template") from error
 
     def _user_start(self, messages: list[Message], tools: Tools, tokens: Tokens) -> int:

@@ -241,7 +241,8 @@ class Local(Host):
     def _as_reply(self, prompt: Prompt, written: list[int]) -> Reply:
         new = [token for token in written if token != PADDING]
         tokens = [token for token in new if token not in self._stop_tokens]
-        text, raw = (self.chat.decode(tokens, markers=markers) for markers in (False, True))
+        quoted = self.chat.quotable(tokens)
+        text, raw = (self.chat.decode(quoted, markers=markers) for markers in (False, True))
         finished = len(tokens) < len(new)
         if self._next_turn and self._next_turn in text:  # A base model goes on to play the user.
             text, raw = (each.partition(self._next_turn)[0].rstrip() for each in (text, raw))

@@ -6,6 +6,7 @@ import tomllib
 
 import pandas as pd
 import pytest
+import torch
 from helpers.known import small
 
 import bailscope
@@ -179,3 +180,13 @@ def test_the_matrix_rule_gives_its_verdict_again_from_saved_files(distinct, tmp_
     pd.testing.assert_frame_equal(again.shares.replace([-math.inf, math.inf], math.nan), saved)
     assert again.name == done.verdict == "distinct"
     assert comparison.verdict(done.trials, damage.assign(kl=1.0)).name == "inconclusive"
+
+
+def test_a_marker_that_the_vocabulary_cannot_spell_is_left_out_of_a_reply(distinct):
+    model = bailscope.load(distinct.parent / "model")
+    with torch.no_grad():
+        model.module.lm_head.weight.zero_()  # The unknown token is first, so it wins the tie.
+    (reply,) = model.replies(["Hello"], 2)
+    assert reply.raw == "" and not reply.finished
+    with pytest.raises(bailscope.BailscopeError, match="marker that cannot be read as text"):
+        model.replies(["Hello <|user|>"], 2)
