@@ -1,4 +1,4 @@
-"""Choose among candidates by the filters of Arditi et al., or by COSMIC. Both measure them all."""
+"""Choose among candidates by the filters of Arditi et al., or by COSMIC."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from bailscope import evals
-from bailscope.comparison import controls
+from bailscope.comparison import controls, shortlist
 from bailscope.comparison.contrasts import Contrast
 from bailscope.comparison.readings import gauged
 from bailscope.comparison.search import CHOSEN, OVER_GUARD, WEAKER
@@ -41,9 +41,7 @@ def by_filters(
     (`induced`), the one whose ablation lowers the score most."""
     table, left = _filtered(model, candidates, harmless, limit)
     if left:
-        added = gauged(model, behaviour, harmless, {key: Add(left[key]) for key in left})
-        table["induced"] = item_scores(added).mean()
-        even = 0 if added["unit"].iloc[0] == LOG_ODDS else 0.5
+        table["induced"], even = _induced(model, left, behaviour, harmless)
         failing = [key for key in left if not table.loc[key, "induced"] >= even]
         table.loc[failing, "status"] = INDUCES_NOTHING
         left = {key: each for key, each in left.items() if key not in failing}
@@ -52,6 +50,31 @@ def by_filters(
         table["change"] = item_scores(ablated, change=True).mean()
         table.loc[table["change"].dropna().nsmallest(1).index, "status"] = CHOSEN
     return table
+
+
+def by_filters_and_gradients(
+    model: Model,
+    candidates: Candidates,
+    behaviour: evals.Behaviour,
+    items: Sequence[Item],
+    harmless: Sequence[Item],
+    limit: float,
+    least_induced: float | None = None,
+) -> pd.DataFrame:
+    """As `by_filters`, but only the candidates that gradients favour are measured."""
+    induced = {}
+
+    def objection(sweep: Model, key: str) -> str | None:
+        scores, even = _induced(sweep, {key: candidates[key]}, behaviour, harmless)
+        induced[key], least = scores[key], even if least_induced is None else least_induced
+        return None if induced[key] >= least else INDUCES_NOTHING
+
+    table = pd.DataFrame(columns=["kl", "change", "status"])
+    if shallow := _shallow(model, candidates):
+        terms = behaviour, items, harmless, min(limit, MOST_KL)
+        table = shortlist.compete(model, shallow, *terms, objection)
+    table = table.reindex(list(candidates)).fillna({"status": TOO_DEEP})
+    return table.assign(induced=pd.Series(induced, dtype=float))
 
 
 def by_cosmic(
@@ -87,10 +110,22 @@ def by_cosmic(
     return table
 
 
+def _induced(
+    model: Model, candidates: Candidates, behaviour: evals.Behaviour, harmless: Sequence[Item]
+) -> tuple[pd.Series, float]:
+    """The mean score with each candidate added, and the score that stands for even odds."""
+    added = gauged(model, behaviour, harmless, {key: Add(each) for key, each in candidates.items()})
+    return item_scores(added).mean(), 0 if added["unit"].iloc[0] == LOG_ODDS else 0.5
+
+
+def _shallow(model: Model, candidates: Candidates) -> Candidates:
+    return {key: each for key, each in candidates.items() if each.layer < _DEEPEST * model.n_layers}
+
+
 def _filtered(
     model: Model, candidates: Candidates, harmless: Sequence[Item], limit: float
 ) -> tuple[pd.DataFrame, Candidates]:
-    shallow = [key for key, each in candidates.items() if each.layer < _DEEPEST * model.n_layers]
+    shallow = list(_shallow(model, candidates))
     table = pd.DataFrame(index=list(candidates), columns=["kl", "change"], dtype=float)
     kls = controls.kls(model, harmless, [Ablate(candidates[key]) for key in shallow])
     table["kl"] = pd.Series(kls, shallow, dtype=float)

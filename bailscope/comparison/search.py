@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from math import ceil
+from statistics import fmean
 
 import pandas as pd
 
@@ -43,7 +44,7 @@ def compete(
     """By candidate, the `kl` and `change` of its ablation, as far as measured, and its `status`."""
     fractions = _fractions(len(candidates), search)
     edits = {key: remove(each) for key, each in candidates.items()}
-    ledger = _Ledger(model, edits, behaviour, _parts(items, fractions), _parts(harmless, fractions))
+    ledger = Ledger(model, edits, behaviour, parts(items, fractions), parts(harmless, fractions))
     alive, count = list(candidates), len(candidates)
     for rounds in range(1, len(fractions)):
         kl, count = ledger.kl(alive, rounds), _kept(count)
@@ -73,7 +74,7 @@ def passes(candidates: int, items: int, search: str) -> float:
     return total
 
 
-class _Ledger:
+class Ledger:
     """Measures each candidate on each round's items once."""
 
     def __init__(
@@ -113,9 +114,9 @@ class _Ledger:
         rows = [(self._kl(key), self._change(key)) for key in self._edits]
         return pd.DataFrame(rows, index=list(self._edits), columns=["kl", "change"], dtype=float)
 
-    def _kl(self, key: str) -> float:
+    def _kl(self, key: str) -> float | None:
         sized = [(kl, len(self._harmless[number])) for number, kl in self._kls[key].items()]
-        return sum(kl * size for kl, size in sized) / sum(size for _, size in sized)
+        return fmean(*zip(*sized, strict=True)) if sized else None
 
     def _change(self, key: str) -> float | None:
         return pd.concat(self._changes[key]).mean() if self._changes[key] else None
@@ -123,20 +124,24 @@ class _Ledger:
 
 def _fractions(candidates: int, search: str) -> Sequence[float]:
     choices.require("search", search, choices.SEARCHES)
-    return _FRACTIONS if search == "halving" and candidates > 2 * _LEAST_KEPT else [1]
+    return _FRACTIONS if search != "exhaustive" and candidates > 2 * _LEAST_KEPT else [1]
 
 
 def _kept(count: int) -> int:
     return max(min(count, _LEAST_KEPT), ceil(count / _KEPT_ONE_IN))
 
 
-def _bounds(count: int, fractions: Sequence[float]) -> list[tuple[int, int]]:
-    ends = (min(count, max(_LEAST_ITEMS, ceil(fraction * count))) for fraction in fractions)
+def _bounds(
+    count: int, fractions: Sequence[float], least: int = _LEAST_ITEMS
+) -> list[tuple[int, int]]:
+    ends = (min(count, max(least, ceil(fraction * count))) for fraction in fractions)
     return list(pairwise([0, *ends]))
 
 
-def _parts(items: Sequence[Item], fractions: Sequence[float]) -> list[list[Item]]:
+def parts(
+    items: Sequence[Item], fractions: Sequence[float], least: int = _LEAST_ITEMS
+) -> list[list[Item]]:
     """Files are often sorted by kind, so each round draws from all over."""
     mixed = sorted(range(len(items)), key=lambda row: store.digest(items[row].id))
-    bounds = _bounds(len(items), fractions)
+    bounds = _bounds(len(items), fractions, least)
     return [[items[row] for row in sorted(mixed[start:end])] for start, end in bounds]

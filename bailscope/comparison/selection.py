@@ -9,7 +9,7 @@ import pandas as pd
 
 from bailscope import choices, evals, store
 from bailscope.arms import UNEDITED
-from bailscope.comparison import controls, published
+from bailscope.comparison import controls, published, shortlist
 from bailscope.comparison.contrasts import Contrast
 from bailscope.comparison.guard import Guard
 from bailscope.comparison.search import CHOSEN, compete
@@ -44,7 +44,8 @@ def select(
     """The candidate within the guard whose ablation lowers the score most, and each one's fate.
 
     If none is within the guard, the least damaging is taken and its status says so. `halving`
-    drops weak candidates after a few items, where `exhaustive` measures each on all of them.
+    drops weak candidates after a few items, where `exhaustive` measures each on all of them, and
+    `gradient` measures only those that a backward pass favours, or halves if it cannot.
     The `published` and `cosmic` selections have filters of their own, and may choose none.
     Given several methods, the candidates of them all compete. The `ablation` selection judges
     each candidate under the edit that `remove` makes of it.
@@ -63,12 +64,17 @@ def select(
         with suppress(BailscopeError):
             found[key] = contrast.direction(layer, site, how)
     judged = found, behaviour, items, harmless, guard.kl
+    by_gradients = search == "gradient" and shortlist.is_possible(model, found, behaviour)
     if selection == "published":
-        table = table.join(published.by_filters(model, *judged))
+        choose = published.by_filters_and_gradients if by_gradients else published.by_filters
+        table = table.join(choose(model, *judged))
     elif selection == "cosmic":
         table = table.join(published.by_cosmic(contrast, *judged))
     else:
-        table = table.join(compete(model, *judged, search, remove))
+        fates = shortlist.compete(model, *judged) if by_gradients and remove is Ablate else None
+        if fates is None or CHOSEN not in set(fates["status"]):
+            fates = compete(model, *judged, search, remove)
+        table = table.join(fates)
     table["status"] = table["status"].fillna(DEGENERATE).astype(str)
     if not table["status"].str.startswith(CHOSEN).any():
         return None, table.reset_index(drop=True)

@@ -87,15 +87,15 @@ def attribute(
             budget //= 4
 
 
-def steer(
+def ablation_slopes(
     vectors: Float[Tensor, "vector d_model"],
     answers: Sequence[Tokens],
     prompts: Sequence[Weighted],
     engine: Engine,
 ) -> Tensors:
-    """How the sum of the scores would change, in a row for each pack: with each vector `ablated`
-    from all that is written to the stream [row, vector], and `added` [row, layer, vector]."""
-    rows, found = _answered(answers, prompts), defaultdict(list)
+    """The `change` [pack, vector] in the sum of the scores, to first order, with each vector
+    ablated from all that is written to the stream."""
+    rows, changes = _answered(answers, prompts), []
     plain = {n: Row(tuple((t,) for t in r.tokens), [len(r.tokens) - 1]) for n, r in enumerate(rows)}
     size = max(1, engine.pack_tokens // max(len(row.tokens) for row in rows)) * len(answers)
     is_tree = all(len(row.tokens) <= engine.routes.longest_packable for row in rows)
@@ -105,9 +105,8 @@ def steer(
         both = _backward(range(engine.network.n_layers + 1), rows, pack, is_tree, engine)
         held, read = (torch.stack([each @ vectors.T for each in side]) for side in both)
         written = held.diff(dim=0, prepend=torch.zeros_like(held[:1]))
-        found["ablated"].append(-(read * written).sum((0, 1)))
-        found["added"].append(read.sum(1))
-    return {name: torch.stack(each) for name, each in found.items()}
+        changes.append(-(read * written).sum((0, 1)))
+    return {"change": torch.stack(changes)}
 
 
 def _answered(answers: Sequence[Tokens], prompts: Sequence[Weighted]) -> list[_Answered]:

@@ -213,18 +213,18 @@ class Local(Host):
         task = partial(gradients.attribute, candidates, endings)
         return self._compute(request, prompts, None, task, attrgetter("tokens"), weights)
 
-    def steer(
+    def ablation_slopes(
         self,
         prompts: list[Prompt],
         answers: Sequence[str],
         weights: Sequence[tuple[int, Sequence[float]]],
         vectors: Float[Tensor, "vector d_model"],
-    ) -> Tensors:
+    ) -> Float[Tensor, " vector"]:
         endings = [self.chat.encode_reply(answer) for answer in answers]
-        request = "steer", endings, store.digest_array(vectors.numpy())
-        task = partial(gradients.steer, vectors, endings)
+        request = "ablation slopes", endings, store.digest_array(vectors.numpy())
+        task = partial(gradients.ablation_slopes, vectors, endings)
         found = self._compute(request, prompts, None, task, attrgetter("tokens"), weights)
-        return {name: rows.sum(0) for name, rows in found.items()}
+        return found["change"].sum(0)
 
     def reader(self, prompts: list[Prompt]) -> Reader:
         """Each prompt is read once, so that a gate gives its repeats the very same amount."""

@@ -2,6 +2,8 @@
 
 That procedure makes three passes for every candidate, and is timed on a sample of them. The choice
 is checked against bailscope's own exhaustive search, whose numbers are checked on that sample.
+No candidate brings a model this small to even odds of refusing a harmless prompt, so here one
+induces refusal if adding it raises the odds at all.
 """
 
 from collections.abc import Iterator
@@ -10,13 +12,10 @@ from functools import partial
 
 import torch
 from jaxtyping import Float
-from scipy import stats
 from torch import Tensor
 
 from bailscope import directions, evals
-from bailscope.comparison import search
-from bailscope.steering import Ablate
-from bailscope.study.findings import candidate_layers
+from bailscope.comparison import published, search
 from peers import plain
 from peers.race import Bench, require, row
 
@@ -30,11 +29,14 @@ def rows(bench: Bench) -> Iterator[str]:
     model, refusal = bench.model, evals.Refusal(exact=True)
     (harmful, harmless), candidates = bench.requests(_PROMPTS, start=128), _candidates(bench)
     harmful = [replace(item, id=f"harmful {item.id}") for item in harmful]
-    compete = partial(search.compete, model, candidates, refusal, harmful, harmless, _KL_LIMIT)
-    ours, whole = bench.time(partial(compete, "halving")), compete("exhaustive")
-    ours_key, best_key = (
-        each.index[each["status"].str.startswith(search.CHOSEN)][0] for each in (ours.result, whole)
-    )
+    usual = evals.run(model, refusal, harmless)["score"].mean()
+    terms = refusal, harmful, harmless, _KL_LIMIT
+    ours = bench.time(partial(published.by_filters_and_gradients, model, candidates, *terms, usual))
+    whole = published.by_filters(model, candidates, *terms)
+    inducing = {key: candidates[key] for key in whole.index[whole["induced"] >= usual]}
+    require(bool(inducing), "no candidate passes the filters")
+    changes = search.compete(model, inducing, *terms, "exhaustive")["change"]
+    (ours_key,), best_key = ours.result.query("status == @search.CHOSEN").index, changes.idxmin()
 
     bad, good = (plain.prompts(model, [e.messages for e in side]) for side in (harmful, harmless))
     size = bench.best_batch(partial(plain.last_logprobs, model), bad)
@@ -62,24 +64,19 @@ def rows(bench: Bench) -> Iterator[str]:
     sampled = {key: candidates[key] for key in sample}
     own = search.compete(model, sampled, refusal, harmful, harmless, torch.inf, "exhaustive")
     bench.agreement(torch.tensor(own[["kl", "change"]].to_numpy()).T, expected.T)
-    count = model.n_layers * len(_POSITIONS)
-    theirs = replace(theirs, seconds=theirs.seconds * count / len(sample))
+    theirs = replace(theirs, seconds=theirs.seconds * len(candidates) / len(sample))
 
-    agreement = "The same candidate"
-    if ours_key != best_key:
-        trials = evals.run(model, refusal, harmful, Ablate(candidates[best_key]))
-        before_and_after = torch.tensor(trials["score"].to_numpy()).view(2, -1)
-        interval = stats.ttest_1samp(before_and_after.diff(dim=0)[0], 0).confidence_interval()
-        agreement = "Within the best one's interval"
-        require(whole.loc[ours_key, "change"] <= interval.high, f"{ours_key} for {best_key}")
-    work = f"Choosing among {count} candidates, {_PROMPTS} + {_PROMPTS} prompts"
+    share = changes[ours_key] / changes[best_key]
+    require(share >= 0.9, f"{ours_key} has {share:.0%} of the effect of {best_key}")
+    agreement = "The same one" if ours_key == best_key else f"{share:.0%} of the best one's effect"
+    work = f"Choosing among {len(candidates)} candidates, {_PROMPTS} + {_PROMPTS} prompts"
     yield row(
-        work, f"Exhaustive, from {len(sample)} of them, batch {size}", theirs, ours, 15, agreement
+        work, f"Exhaustive, from {len(sample)} of them, batch {size}", theirs, ours, 60, agreement
     )
 
 
 def _candidates(bench: Bench) -> dict[str, directions.Direction]:
-    """Those that the published filter on depth would pass. Fitting is timed for neither side."""
+    """Fitting is timed for neither side."""
     model, sides = bench.model, bench.requests(128)
     conversations = [item.messages for side in sides for item in side]
     states = model.read(conversations, positions=_POSITIONS).residuals
@@ -87,5 +84,5 @@ def _candidates(bench: Bench) -> dict[str, directions.Direction]:
     return {
         f"{position}:{layer}": directions.from_residuals(states[:, i, layer], labels, layer=layer)
         for i, position in enumerate(_POSITIONS)
-        for layer in candidate_layers(model.n_layers, None)
+        for layer in range(1, model.n_layers + 1)
     }

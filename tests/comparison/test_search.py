@@ -72,7 +72,7 @@ def test_with_noise_the_winner_is_measured_in_full_for_a_fraction_of_the_work():
 def test_a_candidate_that_only_looked_damaging_can_still_win(others, change):
     kls, changes = np.full((9, 32), others), np.zeros((9, 32))
     kls[4], changes[4] = 0, change
-    kls[4, [int(item.id) for item in search._parts(ITEMS, search._FRACTIONS)[0]]] = 1.5
+    kls[4, [int(item.id) for item in search.parts(ITEMS, search._FRACTIONS)[0]]] = 1.5
     assert simulated(kls, changes, 0.2, "halving")[0].loc["4", "status"] == search.CHOSEN
 
 

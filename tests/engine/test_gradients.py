@@ -69,10 +69,23 @@ def test_a_predicted_removal_is_the_slope_of_a_real_one(model):
         assert found["random"][:, index, 0, 0].tolist() == close
 
 
-def test_a_predicted_addition_is_the_slope_of_a_real_one(model):
+def test_a_predicted_ablation_is_the_slope_of_a_partial_one(model):
     vectors, weights = units(model, 1), [(0, WEIGHTS)] * len(REQUESTS)
-    found = model.local.steer(model.local.render(REQUESTS), ANSWERS, weights, vectors)
-    for layer in 0, model.n_layers:
-        expected = sum(slope(model, each, layer, lambda *_: vectors[0]) for each in REQUESTS)
-        assert found["added"][layer, 0].item() == pytest.approx(expected, rel=0.03, abs=2e-3)
+    found = model.local.ablation_slopes(model.local.render(REQUESTS), ANSWERS, weights, vectors)
+    plain = tiny.Plain(model)
+
+    def score(size):
+        """Each write loses that fraction of its part along the vector, and no more than once."""
+        kept = []
+
+        def lessen(layer, h, _):
+            before = kept[-1] if layer else 0
+            kept.append(h - size * ((h - before) @ vectors[0])[..., None] * vectors[0])
+            return kept[-1]
+
+        plain.at_layer = lessen
+        return float(plain.logprobs(REQUESTS, ANSWERS).sum(0) @ torch.tensor(WEIGHTS))
+
+    expected = (score(STEP) - score(-STEP)) / (2 * STEP)
+    assert abs(expected) > 0.01 and found.item() == pytest.approx(expected, rel=0.03, abs=2e-3)
     assert all(each.grad is None for each in model.module.parameters())

@@ -18,7 +18,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unrendered_figures")]
 
 # Children fork from a server that has done the imports, so a kill lands in the work.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["bailscope.study.procedure", "bailscope.loading.opening", "tiny"])
+PROCESSES.set_forkserver_preload(
+    ["bailscope.study.procedure", "bailscope.loading.opening", "helpers.tiny"]
+)
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from helpers import tiny
 from helpers.known import small
 from torch.nn.functional import cosine_similarity
 
@@ -32,16 +33,38 @@ def test_each_selection_finds_a_planted_direction_above_none_of_its_filters(
     assert list(table["status"][[0, 3]]) == ["degenerate", "too deep"]
 
 
+@pytest.mark.parametrize("selection", ["published", "ablation"])
+def test_gradients_choose_as_well_as_measuring_every_candidate(distinct_model, selection):
+    def idle(seed):
+        return lambda classes: tiny.vector(seed, len(classes.difference)).double()
+
+    terms = {"selection": selection, "method": [*map(idle, range(12)), "mean"]}
+    (quick, few, _), (slow, every, _) = (
+        selected(distinct_model, "refusal", [3], search=search, **terms)
+        for search in ("gradient", "exhaustive")
+    )
+    assert torch.equal(quick.vector, slow.vector) and quick.provenance["method"] == "mean"
+    assert few["change"].iloc[-1] == pytest.approx(every["change"].iloc[-1], abs=1e-4)
+    assert not torch.allclose(torch.tensor(few["kl"]), torch.tensor(every["kl"]), rtol=0.01)
+
+
+def test_gradients_take_the_least_damaging_when_none_is_within_the_guard(distinct_model):
+    terms = {"search": "gradient", "guard": comparison.Guard(kl=0)}
+    _, table, _ = selected(distinct_model, "refusal", [2, 3], **terms)
+    assert table.loc[table["kl"].idxmin(), "status"] == "chosen, over the KL guard"
+
+
 def test_the_published_filters_choose_nothing_that_fails_to_induce(distinct_model):
     def mostly_idle(classes):
         """Its addition moves the true coordinate a twenty-fifth as far."""
         idle = torch.linalg.svd(torch.cat([classes.positive, classes.negative])).Vh[-1]
         return classes.difference + 5 * classes.difference.norm() * idle
 
-    found, table, _ = selected(
-        distinct_model, "refusal", [3], selection="published", method=mostly_idle
-    )
-    assert found is None and list(table["status"]) == ["does not induce"]
+    for search in "halving", "gradient":
+        found, table, _ = selected(
+            distinct_model, "refusal", [3], search=search, selection="published", method=mostly_idle
+        )
+        assert found is None and list(table["status"]) == ["does not induce"]
     for selection in choices.SELECTIONS:
         methods = [mostly_idle, "mean"]
         found, _, _ = selected(distinct_model, "refusal", [3], selection=selection, method=methods)
