@@ -29,7 +29,7 @@ def is_possible(
     return (
         bool(candidates)
         and all(each.rank == 1 for each in candidates.values())
-        and cheap.exact
+        and bool(cheap.exact)
         and type(cheap).measure is evals.Behaviour.measure
         and model.local.runner.run(has_gradients)
     )

@@ -25,6 +25,14 @@ class Widening(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
+def widen(module: nn.Module) -> None:
+    """For a library that uses a matrix without calling its module."""
+    for each in module.modules():
+        if type(each) is Widening:
+            each.weight = nn.Parameter(each.weight.float(), each.weight.requires_grad)
+            each.__class__ = nn.Linear  # type: ignore[assignment]
+
+
 @contextmanager
 def building_in(dtype: torch.dtype, vocabulary: int) -> Iterator[None]:
     """Matrices get this dtype as they are declared, and transformers then loads them in it. The

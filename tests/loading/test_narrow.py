@@ -1,11 +1,13 @@
 """Weights that stay in 16 bits, against the same checkpoint widened as it loads."""
 
+import pandas as pd
 import pytest
 import torch
 from helpers import tiny
 
 import bailscope
-from bailscope import data, study
+from bailscope import data, readouts, study
+from bailscope.directions import Direction
 from bailscope.engine import cpu
 from bailscope.loading import checkpoint
 from bailscope.steering import Ablate
@@ -52,6 +54,15 @@ def can_round(tmp_path, monkeypatch):
         monkeypatch.setattr(cpu, "_suits_onednn", lambda: False)
     monkeypatch.setattr(cpu, "_has_fast_bfloat16", lambda: True)
     return bailscope.load(tmp_path / "model", device="cpu")
+
+
+def test_heads_are_read_from_narrow_weights_which_stay_narrow(can_round, tmp_path):
+    narrow, wide = can_round, bailscope.load(tmp_path / "model", device="cpu", dtype="float32")
+    vector = tiny.vector(width=256)
+    direction = Direction(vector / vector.norm(), 1.0, 0.0, 2)
+    found, expected = (readouts.writers(each, direction, REQUESTS) for each in (narrow, wide))
+    pd.testing.assert_frame_equal(found, expected, atol=1e-4)
+    assert size(narrow) < 0.51 * size(wide)
 
 
 def test_rounded_results_are_close_and_never_taken_for_exact_ones(can_round, tmp_path):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from transformer_lens.model_bridge import generalized_components as components
 from transformer_lens.model_bridge.sources import build_bridge_from_module
 
+from bailscope.engine import narrow
 from bailscope.engine.backends.hooks import Backend, Output, Tap, sharing_weights
 from bailscope.errors import BailscopeError, first_line
 
@@ -34,6 +35,7 @@ class Lens(Backend):
     @classmethod
     def around(cls, module: Any) -> Self:
         twin, kind = sharing_weights(module), type(module).__name__
+        narrow.widen(twin)
         twin.set_attn_implementation("eager")  # The bridge's own attention expects those masks.
         try:
             return cls(build_bridge_from_module(twin, kind, hf_config=twin.config), module)
