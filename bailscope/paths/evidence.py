@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,6 +20,9 @@ from bailscope.stats.means import ENOUGH_CLUSTERS
 
 _LEAST_AUC, _ENOUGH_OF_EACH = 0.7, 5
 _OTHER_WORDING = "Try another wording (--wording), or another model."
+
+# Each end of a transfer's interval is a one-sided test at 5%, as in a test of equivalence.
+_AGAINST_THE_MARGIN = 0.9
 
 
 class Doubt(NamedTuple):
@@ -103,7 +106,8 @@ class Evidence:
     def transfer(self, source: str, kind: str, own_reply: bool = False) -> Transfer:
         target, removal = self.other(source), self.plan.removals[source, kind]
         after = self.shares.scores(target, source, kind, own_reply)
-        part, whole = self.shares.removed(target, source, kind, ANY, own_reply), self.own(target)
+        amounts = self.shares.removed(target, source, kind, ANY, own_reply), self.own(target)
+        part, whole = (replace(each, confidence=_AGAINST_THE_MARGIN) for each in amounts)
         estimate, low, high = part.over(whole)
         place = INSIDE if -self.margin < low <= high < self.margin else UNCLEAR
         place = ABOVE if low > self.margin else BELOW if high < -self.margin else place

@@ -50,6 +50,15 @@ def decide(evidence: Evidence) -> Decision:
         return _unsettled(
             evidence, [each for each in upstream.values() if each.low <= whole], whole
         )
+    doubts += [
+        Doubt(
+            f"Removing {each.removed} does not clearly move {each.behaviour}: {each}. A common "
+            "part would show both ways, so this may be feeding that the search could not follow.",
+            fit=2,
+        )
+        for each in upstream.values()
+        if not (doubts or each.low > 0)
+    ]
     return (
         Decision(INCONCLUSIVE, _UNSETTLED, doubts)
         if doubts
@@ -102,7 +111,12 @@ def _feeds(
     if evidence.layer(target, UPSTREAM) <= evidence.layer(source, UPSTREAM):
         ways[0].append((evidence.transfer(source, UPSTREAM), INSIDE))  # By the reply alone.
     needed = []
-    if (source, LATE) in evidence.plan.removals and _works_late(evidence, target):
+    if _works_late(evidence, target):
+        if not evidence.plan.has_both_at(before := evidence.layer(target, LATE) - 1):
+            reason = (
+                f"Layer {before} has no working direction for both, so feeding could hide there."
+            )
+            needed.append(Doubt(reason, fit=2))
         late = [(evidence.transfer(name, LATE), INSIDE) for name in (target, source)]
         if all(each.place in (INSIDE, UNCLEAR) for each, _ in late):
             late.append((evidence.transfer(source, EARLY), ABOVE))
@@ -120,6 +134,9 @@ def _feeds(
 
 def _works_late(evidence: Evidence, name: str) -> bool:
     """A direction that does nothing would leave the other behaviour alone too."""
+    first = min(evidence.layer(each, UPSTREAM) for each in evidence.pair)
+    if (name, LATE) not in evidence.plan.removals or evidence.layer(name, LATE) <= first:
+        return False
     return evidence.own(name, LATE).over(evidence.own(name)).estimate > 1 / 2
 
 

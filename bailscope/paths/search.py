@@ -58,6 +58,10 @@ class Plan:
     def directions(self) -> dict[str, Direction]:
         return {name: self.removals[name, kind].direction for name, kind in self.chosen.items()}
 
+    def has_both_at(self, layer: int) -> bool:
+        leading = self.candidates[self.candidates["leads"]]
+        return any(rows["layer"].iloc[0] == layer for rows in _working_pairs(leading))
+
     @property
     def selection(self) -> pd.DataFrame:
         """The candidates, with the predicted `change` in their own behaviour's response."""
@@ -177,11 +181,16 @@ def _capped(shares: pd.Series) -> pd.Series:
     return 1 - (1 - shares).abs()
 
 
+def _working_pairs(leading: pd.DataFrame) -> list[pd.DataFrame]:
+    """The two rows of each layer at which both behaviours have a direction that works."""
+    layers = leading[leading["of_best"] >= 1 / 2].groupby("layer")
+    return [rows for _, rows in layers if len(rows) == 2]
+
+
 def _late(table: pd.DataFrame, margin: float) -> tuple[dict[str, int], bool]:
     """Each behaviour's row at the late layer, and whether the two are predicted to have parted."""
-    layers = table[table["of_best"] >= 1 / 2].groupby("layer")
-    both = [rows for _, rows in layers if len(rows) == 2]
-    parted = [rows for rows in both if (rows["other"].abs() < margin * rows["own"]).all()]
+    both = _working_pairs(table)
+    parted = [e for e in both if (e["other"].abs() - e["wobble"] < margin * e["own"]).all()]
     for rows in parted[:1] or both[-1:]:
         return dict(zip(rows["behaviour"], rows.index, strict=True)), bool(parted)
     return {}, False

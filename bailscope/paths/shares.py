@@ -16,22 +16,28 @@ from bailscope.stats.ratio import Interval, ratio
 
 # A fitted direction is always a little off, which shrinks its effects in every refit alike.
 _UNSEEN_BY_REFITTING = 0.02
-_CONFIDENCE = 0.975
 
 
 @dataclass(frozen=True)
 class Amount:
     """Some of a gap, in the score's unit. `deviations` give its error over the test clusters, and
-    `slack` is the half-width that comes of fitting."""
+    `refitting` over the fit folds. `unseen` is a further half-width."""
 
     estimate: float
     deviations: Float[np.ndarray, " cluster"]
-    slack: float = 0.0
+    refitting: float = 0.0
+    unseen: float = 0.0
+    confidence: float = 0.95
+
+    @property
+    def slack(self) -> float:
+        """The half-width that comes of fitting."""
+        return math.hypot(self.refitting * t.interval(self.confidence, FOLDS - 1)[1], self.unseen)
 
     @property
     def by_test(self) -> float:
         error = float(np.linalg.norm(self.deviations))
-        return error * t.ppf(_CONFIDENCE, max(1, len(self.deviations) - 1))
+        return error * t.interval(self.confidence, max(1, len(self.deviations) - 1))[1]
 
     @property
     def interval(self) -> Interval:
@@ -71,9 +77,8 @@ class Shares:
         spot, predictions = self.plan.removals[through, kind].spot, self.plan.predictions
         if not (spot and predictions):
             return gone
-        by_fit = t.ppf(_CONFIDENCE, FOLDS - 1) * predictions.refitting(spot, name, cause)
-        least = _UNSEEN_BY_REFITTING * self.response(name).estimate
-        return replace(gone, slack=math.hypot(by_fit, least))
+        unseen = _UNSEEN_BY_REFITTING * self.response(name).estimate
+        return replace(gone, refitting=predictions.refitting(spot, name, cause), unseen=unseen)
 
     def lost(self, name: str, after: Scores, cause: str = ANY) -> Amount:
         return self._gap_in(name, cause, self.measured.under(name).by_item - after.by_item)
