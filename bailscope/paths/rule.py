@@ -113,9 +113,7 @@ def _feeds(
     needed = []
     if _works_late(evidence, target):
         if not evidence.plan.has_both_at(before := evidence.layer(target, LATE) - 1):
-            reason = (
-                f"Layer {before} has no working direction for both, so feeding could hide there."
-            )
+            reason = f"Layer {before} lacks a working direction, so feeding could hide there."
             needed.append(Doubt(reason, fit=2))
         late = [(evidence.transfer(name, LATE), INSIDE) for name in (target, source)]
         if all(each.place in (INSIDE, UNCLEAR) for each, _ in late):

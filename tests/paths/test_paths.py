@@ -52,6 +52,15 @@ def test_a_hard_mechanism_gets_its_verdict(family, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", [18, 67, 103, 154])
+def test_only_a_real_overlap_is_called_overlapping(seed, tmp_path):
+    """In the last three draws, the search finds no working direction at the layer that matters."""
+    drawn = Drawn("random", tmp_path, seed)
+    found, truth = drawn.trace(None, 80).verdict.name, drawn.truth["verdict"]
+    assert found == truth or (found == "inconclusive" and truth != "overlapping")
+
+
+@pytest.mark.slow
 def test_too_few_items_are_inconclusive_and_the_advice_settles_it(tmp_path):
     drawn = Drawn("refusal_feeds_bail", tmp_path)
     few = drawn.trace(40, 8)
