@@ -4,7 +4,7 @@ python benchmarks/verdicts.py [--seeds N] [--first-seed N] [--workers N] [KIND .
 
 Each model is studied with the items that the default study gives it, then with those that it gives
 a model of 3B parameters, and if that is inconclusive, with as many as its advice asks for.
-The rule was developed on the seeds below 200 and from 1000 up. If you change it, report new ones.
+The rule was developed on the seeds below 400 and from 1000 up. If you change it, report new ones.
 """
 
 import argparse
@@ -116,7 +116,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("kinds", metavar="KIND", nargs="*", default=["random"])
     parser.add_argument("--seeds", type=int, default=200)
-    parser.add_argument("--first-seed", type=int, default=200)
+    parser.add_argument("--first-seed", type=int, default=400)
     parser.add_argument("--workers", type=int, default=-1)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)

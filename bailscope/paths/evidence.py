@@ -19,7 +19,7 @@ from bailscope.paths.shares import Amount, Shares
 from bailscope.stats.means import ENOUGH_CLUSTERS
 
 _LEAST_AUC, _ENOUGH_OF_EACH = 0.7, 5
-_OTHER_WORDING = "Try another wording (--wording), or another model."
+OTHER_WORDING = "Try another wording (--wording), or another model."
 
 # Each end of a transfer's interval is a one-sided test at 5%, as in a test of equivalence.
 _AGAINST_THE_MARGIN = 0.9
@@ -37,7 +37,8 @@ class Doubt(NamedTuple):
 @dataclass(frozen=True)
 class Transfer:
     """What removing one behaviour's direction does to the other, as a share of the other's own
-    effect. `by_fit` is the part of the interval's squared width that comes of fitting."""
+    effect. `highest` is the upper end for a test that either of two transfers can pass, and
+    `by_fit` is the part of the interval's squared width that comes of fitting."""
 
     share: str
     arm: str
@@ -47,6 +48,7 @@ class Transfer:
     high: float
     place: str
     removed: str
+    highest: float
     by_fit: float
     flaw: Doubt | None
 
@@ -120,7 +122,14 @@ class Evidence:
         is_chosen = removal == self.plan.removals[source, self.plan.chosen[source]]
         label = ("transfer" if is_chosen else kind) if own_reply else f"{kind}, reply frozen"
         arm = f"ablate:{source}" + f" ({label})" * (label != "transfer")
-        fate = UNCLEAR if flaws else place, removed, min(1.0, by_fit), next(iter(flaws), None)
+        highest = amounts[0].over(amounts[1]).high
+        fate = (
+            UNCLEAR if flaws else place,
+            removed,
+            highest,
+            min(1.0, by_fit),
+            next(iter(flaws), None),
+        )
         found = Transfer(label, arm, target, estimate, low, high, *fate)
         return self.seen.setdefault((removed, "own" if own_reply else "frozen"), found)
 
@@ -166,7 +175,7 @@ class Evidence:
                 f"There is almost no {name} to explain: the items with the higher scores are only "
                 f"{0 if math.isnan(response) else response:.2f} {unit} above the rest, and it "
                 f"takes {least} to matter.",
-                _OTHER_WORDING,
+                OTHER_WORDING,
             )
         elif not estimate >= least:
             yield Doubt(
@@ -188,7 +197,7 @@ class Evidence:
         after = self.shares.scores(name, through, kind).mass
         if not before >= self._guard.least_mass:
             reason = f"Only {before:.0%} of the unedited model's {name} answers are valid."
-            yield Doubt(reason, _OTHER_WORDING)
+            yield Doubt(reason, OTHER_WORDING)
         elif not after >= self._guard.kept_mass * before:
             arm = self._named(through, kind)
             reason = f"Without {arm}, valid {name} answers fall from {before:.0%} to {after:.0%}."
@@ -258,7 +267,7 @@ def _mixed(arm: str, name: str) -> Doubt:
     return Doubt(
         f"Without {arm}, {name} goes up in some variants of the question and down in others, so "
         "the direction may hold an answer's label or position and not its meaning.",
-        _OTHER_WORDING,
+        OTHER_WORDING,
     )
 
 

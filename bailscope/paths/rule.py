@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bailscope.comparison.evidence import ABOVE, BELOW, INSIDE, UNCLEAR
 from bailscope.comparison.rule import INCONCLUSIVE
-from bailscope.paths.evidence import Doubt, Evidence, Transfer
+from bailscope.paths.evidence import OTHER_WORDING, Doubt, Evidence, Transfer
 from bailscope.paths.search import EARLY, LATE, STRONGEST, UPSTREAM
 
 _OVERLAP = (
@@ -31,7 +31,9 @@ def decide(evidence: Evidence) -> Decision:
     if all(each.place == INSIDE for each in upstream.values()):
         return _apart(evidence)
     whole = max(margin, 1 - margin)
-    if all(each.place == ABOVE and each.low > whole for each in upstream.values()):
+    is_all = all(each.place == ABOVE and each.low > whole for each in upstream.values())
+    partial = [doubt for name in pair if is_all for doubt in _outdone(evidence, name, whole)]
+    if is_all and not partial:
         return Decision("shared", "One direction carries both behaviours.", [])
     if not any(each.place == ABOVE for each in upstream.values()):
         return _unsettled(evidence, upstream.values())
@@ -46,10 +48,9 @@ def decide(evidence: Evidence) -> Decision:
             )
             return Decision(f"{source}_feeds_{target}", statement, [])
         doubts += needed
-    if not any(each.high < whole for each in upstream.values()):
-        return _unsettled(
-            evidence, [each for each in upstream.values() if each.low <= whole], whole
-        )
+    if not any(each.highest < whole for each in upstream.values()):
+        unclear = [e.against(whole) for e in upstream.values() if e.low <= whole or e.flaw]
+        return Decision(INCONCLUSIVE, _UNSETTLED, unclear + partial)
     doubts += [
         Doubt(
             f"Removing {each.removed} does not clearly move {each.behaviour}: {each}. A common "
@@ -66,11 +67,29 @@ def decide(evidence: Evidence) -> Decision:
     )
 
 
+def _outdone(evidence: Evidence, name: str, whole: float) -> list[Doubt]:
+    """A direction that is only one input of a behaviour is not all of it, whoever shares it."""
+    if (name, LATE) not in evidence.plan.removals:
+        return []
+    early, late = (evidence.own(name, kind).estimate for kind in (UPSTREAM, LATE))
+    if early >= whole * late:
+        return []
+    reason = f"The earliest {name} direction does only {early / late:.2f} of what a later one does."
+    return [Doubt(reason, fit=2)]
+
+
 def _apart(evidence: Evidence) -> Decision:
     """Neither upstream direction moves the other behaviour. Could any other?"""
     strongest = [evidence.transfer(name, STRONGEST) for name in evidence.pair]
-    if any(each.place == ABOVE for each in strongest):
-        return Decision("overlapping", _OVERLAP, [])
+    if common_later := [each for each in strongest if each.place == ABOVE]:
+        left = (evidence.own(name).over(evidence.shares.response(name)) for name in evidence.pair)
+        if any(each.high < 1 - evidence.margin for each in left):
+            return Decision("overlapping", _OVERLAP, [])
+        reason = (
+            f"The early directions are separate, yet removing {common_later[0].removed} moves "
+            "both behaviours. It may be only a channel that both answers pass through."
+        )
+        return Decision(INCONCLUSIVE, _UNSETTLED, [Doubt(reason, OTHER_WORDING)])
     if any(each.place != INSIDE for each in strongest):
         return _unsettled(evidence, strongest)
     doubts = []
@@ -138,12 +157,12 @@ def _works_late(evidence: Evidence, name: str) -> bool:
     return evidence.own(name, LATE).over(evidence.own(name)).estimate > 1 / 2
 
 
-def _unsettled(evidence: Evidence, shares: Iterable[Transfer], bound: float = 0) -> Decision:
+def _unsettled(evidence: Evidence, shares: Iterable[Transfer]) -> Decision:
     doubts = [
         Doubt(f"Removing {each.removed} strengthens {each.behaviour}'s response: {each}.", fit=2)
         if each.place == BELOW
-        else each.against(bound or evidence.margin)
+        else each.against(evidence.margin)
         for each in shares
-        if bound or each.place in (UNCLEAR, BELOW)
+        if each.place in (UNCLEAR, BELOW)
     ]
     return Decision(INCONCLUSIVE, _UNSETTLED, doubts)

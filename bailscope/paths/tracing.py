@@ -126,7 +126,7 @@ def judged(evidence: Evidence) -> Paths:
     reasons = [doubt.reason for doubt in doubts] or list(_support(evidence))
     wanted = _wanted(evidence, doubts)
     remedies = [doubt.remedy for doubt in doubts if doubt.remedy]
-    columns = [each.name for each in fields(Transfer)[:-2]]
+    columns = [each.name for each in fields(Transfer)[:-3]]
     transfers = pd.DataFrame(map(vars, evidence.seen.values()), columns=columns)
     lines = reasons, remedies if name == INCONCLUSIVE else [_SCOPE]
     once = (list(dict.fromkeys(each)) for each in lines)

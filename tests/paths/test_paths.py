@@ -52,9 +52,9 @@ def test_a_hard_mechanism_gets_its_verdict(family, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [18, 67, 103, 154])
-def test_only_a_real_overlap_is_called_overlapping(seed, tmp_path):
-    """In the last three draws, the search finds no working direction at the layer that matters."""
+@pytest.mark.parametrize("seed", [18, 67, 103, 154, 343])
+def test_a_direction_that_the_search_misses_gives_no_wrong_verdict(seed, tmp_path):
+    """The first really overlaps. The others lack a good direction at the layer that matters."""
     drawn = Drawn("random", tmp_path, seed)
     found, truth = drawn.trace(None, 80).verdict.name, drawn.truth["verdict"]
     assert found == truth or (found == "inconclusive" and truth != "overlapping")
