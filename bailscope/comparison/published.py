@@ -1,6 +1,7 @@
 """Choose among candidates by the filters of Arditi et al., or by COSMIC."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 import torch
@@ -11,12 +12,14 @@ from torch.nn.functional import cosine_similarity
 from bailscope import evals
 from bailscope.comparison import controls, shortlist
 from bailscope.comparison.contrasts import Contrast
-from bailscope.comparison.readings import gauged
+from bailscope.comparison.readings import gauge, gauged
 from bailscope.comparison.search import CHOSEN, OVER_GUARD, WEAKER
 from bailscope.data.items import Item
 from bailscope.directions import Direction
 from bailscope.evals.behaviour import LOG_ODDS
+from bailscope.evals.measuring import as_rows, check
 from bailscope.models.model import Model
+from bailscope.models.side_by_side import under_each
 from bailscope.stats.effects import item_scores
 from bailscope.steering import Ablate, Add, Edit
 
@@ -114,8 +117,20 @@ def _induced(
     model: Model, candidates: Candidates, behaviour: evals.Behaviour, harmless: Sequence[Item]
 ) -> tuple[pd.Series, float]:
     """The mean score with each candidate added, and the score that stands for even odds."""
-    added = gauged(model, behaviour, harmless, {key: Add(each) for key, each in candidates.items()})
-    return item_scores(added).mean(), 0 if added["unit"].iloc[0] == LOG_ODDS else 0.5
+    cheap, edits = gauge(model, behaviour), {key: Add(each) for key, each in candidates.items()}
+    check(harmless, edits, allow_seen_clusters=False)
+
+    def rows(sweep: Model, items: list[Item], edit: Edit) -> list[dict[str, Any]]:
+        trials = cheap.trials(sweep, items, edit)
+        return [
+            *as_rows(sweep, cheap, zip(trials, cheap.measure(sweep, trials, edit), strict=True))
+        ]
+
+    added = [
+        *map(pd.DataFrame, under_each(model, [*edits.values()], harmless, rows, together=False))
+    ]
+    means = [each.groupby("item")["score"].mean().mean() for each in added]
+    return pd.Series(means, list(edits)), 0 if added[0]["unit"].iloc[0] == LOG_ODDS else 0.5
 
 
 def _shallow(model: Model, candidates: Candidates) -> Candidates:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from math import ceil
+from math import ceil, nan
 from statistics import fmean
 
 import pandas as pd
@@ -107,19 +107,19 @@ class Ledger:
                 found = item_scores(gauged(self._model, self._behaviour, part, new), change=True)
                 for key in new:
                     self._changes[key][number] = found[key]
-        changes = pd.Series({key: self._change(key) for key in keys}, dtype=float)
+        changes = pd.Series({key: self.change(key) for key in keys}, dtype=float)
         return list(changes.sort_values(kind="stable").index)
 
     def table(self) -> pd.DataFrame:
-        rows = [(self._kl(key), self._change(key)) for key in self._edits]
+        rows = [(self._kl(key), self.change(key)) for key in self._edits]
         return pd.DataFrame(rows, index=list(self._edits), columns=["kl", "change"], dtype=float)
 
     def _kl(self, key: str) -> float | None:
         sized = [(kl, len(self._harmless[number])) for number, kl in self._kls[key].items()]
         return fmean(*zip(*sized, strict=True)) if sized else None
 
-    def _change(self, key: str) -> float | None:
-        return pd.concat(self._changes[key]).mean() if self._changes[key] else None
+    def change(self, key: str) -> float:
+        return pd.concat(self._changes[key]).mean() if self._changes[key] else nan
 
 
 def _fractions(candidates: int, search: str) -> Sequence[float]:

@@ -1,6 +1,6 @@
 """Try candidates in the order that one backward pass predicts, until two pass real checks."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
 import pandas as pd
@@ -18,7 +18,7 @@ from bailscope.steering import Ablate
 _SHORTLIST, _FINALISTS = 8, 2
 _ITEM_FRACTIONS = (1 / 4, 1)
 # By the fraction of the harmless prompts seen so far, the multiple of the limit that KL may reach.
-_LEEWAY = {1 / 16: 3, 1 / 8: 2, 1 / 4: 1.5, 1 / 2: 1.25, 1: 1}
+_LEEWAY = {1 / 16: 3, 1 / 8: 2, 1 / 2: 1.25, 1: 1}
 _LEAST_PROMPTS, _ROUGH_ROUNDS = 2, 2
 
 
@@ -60,21 +60,26 @@ def compete(
             status.update({key: search.OVER_GUARD for key in kl.index if key not in keys})
         return keys
 
-    def passing(keys: list[str]) -> Iterator[str]:
-        for key in keys:
+    def finalists_among(keys: list[str]) -> list[str]:
+        passed: list[str] = []
+        for key in ledger.ranked(keys, 1):
+            if len(passed) == _FINALISTS or (passed and not ledger.change(key) < 0):
+                break
             if within([key]):
                 status[key] = objection(model, key) or search.WEAKER
-                if status[key] == search.WEAKER:
-                    yield key
+                passed += [key] * (status[key] == search.WEAKER)
+        return passed
 
-    waiting = iter(predicted(model, candidates, behaviour, parts[0]).sort_values().index)
+    expected = predicted(model, candidates, behaviour, parts[0]).sort_values()
+    lowering = expected < 0
     finalists: list[str] = []
-    while not finalists and (batch := list(islice(waiting, _SHORTLIST))):
-        shortlist: list[str] = []
-        while batch:
-            shortlist += within(batch, _ROUGH_ROUNDS)
-            batch = list(islice(waiting, _SHORTLIST - len(shortlist)))
-        finalists = list(islice(passing(ledger.ranked(shortlist, 1)), _FINALISTS))
+    for waiting in iter(expected.index[lowering]), iter(expected.index[~lowering]):
+        while not finalists and (batch := list(islice(waiting, _SHORTLIST))):
+            shortlist: list[str] = []
+            while batch:
+                shortlist += within(batch, _ROUGH_ROUNDS)
+                batch = list(islice(waiting, _SHORTLIST - len(shortlist)))
+            finalists = finalists_among(shortlist)
     status |= dict.fromkeys(ledger.ranked(finalists)[:1], search.CHOSEN)
     return ledger.table().assign(status=pd.Series(status, dtype=object))
 
