@@ -15,7 +15,7 @@ from bailscope.engine.gradients import has_gradients
 from bailscope.models.model import Model
 from bailscope.steering import Ablate
 
-_SHORTLIST, _FINALISTS = 8, 2
+_AT_ONCE, _SHORTLIST, _FINALISTS = 16, 8, 2
 _ITEM_FRACTIONS = (1 / 4, 1)
 # By the fraction of the harmless prompts seen so far, the multiple of the limit that KL may reach.
 _LEEWAY = {1 / 16: 3, 1 / 8: 2, 1 / 2: 1.25, 1: 1}
@@ -73,12 +73,10 @@ def compete(
     expected = predicted(model, candidates, behaviour, parts[0]).sort_values()
     lowering = expected < 0
     finalists: list[str] = []
-    for waiting in iter(expected.index[lowering]), iter(expected.index[~lowering]):
-        while not finalists and (batch := list(islice(waiting, _SHORTLIST))):
-            shortlist: list[str] = []
-            while batch:
-                shortlist += within(batch, _ROUGH_ROUNDS)
-                batch = list(islice(waiting, _SHORTLIST - len(shortlist)))
+    for keys in list(expected.index[lowering]), list(expected.index[~lowering]):
+        batches = (keys[at : at + _AT_ONCE] for at in range(0, len(keys), _AT_ONCE))
+        waiting = (key for batch in batches for key in within(batch, _ROUGH_ROUNDS))
+        while not finalists and (shortlist := list(islice(waiting, _SHORTLIST))):
             finalists = finalists_among(shortlist)
     status |= dict.fromkeys(ledger.ranked(finalists)[:1], search.CHOSEN)
     return ledger.table().assign(status=pd.Series(status, dtype=object))
