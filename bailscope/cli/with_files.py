@@ -51,7 +51,7 @@ def analyze(parser: Parser) -> None:
 
     def run(json: bool = False, out: str | None = None, **given: Any) -> None:
         show(analysis := bailscope.analysis.analyze(**given), json, analysis.to_dict)
-        print(f"Saved in {bailscope.report.save(analysis, out)}", file=sys.stderr)
+        print(f"Saved in {bailscope.report.save_analysis(analysis, out)}", file=sys.stderr)
 
     parser.examples(
         "analyze runs/mine",

@@ -1,2 +1,2 @@
 from .page import write as write
-from .saving import save as save
+from .saving import save_analysis as save_analysis

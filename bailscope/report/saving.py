@@ -10,7 +10,8 @@ from bailscope.tabulation.result import Analysis
 _RECORD = "analysis.json"
 
 
-def save(analysis: Analysis, out: store.PathLike | None = None) -> Path:
+# nnsight gives every object a `save`, which would hide a lazily loaded function of that name.
+def save_analysis(analysis: Analysis, out: store.PathLike | None = None) -> Path:
     """Its tables as CSV and LaTeX and its figures, in a folder that is returned."""
     source, exhibits = analysis.source.resolve() if analysis.source else Path("table"), Exhibits()
     folder = Path(out or f"runs/analysis-{source.name if source.is_dir() else source.stem}")

@@ -67,8 +67,9 @@ def test_its_figures_are_those_of_a_table_whose_parts_are_known():
 def test_the_most_agreeing_usable_wording_that_is_offered_wins():
     rows = [("a", 0.9, False), ("b", 0.5, True), ("c", 0.8, True), ("d", 0.99, True)]
     table = pd.DataFrame(rows, columns=["wording", "agreement", "usable"])
-    assert screening.Tried(table, {}, ["a", "b", "c"], 0, 0, Guard()).usable == ["c", "b"]
-    assert screening.Tried(table.assign(usable=False), {}, ["b", "c"], 0, 0, Guard()).chosen == "b"
+    rest = 0, 0, Guard(), [], []
+    assert screening.Tried(table, {}, ["a", "b", "c"], *rest).usable == ["c", "b"]
+    assert screening.Tried(table.assign(usable=False), {}, ["b", "c"], *rest).chosen == "b"
 
 
 def test_a_users_wording_is_kept():
