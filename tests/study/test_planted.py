@@ -173,7 +173,8 @@ def test_compare_sets_studies_side_by_side(studied, capsys):
 
 @pytest.mark.slow
 def test_the_matrix_rule_gives_its_verdict_again_from_saved_files(distinct, tmp_path):
-    preset = small(beside=(), random_controls=4, refusable=study.Sizes(30, 8, 60))
+    sizes = {"refusable": study.Sizes(None, 8, 60), "benign": study.Sizes(None, 8, 8)}
+    preset = small(beside=(), random_controls=4, **sizes)
     done = run(distinct, tmp_path, preset=preset, removal="zero")
     damage = done.effects[["arm", "kl", "loss"]].drop_duplicates()
     again = comparison.verdict(done.trials, damage)
