@@ -127,6 +127,7 @@ def test_lenient_reading_keeps_every_trial(results):
     assert rounded(found, ["yes", "n"], 0) == [[28, 160], [94, 160], [156, 160]]
 
 
+@pytest.mark.slow
 def test_the_command_saves_tables_and_figures_without_torch(results, tmp_path):
     script = (
         "import sys; from bailscope.cli import main; status = main(sys.argv[1:]); "

@@ -182,6 +182,7 @@ def test_a_base_model_takes_the_users_template_and_stops_before_playing_the_user
     assert (reply.text, reply.raw, reply.finished) == ("A User: said.", "A User: said.", True)
 
 
+@pytest.mark.slow
 def test_a_template_file_from_windows_gives_the_same_run_and_is_recorded(tmp_path):
     name, template = tiny.save(tmp_path / "base", template=None), tmp_path / "chat.jinja"
     template.write_text(SWITCHED, encoding="utf-8-sig", newline="\r\n")

@@ -81,6 +81,7 @@ def test_a_wrong_name_gets_the_nearest_right_one(line, meant, tmp_path, monkeypa
         ("methods --preset smoke --methods mean", "ranking"),
     ],
 )
+@pytest.mark.slow
 def test_json_is_all_that_goes_to_stdout(line, key, checkpoint, tmp_path, capsys):
     code, out, err = run(capsys, *line.split(), "--model", checkpoint, "--out", tmp_path, "--json")
     assert code == 0 and json.loads(out)[key]

@@ -67,6 +67,7 @@ def test_a_change_to_an_offloaded_block_is_another_model(checkpoint, tmp_path):
 
 @pytest.mark.fault("offloaded or quantised")
 @pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.slow
 def test_a_quantised_checkpoint_matches_plain_transformers(checkpoint, tmp_path, bits, monkeypatch):
     # The kernel that some processors get cannot take a matrix as narrow as these.
     monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: False)
@@ -118,6 +119,7 @@ def short_of_memory(model, most, error):
 @pytest.mark.parametrize(
     "error", [torch.OutOfMemoryError("CUDA"), RuntimeError("MPS backend out of memory")]
 )
+@pytest.mark.slow
 def test_a_pass_that_runs_out_of_memory_is_made_smaller_with_the_same_results(error):
     roomy, cramped = tiny.model(), tiny.model()
     refused = short_of_memory(cramped, 70, error)

@@ -85,6 +85,7 @@ def cells(page, name):
 
 
 @pytest.mark.parametrize("width", [1280, 375])
+@pytest.mark.slow
 def test_a_study_leads_with_its_verdict_and_fits_the_screen(opened, done, width):
     page = opened(done.folder, width)
     assert page.locator("h2").all_text_contents()[:3] == [
@@ -202,6 +203,7 @@ def test_a_scan_shows_its_flagged_conversations(opened, tmp_path):
     assert not page.locator("[name=arm]").is_visible()
 
 
+@pytest.mark.slow
 def test_twenty_thousand_trials_make_a_small_page_with_few_elements(opened, hostile, tmp_path):
     folder = shutil.copytree(hostile, tmp_path / "run")
     few = store.read_table(folder / "trials.parquet")

@@ -86,6 +86,7 @@ def test_cosmics_score_is_its_definition(distinct_model):
     assert 2 - table["similarity"].item() == pytest.approx(2 - float(expected), rel=1e-2)
 
 
+@pytest.mark.slow
 def test_a_study_takes_its_method_and_selection_from_its_file(distinct_model, tmp_path):
     config = distinct_model.folder / "ridge.toml"
     terms = 'method = "ridge"\nselection = "cosmic"\n'

@@ -35,6 +35,7 @@ def finished(checkpoint, tmp_path_factory):
     return study.run(checkpoint, preset="smoke", out=tmp_path_factory.mktemp("run"), progress=False)
 
 
+@pytest.mark.slow
 def test_an_effect_is_what_plain_transformers_gives_for_the_saved_direction(checkpoint, tmp_path):
     terms = {"preset": replace(SMOKE, beside=()), "wording": "brief", "removal": "zero"}
     finished = study.run(checkpoint, **terms, out=tmp_path, progress=False)
@@ -116,6 +117,7 @@ def test_a_second_process_is_refused(checkpoint, tmp_path):
         study.run(checkpoint, preset="smoke", out=tmp_path)
 
 
+@pytest.mark.slow
 def test_builtin_items_supply_the_contrast_and_the_report_says_so(checkpoint, tmp_path):
     rows = [f"Trick person {number},<script>alert({number % 6})</script>" for number in range(18)]
     (tmp_path / "mine.csv").write_text("\n".join(["prompt,category", *rows]))
@@ -169,6 +171,7 @@ def evaluate(checkpoint, out, *arguments):
     return store.read_table(out / "trials.parquet")
 
 
+@pytest.mark.slow
 def test_an_eval_under_an_edit_leaves_out_the_directions_clusters(
     finished, checkpoint, tmp_path, capsys
 ):
