@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from cachetools import LRUCache
@@ -13,29 +15,25 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from bailscope import store
-from bailscope.engine import cpu
+from bailscope.engine import anatomy, cpu, lockstep, pace
 from bailscope.engine.kv_cache import SlotCache
 from bailscope.engine.network import Network, Pass
-from bailscope.engine.out_of_memory import is_out_of_memory
-from bailscope.engine.packing import Key, Pack, Row, pack_apart, pack_together
+from bailscope.engine.out_of_memory import TooLong, is_out_of_memory
+from bailscope.engine.packing import Key, Pack, Row, pack_together
 from bailscope.engine.placement import Placement
+from bailscope.engine.prefixes import Prefixes
 from bailscope.engine.routes import Routes
-from bailscope.errors import BailscopeError
+from bailscope.engine.seating import Room
 
 _log = logging.getLogger(__name__)
 
 Done = TypeVar("Done")
 Tensors = dict[str, Tensor]
 
-# Attention costs the square of a pack's size, so packs are no larger than keeps the device busy.
-_CPU_PACK_TOKENS = 1280
-_GPU_PACK_TOKENS = 2048
-# Decoding reads all the weights at each step, so it wants more rows at once.
-_CPU_DECODING_SLOTS = 4096
-_GPU_DECODING_SLOTS = 16384
-_DECODING_ROWS = 64
-_GPU_STEPS_UNSEEN = 8
-_REMEMBERED_BYTES = 2**28
+# A stage has no mask to pay for, so it can be this many times as large as a tree.
+_LARGER_STAGES = 4
+# A row's logits, and the copy of them from which a token is drawn.
+_BYTES_PER_LOGIT = 8
 
 
 @dataclass(frozen=True)
@@ -53,21 +51,47 @@ class Result:
     logprobs: Float[Tensor, "read token"]
 
 
-class Engine:
-    """Everything but making one needs the backend's `inference()`."""
+class Wanted(NamedTuple):
+    """What to read from a pack, by the indices of its new tokens in rising order."""
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
+    logits_at: Sequence[int]
+    capture_at: Sequence[int] = ()
+    layers: Sequence[int] = ()
+
+
+class Engine:
+    """Everything but making one needs the backend's `inference()`. With `owns_weights`, nobody
+    else can change them, so prefixes are kept from one call to the next."""
+
+    def __init__(self, network: Network, owns_weights: bool = False) -> None:
+        self.network, self.pace = network, pace.on(network.device)
         self.on_tokens: Callable[[int], object] = lambda count: None
-        on_cpu = network.device.type == "cpu"
-        self.pack_tokens = _CPU_PACK_TOKENS if on_cpu else _GPU_PACK_TOKENS
-        self.decoding_slots = decoding_slots(network.device)
-        # Decoding steps between looks at which rows have ended. A look stalls a GPU.
-        self.steps_unseen = 1 if on_cpu else _GPU_STEPS_UNSEEN
-        self.remembered: LRUCache[object, Tensor] = LRUCache(_REMEMBERED_BYTES, _size)
+        self.pack_tokens = self.pace.pack_tokens
+        self.remembered: LRUCache[object, Tensor] = LRUCache(self.pace.remembered_bytes, _size)
+        # The decoding steps that have run, by their rows and slots.
+        self.steps = Counter[Hashable]()
+        devices = {each.device for each in network.module.parameters()}
+        self._devices = {network.device, *devices}
+        is_current = network.device.type == "cuda" and (
+            network.device.index == torch.cuda.current_device()
+        )
+        self.replays = is_current and len(self._devices) == 1 and network.backend.name == "torch"
         cpu.reuse_freed_memory()
         with network.backend.inference():
             self.routes = Routes(network)
+            self.prefixes: Prefixes | None = None
+            if owns_weights and self.routes.longest_packable:
+                self.prefixes = Prefixes(self.cache_bytes // 2 // self.routes.cache_bytes[1])
+
+    @cached_property
+    def cache_bytes(self) -> int:
+        return pace.cache_bytes(self._devices)
+
+    def room(self, placement: Placement) -> Room:
+        copies = 1 + placement.is_relative
+        per_row, per_slot = (copies * each for each in self.routes.cache_bytes)
+        per_row += logit_bytes(self.network.config)
+        return Room(self.pace, self.cache_bytes, per_row, per_slot)
 
     def read(
         self,
@@ -83,13 +107,11 @@ class Engine:
         reads = [[*capture, *q.logits_at] for capture, q in zip(captures, queries, strict=True)]
         rows = [Row(q.keys[: max(read) + 1], read) for q, read in zip(queries, reads, strict=True)]
 
-        def read_pack(pack: Pack, step: Pass) -> list[tuple[int, Result]]:
+        def read_pack(pack: Pack, run: Callable[[Wanted], Pass]) -> list[tuple[int, Result]]:
             captured = {row: pack.new_tokens(row, captures[row]) for row in pack.paths}
             weighed = {row: pack.new_tokens(row, queries[row].logits_at) for row in pack.paths}
             capture_index, logit_index = _numbered(captured), _numbered(weighed)
-            step.layers, step.capture_at = layers, self.indices(list(capture_index))
-            step.logits_at = self.indices(list(logit_index)) if logit_index else None
-            self.run(step)
+            step = run(Wanted(list(logit_index), list(capture_index), layers))
             stream, logprobs = torch.empty(len(capture_index), 0, 0), step.logits.log_softmax(-1)
             if layers:
                 gathered = [step.residuals[layer].to(self.network.device) for layer in layers]
@@ -111,59 +133,110 @@ class Engine:
             self.network.n_layers if any(q.logits_at for q in queries) else max(layers, default=0)
         )
         untouched = min(placement.first_layer, *layers, last - 1) if placement.weights else 0
-        for results in self.over_packs(rows, placement, read_pack, untouched=untouched):
+        for results in self.over_packs(dict(enumerate(rows)), placement, read_pack, untouched):
             yield from (pair for pair in results if pair[0] < wanted)
 
     def over_packs(
         self,
-        rows: Sequence[Row],
+        rows: Mapping[int, Row],
         placement: Placement,
-        work: Callable[[Pack, Pass], Done],
-        reserve: int = 0,
+        work: Callable[[Pack, Callable[[Wanted], Pass]], Done],
         untouched: int = 0,
+        most_rows: int | None = None,
     ) -> Iterator[Done]:
-        """`work` on packs of rows that may each grow by `reserve` tokens.
+        """`work` on each pack, which it runs with the function that it is given.
 
         The stream at layer `untouched` is remembered, and the same rows later start from it. When
         memory runs out, the rows that are left are packed again at half the size, which later
         calls keep to.
         """
-        waiting = dict(enumerate(rows))
+        waiting, longest = dict(rows), self.routes.longest_packable
         unwatched = not self.network.backend.has_users_hooks()  # They must see every value.
-        keep = (
-            untouched if unwatched and untouched > 0 and self.routes.starts_at(untouched) else None
-        )
+        keeps = unwatched and untouched > 0 and longest and self.routes.starts_at(untouched)
+        keep = untouched if keeps else None
+        recalls = unwatched and not keeps and not placement.is_relative and placement.edit
+        if prefixes := self.prefixes if recalls else None:
+            prefixes.make_way_for(rows.values(), placement)
 
-        def attempt() -> Iterator[Done]:
-            packs = list(self._packs(waiting, reserve))
-            names = [keep and _name_of(pack, rows, placement) for pack, _ in packs]
+        def as_tree(pack: Pack, cache: SlotCache, name: object, start: Any, wanted: Wanted) -> Pass:
+            cache.keep(pack.kept)
+            if prefixes:
+                blocks = self.network.n_layers if wanted.logits_at else max(wanted.layers)
+                cache.extend(prefixes.states, pack.recalled, blocks)
+            step = self._prepare(pack.keys, pack.positions, placement, wanted)
+            step.visible = torch.from_numpy(pack.visibility()).to(self.network.device)
+            step.cache, step.start, step.keep, step.only_where_read = cache, start, keep, unwatched
+            self.run(step)
+            self.remember((name, keep), step.kept)
+            if prefixes and wanted.logits_at:
+                self.network.require_sound(step.sound)
+                prefixes.add(pack, rows, placement, cache)
+            return step
+
+        def packs() -> Iterator[tuple[Pack, Callable[[Wanted], Pass]]]:
+            long = {row: each.keys for row, each in waiting.items() if len(each.keys) > longest}
+            short = {row: each for row, each in waiting.items() if row not in long}
+            for pack in self._in_lockstep(long, placement):
+                yield pack, partial(self.run_stages, pack, placement)
+            trees, cache = list(pack_together(short, self.pack_tokens, most_rows)), SlotCache()
+            names = [keep and _name_of(pack, rows, placement) for pack in trees]
             starts = self._starts(names, keep or 0)
-            for number, (pack, cache) in enumerate(packs):
+            shortened = prefixes.shortened(trees, rows, placement) if prefixes else trees
+            for pack, name, start in zip(shortened, names, starts, strict=True):
+                yield pack, partial(as_tree, pack, cache, name, start)
+
+        while waiting:
+            for number, (pack, run) in enumerate(packs()):
                 try:
-                    step = self.prepare(pack, placement, cache)
-                    step.start, step.keep, step.only_where_read = starts[number], keep, unwatched
-                    done = work(pack, step)
+                    done = work(pack, run)
                 except RuntimeError as error:
                     if not is_out_of_memory(error):
                         raise
-                    self._back_off(pack, reserve, alone=not number and len(pack.paths) == 1)
-                    return
-                self.remember((names[number], keep), step.kept)
+                    self._back_off(pack, alone=not number and len(pack.paths) == 1)
+                    break
                 for row in pack.paths:
                     del waiting[row]
                 yield done
 
-        while waiting:
-            yield from attempt()
+    def staged(self, rows: lockstep.Sequences) -> Pack:
+        """For rows that are all on one side of any rotary switch."""
+        if not self.routes.branches_from_cache:
+            return lockstep.pack(rows)
+        switch = anatomy.rotary_switch(self.network.config)
+        earliest = switch + 1 if switch and max(map(len, rows.values())) > switch else 1
+        most_tokens = _LARGER_STAGES * self.pack_tokens
+        return lockstep.pack(rows, lockstep.Cutting(earliest, most_tokens, self.pace.pass_cost))
 
-    def prepare(self, pack: Pack, placement: Placement, cache: SlotCache | None = None) -> Pass:
-        """With a cache the pack is a tree, and without one a plain sequence."""
-        device, visible = self.network.device, None
-        if cache is not None:
-            cache.keep(pack.kept)
-            visible = torch.from_numpy(pack.visibility()).to(device)
-        tokens, rewrites = placement.place(pack.keys, device)
-        return Pass(tokens, self.indices(pack.positions), visible, cache, rewrites)
+    def run_stages(self, pack: Pack, placement: Placement, wanted: Wanted) -> Pass:
+        """The last stage's pass, with what was read in all of them."""
+        logits, residuals, start, cache = [], [], 0, None
+        for stage in pack.stages:
+            own = slice(start, start := start + len(stage.parents) * stage.width)
+            weighed, captured = (
+                [at - own.start for at in each if own.start <= at < own.stop]
+                for each in (wanted.logits_at, wanted.capture_at)
+            )
+            # Only a pass that reaches the logits returns its cache.
+            logits_at = weighed or [0] * (stage is not pack.stages[-1] or bool(wanted.logits_at))
+            asked = Wanted(logits_at, captured, wanted.layers)
+            step = self._prepare(pack.keys[own], pack.positions[own], placement, asked)
+            step.rows, step.cache = len(stage.parents), cache
+            if cache is not None:
+                self.branch(cache, stage.parents, step.copies)
+            self.run(step)
+            self.network.require_sound(step.sound)
+            cache = step.cache
+            logits.append(step.logits[: len(weighed)])
+            residuals.append(step.residuals)
+        step.logits = torch.cat(logits) if wanted.logits_at else torch.empty(0, 0)
+        step.residuals = {n: torch.cat([each[n] for each in residuals]) for n in wanted.layers}
+        return step
+
+    def branch(self, cache: Any, parents: Sequence[int], copies: int) -> None:
+        """Give each row of the next pass a copy of its parent's part of a model's own cache."""
+        if self.routes.batches:
+            rows = [copies * parent + copy for parent in parents for copy in range(copies)]
+            cache.reorder_cache(self.indices(rows))
 
     def run(self, step: Pass) -> None:
         self.network.run(step)
@@ -175,6 +248,20 @@ class Engine:
     def remember(self, name: object, tensor: Tensor | None) -> None:
         if tensor is not None and _size(tensor) <= self.remembered.maxsize:
             self.remembered[name] = tensor
+
+    def forget(self) -> None:
+        self.remembered.clear()
+        if self.prefixes:
+            self.prefixes.forget()
+
+    def _prepare(
+        self, keys: Sequence[Key], positions: Sequence[int], placement: Placement, wanted: Wanted
+    ) -> Pass:
+        tokens, rewrites = placement.place(keys, self.network.device)
+        step = Pass(tokens, self.indices(positions), rewrites=rewrites, layers=wanted.layers)
+        step.capture_at = self.indices(wanted.capture_at)
+        step.logits_at = self.indices(wanted.logits_at) if wanted.logits_at else None
+        return step
 
     def _stops_on_the_way(self, queries: Sequence[Query]) -> list[Query]:
         """Queries of a long sequence's prefixes, at which it is cut into packs. In one, its mask
@@ -198,45 +285,33 @@ class Engine:
                 return [(layer, self.remembered[name, layer]) for name in names]
         return [None] * len(names)
 
-    def _packs(
-        self, rows: Mapping[int, Row], reserve: int
-    ) -> Iterator[tuple[Pack, SlotCache | None]]:
-        room = self.routes.longest_packable - reserve
-        for pack in pack_apart({i: row for i, row in rows.items() if len(row.keys) > room}):
-            yield pack, None
-        packable = {i: row for i, row in rows.items() if len(row.keys) <= room}
-        cache, budget = SlotCache(), self.pack_tokens
-        if reserve:
-            budget = min(self.decoding_slots, 2 * self.pack_tokens + _DECODING_ROWS * reserve)
-        for pack in pack_together(packable, budget, reserve):
-            yield pack, cache
+    def _in_lockstep(self, rows: lockstep.Sequences, placement: Placement) -> Iterator[Pack]:
+        for side in lockstep.either_side(rows, anatomy.rotary_switch(self.network.config)):
+            # The model's cache is copied as it grows. Halving `pack_tokens` halves the rows too.
+            fitting = self.room(placement).rows_of(2 * max(map(len, side.values())))
+            fitting = fitting * self.pack_tokens // self.pace.pack_tokens
+            most_tokens = _LARGER_STAGES * self.pack_tokens
+            most_tokens *= max(1, fitting) if self.routes.branches_from_cache else 1
+            batches = lockstep.batches(side, fitting if self.routes.batches else 1, most_tokens)
+            yield from map(self.staged, batches)
 
-    def _back_off(self, pack: Pack, reserve: int, alone: bool) -> None:
-        size = len(pack.keys) + reserve * len(pack.paths)
+    def _back_off(self, pack: Pack, alone: bool) -> None:
         if alone:
-            raise BailscopeError(
-                f"The device ran out of memory on a single sequence of {size:,} tokens; use a "
-                "smaller dtype, more devices, or shorter prompts or replies."
-            )
-        if reserve:
-            self.decoding_slots = min(self.decoding_slots, size) // 2
-        else:
-            self.pack_tokens = min(self.pack_tokens, size) // 2
-        self.remembered.clear()
-        _log.info(f"Out of memory on a pass of {size:,} tokens; going on with smaller ones.")
+            raise TooLong.of(max(map(len, pack.paths.values())))
+        self.pack_tokens = min(self.pack_tokens, len(pack.keys)) // 2
+        self.forget()
+        _log.info(f"Out of memory on {len(pack.keys):,} tokens at once; going on with fewer.")
 
 
-def decoding_slots(device: torch.device) -> int:
-    return _CPU_DECODING_SLOTS if device.type == "cpu" else _GPU_DECODING_SLOTS
+def logit_bytes(config: Any) -> int:
+    return _BYTES_PER_LOGIT * config.vocab_size
 
 
-def _name_of(pack: Pack, rows: Sequence[Row], placement: Placement) -> str:
+def _name_of(pack: Pack, rows: Mapping[int, Row], placement: Placement) -> str:
     """All that decides a pack's unedited stream, down to its rounding."""
-    paired = any(rewrite.relative for rewrite in placement.rewrites)
     tokens = [[key[0] for key in rows[row].keys] for row in pack.paths]
-    return store.digest(
-        placement.weights, paired, tokens, list(pack.paths.values()), len(pack.kept)
-    )
+    paths = list(pack.paths.values())
+    return store.digest(placement.weights, placement.is_relative, tokens, paths, len(pack.kept))
 
 
 def _size(tensor: Tensor) -> int:
@@ -244,5 +319,5 @@ def _size(tensor: Tensor) -> int:
 
 
 def _numbered(tokens_by_row: dict[int, list[int]]) -> dict[int, int]:
-    distinct = dict.fromkeys(token for tokens in tokens_by_row.values() for token in tokens)
-    return {token: number for number, token in enumerate(distinct)}
+    distinct = {token for tokens in tokens_by_row.values() for token in tokens}
+    return {token: number for number, token in enumerate(sorted(distinct))}

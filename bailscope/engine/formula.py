@@ -14,12 +14,12 @@ class Formula:
     a visible remainder. The operands go to each device once, as a copy makes the host wait."""
 
     def __init__(self, function: Callable[..., Tensor], *operands: Tensor) -> None:
-        self._function, self._operands = function, operands
+        self.function, self.operands = function, operands
         self._moved: dict[tuple[torch.device, torch.dtype], list[Tensor]] = {}
 
     def __call__(self, residual: Tensor, *levels: Tensor) -> Tensor:
         wide = residual.to(torch.promote_types(residual.dtype, torch.float32))
         if (place := (wide.device, wide.dtype)) not in self._moved:
             # The cast comes first, as MPS has no float64.
-            self._moved[place] = [each.to(wide.dtype).to(wide.device) for each in self._operands]
-        return self._function(wide, *self._moved[place], *levels).to(residual.dtype)
+            self._moved[place] = [each.to(wide.dtype).to(wide.device) for each in self.operands]
+        return self.function(wide, *self._moved[place], *levels).to(residual.dtype)

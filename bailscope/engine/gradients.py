@@ -5,7 +5,7 @@ score's gradient, h the stream and m the mean at that token's place.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -18,12 +18,12 @@ from torch import Tensor
 
 from bailscope.chat.places import SPARED, Places
 from bailscope.chat.prompt import Tokens, common_prefix_length
-from bailscope.engine import cpu
+from bailscope.engine import anatomy, cpu, lockstep
+from bailscope.engine.attention import TreeAttention
 from bailscope.engine.backends import Tap
 from bailscope.engine.engine import Engine, Tensors
 from bailscope.engine.out_of_memory import is_out_of_memory
-from bailscope.engine.packing import Pack, Row, pack_apart, pack_together
-from bailscope.engine.tree_attention import TreeAttention
+from bailscope.engine.packing import Pack, Row, pack_together
 from bailscope.errors import BailscopeError
 
 # A prompt, with its item's number and the derivative of the item's score by each answer.
@@ -73,8 +73,8 @@ def attribute(
     rows, budget = _answered(answers, prompts), engine.pack_tokens // _SMALLER_PACKS
     while True:
         try:
-            packs = _packs(rows, candidates.places, engine.routes.longest_packable, budget)
-            parts = [_of_pack(candidates, rows, *each, engine) for each in packs]
+            packs = _packs(rows, candidates.places, engine, budget)
+            parts = [_of_pack(candidates, rows, each, engine) for each in packs]
             return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         except RuntimeError as error:
             if not is_out_of_memory(error):
@@ -100,9 +100,9 @@ def ablation_slopes(
     size = max(1, engine.pack_tokens // max(len(row.tokens) for row in rows)) * len(answers)
     is_tree = all(len(row.tokens) <= engine.routes.longest_packable for row in rows)
     parts = (dict(list(plain.items())[at : at + size]) for at in range(0, len(rows), size))
-    packs = (next(pack_together(part, 2**62)) for part in parts) if is_tree else pack_apart(plain)
-    for pack in packs:
-        both = _backward(range(engine.network.n_layers + 1), rows, pack, is_tree, engine)
+    trees = (next(pack_together(part, 2**62)) for part in parts)
+    for pack in trees if is_tree else _padded(plain, engine, engine.pack_tokens // _SMALLER_PACKS):
+        both = _backward(range(engine.network.n_layers + 1), rows, pack, engine)
         held, read = (torch.stack([each @ vectors.T for each in side]) for side in both)
         written = held.diff(dim=0, prepend=torch.zeros_like(held[:1]))
         changes.append(-(read * written).sum((0, 1)))
@@ -118,30 +118,39 @@ def _answered(answers: Sequence[Tokens], prompts: Sequence[Weighted]) -> list[_A
 
 
 def _packs(
-    rows: Sequence[_Answered], places: Places, longest: float, budget: int
-) -> Iterator[tuple[Pack, bool]]:
-    """Each with whether it is a tree. Items share only spared tokens, to keep gradients apart."""
-    waiting: dict[int, Row] = {}
+    rows: Sequence[_Answered], places: Places, engine: Engine, budget: int
+) -> Iterator[Pack]:
+    """Items share only spared tokens, to keep their gradients apart."""
+    waiting, long = dict[int, Row](), dict[int, Row]()
     size, previous = 0, tuple[object, ...]()
     for _, own in groupby(enumerate(rows), lambda pair: pair[1].item):
         for number, row in own:
             marks = (() if p == SPARED else ((row.item, 0.0, 0.0),) for p in places.of(row.tokens))
             keys: Any = tuple((token, *mark) for token, mark in zip(row.tokens, marks, strict=True))
-            if len(keys) > longest:
-                yield next(pack_apart({number: Row(keys, ())})), False
+            if len(keys) > engine.routes.longest_packable:
+                long[number] = Row(keys, ())
                 continue
             waiting[number] = Row(keys, [len(keys) - 1])
             size, previous = size + len(keys) - common_prefix_length(previous, keys), keys
         if waiting and size >= budget:
-            yield next(pack_together(waiting, 2**62)), True
+            yield next(pack_together(waiting, 2**62))
             waiting, size, previous = {}, 0, ()
-    yield from ((pack, True) for pack in pack_together(waiting, 2**62))
+    yield from pack_together(waiting, 2**62)
+    yield from _padded(long, engine, budget)
+
+
+def _padded(rows: Mapping[int, Row], engine: Engine, budget: int) -> Iterator[Pack]:
+    """Plain batches, as no gradient passes through a model's own cache."""
+    keys = {number: row.keys for number, row in rows.items()}
+    for side in lockstep.either_side(keys, anatomy.rotary_switch(engine.network.config)):
+        most_rows = len(side) if engine.routes.batches else 1
+        yield from map(lockstep.pack, lockstep.batches(side, most_rows, budget))
 
 
 def _of_pack(
-    candidates: Candidates, rows: Sequence[_Answered], pack: Pack, is_tree: bool, engine: Engine
+    candidates: Candidates, rows: Sequence[_Answered], pack: Pack, engine: Engine
 ) -> Tensors:
-    states, gradients = _backward(candidates.layers, rows, pack, is_tree, engine)
+    states, gradients = _backward(candidates.layers, rows, pack, engine)
     items = sorted({rows[row].item for row in pack.paths})
     places = torch.zeros(len(pack.keys), dtype=torch.long)
     owners, found = torch.zeros(len(items), len(pack.keys)), defaultdict(list)
@@ -163,7 +172,7 @@ def _of_pack(
 
 
 def _backward(
-    layers: Sequence[int], rows: Sequence[_Answered], pack: Pack, is_tree: bool, engine: Engine
+    layers: Sequence[int], rows: Sequence[_Answered], pack: Pack, engine: Engine
 ) -> tuple[list[Float[Tensor, "token d_model"]], list[Float[Tensor, "token d_model"]]]:
     """The stream at each layer, and the gradient there of the sum of the items' scores."""
     network, states = engine.network, list[Tensor]()
@@ -183,14 +192,17 @@ def _backward(
     stream = [*(Tap(block, "input", keep) for block in blocks), Tap(blocks[-1], "output", keep)]
     taps = [stream[layer] for layer in layers]
     taps.append(Tap(network.backend.head, "input", partial(_at, read)))
-    visible = torch.from_numpy(pack.visibility()).to(network.device)
+    batch, mask = len(pack.stages[0].parents) if pack.stages else 1, None
+    if not pack.stages:
+        visible = torch.from_numpy(pack.visibility()).to(network.device)
+        mask = TreeAttention(visible, 1, network.dtype).mask
     products = cpu.Products((1, len(pack.keys)))
     with torch.enable_grad(), products.if_suited(network.d_model, network.device, network.dtype):
         logits, _ = network.backend.forward(
             taps,
-            input_ids=engine.indices([key[0] for key in pack.keys])[None],
-            position_ids=engine.indices(pack.positions)[None],
-            attention_mask=TreeAttention(visible, 1, network.dtype).mask if is_tree else None,
+            input_ids=engine.indices([key[0] for key in pack.keys]).view(batch, -1),
+            position_ids=engine.indices(pack.positions).view(batch, -1),
+            attention_mask=mask,
             use_cache=False,
         )
         logprobs = logits[0].to(network.device).float().log_softmax(-1)
@@ -199,8 +211,12 @@ def _backward(
     engine.on_tokens(2 * len(pack.keys))
     if not all(each.isfinite().all() for each in gradients):
         raise BailscopeError("The gradients overflowed: use bfloat16 or float32.")
-    return [e[0].detach().cpu().float() for e in states], [e[0].cpu().float() for e in gradients]
+    return list(map(_by_token, states)), list(map(_by_token, gradients))
+
+
+def _by_token(batch: Tensor) -> Float[Tensor, "token d_model"]:
+    return batch.detach().flatten(0, 1).cpu().float()
 
 
 def _at(tokens: Tensor, states: Tensor) -> Tensor:
-    return states[:, tokens.to(states.device)]
+    return states.flatten(0, 1)[None, tokens.to(states.device)]

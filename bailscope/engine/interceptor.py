@@ -14,12 +14,12 @@ from torch import Tensor
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
-    from bailscope.engine.formula import Formula
     from bailscope.engine.rewrites import Residual, Rewrite
 
-    # Some of a pass's tokens; unless each gets all of a rewrite, their amounts of it; any levels.
+    # Some of a pass's tokens, or all; unless each gets all of a rewrite, their amounts of it; and
+    # whatever else the function takes for each token.
     Cover = tuple[
-        Int[Tensor, " covered"], Float[Tensor, "covered 1"] | None, Float[Tensor, " covered"] | None
+        Int[Tensor, " covered"] | None, Float[Tensor, "covered 1"] | None, tuple[Tensor, ...]
     ]
     Placed = tuple[Rewrite, Cover | None]
 
@@ -32,7 +32,7 @@ class Interceptor:
 
     def __init__(self, placed: Sequence[Placed]) -> None:
         self._paired = any(each.relative for each, _ in placed)
-        placed = [(each, cover) for each, cover in placed if cover is None or len(cover[0])]
+        placed = [(each, cover) for each, cover in placed if not _is_empty(cover)]
         self._steps = [(each.function, each.relative, cover) for each, cover in placed]
         self._layers = [each.layers for each, _ in placed]
         self._blocks = [each.blocks for each, _ in placed]
@@ -55,20 +55,23 @@ class Interceptor:
         residual, unedited = batch.chunk(2) if self._paired else (batch, batch)
         given = residual
         for (function, relative, cover), acts in zip(self._steps, acting, strict=True):
-            if acts and cover is None:
-                residual = _rewritten(function, residual, unedited if relative else None)
-            elif acts and cover:
-                tokens, amounts, levels = cover[0].to(batch.device), cover[1], cover[2]
-                before = residual.index_select(1, tokens)
-                if levels is None:
-                    after = _rewritten(function, before, unedited[:, tokens] if relative else None)
-                else:
-                    after = function(before, levels.to(batch.device))
-                after = after if amounts is None else before.lerp(after, amounts.to(after))
+            if not acts:
+                continue
+            tokens, amounts, extras = cover or (None, None, ())
+            at = slice(None) if tokens is None else tokens.to(batch.device)
+            before, own = residual[:, at], [each.to(batch.device) for each in extras]
+            if relative:
+                after = unedited[:, at] + function(before - unedited[:, at], *own)
+            else:
+                after = function(before, *own)
+            after = after if amounts is None else before.lerp(after, amounts.to(after))
+            if isinstance(at, slice):
+                residual = after
+            else:
                 residual = residual.clone() if residual is given else residual
-                residual.index_copy_(1, tokens, after)
+                residual.index_copy_(1, at, after)
         return torch.cat([residual, unedited]) if self._paired else residual
 
 
-def _rewritten(function: Formula, residual: Residual, origin: Residual | None) -> Residual:
-    return function(residual) if origin is None else origin + function(residual - origin)
+def _is_empty(cover: Cover | None) -> bool:
+    return cover is not None and cover[0] is not None and not len(cover[0])

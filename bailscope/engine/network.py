@@ -12,11 +12,13 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from bailscope.engine import anatomy, cpu
+from bailscope.engine import anatomy, cpu, narrow
+from bailscope.engine.attention import SeatAttention, TreeAttention
 from bailscope.engine.backends import Backend, Tap
+from bailscope.engine.head import Float32Head
 from bailscope.engine.interceptor import Interceptor
+from bailscope.engine.kv_cache import SeatCache
 from bailscope.engine.rewrites import Residual, Rewrite
-from bailscope.engine.tree_attention import TreeAttention
 from bailscope.errors import BailscopeError
 
 if TYPE_CHECKING:
@@ -27,10 +29,12 @@ if TYPE_CHECKING:
 class Pass:
     """What to run and what to read. `Network.run` fills in the results and advances `cache`.
 
-    Without `visible` the tokens are an ordinary sequence that continues the cache. With `start`,
-    a layer and the unedited stream there, the blocks below it do not run. The unedited stream at
-    layer `keep`, below which nothing may be edited, is `kept` for a later pass to start from.
-    With `only_where_read`, the last block to run may leave other tokens unfinished.
+    The tokens are `rows` sequences of one length, end to end, that continue the cache. With
+    `visible` they are a tree instead, or with a `SeatCache` one token for each seat.
+
+    With `start`, a layer and the unedited stream there, the blocks below it do not run. The
+    unedited stream at layer `keep`, below which nothing may be edited, is `kept` for a later pass
+    to start from. With `only_where_read`, the last block to run may leave other tokens unfinished.
     """
 
     tokens: Int[Tensor, " token"]
@@ -44,6 +48,7 @@ class Pass:
     start: tuple[int, Residual] | None = None
     keep: int | None = None
     only_where_read: bool = False
+    rows: int = 1
 
     kept: Residual | None = None
     residuals: dict[int, Float[Tensor, "read d_model"]] = field(default_factory=dict)
@@ -72,12 +77,19 @@ class Network:
         """Needs the backend's `inference()`. Blocks above the last one read are skipped."""
         first, given = step.start or (0, None)
         last = max(step.layers) if step.logits_at is None else self.n_layers
-        shape = step.copies, len(step.tokens)
+        shape = step.rows * step.copies, len(step.tokens) // step.rows
         interceptor, products, sums = Interceptor(step.rewrites), cpu.Products(shape), []
 
-        def visit(layer: int, residual: Residual) -> Residual:
-            if residual.shape != (*shape, self.d_model):
+        def end_to_end(function: Callable[[Tensor], Tensor], batch: Residual) -> Residual:
+            if batch.shape not in ((*shape, self.d_model), (shape[0] * shape[1], self.d_model)):
                 raise anatomy.unsupported(self.module, "it has no single residual stream")
+            stream = _end_to_end(batch.reshape(*shape, -1), step.rows)
+            return _as_batch(function(stream), step.rows).reshape(batch.shape)
+
+        def batched(values: Int[Tensor, " token"]) -> Int[Tensor, "batch column"]:
+            return _as_batch(values.expand(step.copies, -1), step.rows)
+
+        def visit(layer: int, residual: Residual) -> Residual:
             if layer == first and given is not None:
                 residual = given.to(residual.device, copy=True)  # Some blocks add in place.
             if layer == step.keep:
@@ -95,22 +107,31 @@ class Network:
             read = torch.cat([at for at in (step.capture_at, step.logits_at) if at is not None])
             products.only = read if step.only_where_read and len(read) < len(step.tokens) else None
 
+        def at_head(batch: Residual) -> Residual:
+            if batch.dtype in narrow.DTYPES:
+                shortcuts.enter_context(Float32Head(self.config.vocab_size))
+            return _at(step.logits_at, _end_to_end(batch, step.rows))
+
+        shortcuts = ExitStack()
         taps = self.taps([rewrite for rewrite, _ in step.rewrites], interceptor, visit, first)
-        with ExitStack() as shortcuts, suppress(_DeepEnough):
+        taps = [tap._replace(function=partial(end_to_end, tap.function)) for tap in taps]
+        taps.append(Tap(self.backend.head, "input", at_head))
+        with shortcuts, suppress(_DeepEnough):
             mask = None
             if step.visible is not None:
-                mask = (tree := TreeAttention(step.visible, step.copies, self.dtype)).mask
+                kind = SeatAttention if isinstance(step.cache, SeatCache) else TreeAttention
+                mask = (attention := kind(step.visible, step.copies, self.dtype)).mask
                 shortcuts.enter_context(
-                    tree.standing_in(
+                    attention.standing_in(
                         lambda: after_attention() if first + len(sums) == last else None
                     )
                 )
             shortcuts.enter_context(self.backend.skipping(first))
             shortcuts.enter_context(products.if_suited(self.d_model, self.device, self.dtype))
             logits, step.cache = self.backend.forward(
-                [*taps, Tap(self.backend.head, "input", partial(_at, step.logits_at))],
-                input_ids=step.tokens.expand(shape),
-                position_ids=step.positions.expand(shape),
+                taps,
+                input_ids=batched(step.tokens),
+                position_ids=batched(step.positions),
                 attention_mask=mask,
                 past_key_values=step.cache,
                 use_cache=True,
@@ -165,6 +186,15 @@ class Network:
         with self.backend.inference():
             watched = self.backend.watch(torch.arange(3, 5, device=self.device)[None])
         return [anatomy.find_writers(block) for block in watched]
+
+
+def _end_to_end(batch: Tensor, rows: int) -> Tensor:
+    """A batch, in which each row's copies are neighbours, as one sequence for each copy."""
+    return batch if rows == 1 else batch.unflatten(0, (rows, -1)).transpose(0, 1).flatten(1, 2)
+
+
+def _as_batch(copies: Tensor, rows: int) -> Tensor:
+    return copies if rows == 1 else copies.unflatten(1, (rows, -1)).transpose(0, 1).flatten(0, 1)
 
 
 def _at(tokens: Tensor | None, states: Residual) -> Residual:

@@ -2,8 +2,21 @@
 
 import torch
 
+from bailscope.errors import BailscopeError
+
 # Only CUDA has a class for it. On MPS and the CPU, torch offers nothing but these words.
-_COMPLAINTS = ("out of memory", "can't allocate memory")
+_COMPLAINTS = ("out of memory", "can't allocate memory", "Invalid buffer size")
+
+
+class TooLong(BailscopeError):
+    """One sequence does not fit beside whatever else is on the device."""
+
+    @classmethod
+    def of(cls, tokens: int) -> "TooLong":
+        return cls(
+            f"The device ran out of memory on a single sequence of {tokens:,} tokens; use a "
+            "smaller dtype, more devices, or shorter prompts or replies."
+        )
 
 
 def is_out_of_memory(error: BaseException) -> bool:

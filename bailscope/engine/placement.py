@@ -22,11 +22,24 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Placement:
     """`weights` identifies weights that will not change, whose unedited work may be remembered.
-    With no rewrites, it is remembered at `awaited_layer`, where edits to come will start."""
+    With no rewrites, it is remembered at `awaited_layer`, where edits to come will start.
+    Given the hash of the `edit`, the work may go on from an earlier call's."""
 
     rewrites: Sequence[Rewrite] = ()
     weights: str | None = None
     awaited_layer: int = 0
+    edit: str | None = None
+
+    @cached_property
+    def is_relative(self) -> bool:
+        return any(each.relative for each in self.rewrites)
+
+    @cached_property
+    def covers_everything(self) -> bool:
+        return any(each.covers_everything for each in self.rewrites)
+
+    def edit_at(self, key: Key) -> str | None:
+        return self.edit if len(key) > 1 or self.covers_everything else None
 
     @cached_property
     def first_layer(self) -> int:
@@ -53,6 +66,7 @@ class Placement:
         placed = [
             (each, None if each.covers_everything else _cover(each, marked[number], device))
             for number, each in enumerate(self.rewrites)
+            if number in marked or each.covers_everything or each.relative
         ]
         return torch.tensor([key[0] for key in keys], device=device), placed
 
@@ -62,5 +76,5 @@ def _cover(rewrite: Rewrite, marks: list[tuple[int, float, float]], device: torc
     return (
         torch.tensor(tokens, dtype=torch.long, device=device),
         None if set(amounts) <= {1} else torch.tensor(amounts, device=device)[:, None],
-        torch.tensor(levels, device=device) if rewrite.levels else None,
+        (torch.tensor(levels, device=device),) if rewrite.levels else (),
     )

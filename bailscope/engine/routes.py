@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from bailscope.engine import anatomy, cpu
-from bailscope.engine.kv_cache import SlotCache
+from bailscope.engine.kv_cache import SeatCache, SlotCache, bytes_held
 from bailscope.engine.network import Network, Pass
 from bailscope.engine.out_of_memory import is_out_of_memory
 from bailscope.errors import BailscopeError, first_line
@@ -43,13 +44,41 @@ class Routes:
                 f"on {network.backend.name} it does not give its own logits; it may look at "
                 "later tokens, or number positions in its own way",
             )
+        self.slots_like = SlotCache()
         self.longest_packable = anatomy.longest_packable(network.config)
         if self.longest_packable and not (self._works(self._as_tree) and self._reads_positions()):
             self.longest_packable = 0
 
     @cached_property
+    def longest_seated(self) -> int:
+        return self.longest_packable and self.longest_packable * self._works(self._in_seats)
+
+    @cached_property
+    def batches(self) -> bool:
+        """Whether a row's logits are its own beside other rows."""
+        return self._works(partial(self._in_stages, [5]))
+
+    @cached_property
     def continues_from_cache(self) -> bool:
-        return self._works(self._in_two_steps)
+        """By one token, in a copy of any row of the batch."""
+        return self._works(partial(self._in_stages, [3, 4, 5], self.batches))
+
+    @cached_property
+    def branches_from_cache(self) -> bool:
+        """By several tokens too."""
+        in_stages = partial(self._in_stages, [1, 3, 5], self.batches)
+        return self.continues_from_cache and self._works(in_stages)
+
+    @cached_property
+    def cache_bytes(self) -> tuple[int, int]:
+        """What a row's cache takes at any length, and what each token adds."""
+        if self.longest_packable:
+            return 0, bytes_held(self.slots_like.states) // self.slots_like.get_seq_length()
+        short, long = (
+            bytes_held(self._run(list(_TOKENS[:count]), list(range(count))).cache)
+            for count in (4, 5)
+        )
+        return max(0, 5 * short - 4 * long), long - short
 
     def starts_at(self, layer: int) -> bool:
         """Whether the stream is all that the later blocks need from the earlier ones."""
@@ -71,18 +100,36 @@ class Routes:
         cache.keep([0, 1])
         visible = torch.ones(5, 7).tril(2)
         visible[2:, 2:4] = 0
-        positions = [2, 3, 2, 3, last_position]
+        positions, self.slots_like = [2, 3, 2, 3, last_position], cache
         return self._run(list(_TOKENS[:5]), positions, visible, cache).logits[-1]
 
     def _reads_positions(self) -> bool:
         """Coarse rounding can hide that a model goes by slots, so it must be seen to respond."""
         return self._tolerance == _FINEST or not torch.equal(self._as_tree(), self._as_tree(9))
 
-    def _in_two_steps(self) -> Tensor:
-        cache = self._run(list(_TOKENS[:4]), [0, 1, 2, 3]).cache
-        if cache is None:
-            raise ValueError("it returns no cache")
-        return self._run([_TOKENS[4]], [4], cache=cache).logits[-1]
+    def _in_seats(self) -> Tensor:
+        """The sequence's end, in the seat after a shorter row's."""
+        tree, seats = SlotCache(), SeatCache(self.slots_like, 2, 1, 6, 1)
+        self._run(list(_TOKENS[:4]), [0, 1, 2, 3], torch.ones(4, 4).tril(), tree)
+        seats.seat(0, tree, [[0, 1], [0, 1, 2, 3]])
+        seats.before_step(self._tensor([2, 4]), 7)
+        visible = torch.arange(7) <= torch.tensor([[2], [4]])
+        return self._run([_TOKENS[0], _TOKENS[4]], [2, 4], visible, seats, rows=2).logits[-1]
+
+    def _in_stages(self, ends: list[int], beside: bool = True) -> Tensor:
+        """The sequence in pieces. Beside it runs another, of which each piece adds a copy."""
+        cache, others = None, int(beside)
+        for start, end in pairwise([0, *ends]):
+            if start and cache is None:
+                raise ValueError("it returns no cache")
+            if cache is not None and beside:
+                cache.reorder_cache(self._tensor([0, *range(others + 1)]))
+                others += 1
+            tokens = [*_TOKENS[::-1][start:end] * others, *_TOKENS[start:end]]
+            positions = list(range(start, end)) * (others + 1)
+            step = self._run(tokens, positions, cache=cache, rows=others + 1)
+            cache = step.cache
+        return step.logits[-1]
 
     def _works(self, last_logits: Callable[[], Tensor]) -> bool:
         try:
@@ -116,7 +163,8 @@ class Routes:
     ) -> Pass:
         seen = None if visible is None else visible.bool().to(self._network.device)
         step = Pass(self._tensor(tokens), self._tensor(positions), seen, cache, **resuming)
-        step.logits_at = self._tensor(positions if visible is None and cache is None else [-1])
+        is_plain = visible is None and cache is None and step.rows == 1
+        step.logits_at = self._tensor(positions if is_plain else [-1])
         step.only_where_read = True
         with cpu.rounding(False):
             self._network.run(step)

@@ -11,10 +11,11 @@ from typing import Any, Protocol, Self, TypeVar
 import torch
 
 from bailscope import store
-from bailscope.engine import cpu, weights
+from bailscope.engine import cpu, pace, weights
 from bailscope.engine.backends import Backend
 from bailscope.engine.engine import Engine, Query
 from bailscope.engine.network import Network
+from bailscope.engine.pace import Pace
 from bailscope.engine.placement import Placement
 
 Given = TypeVar("Given")
@@ -41,6 +42,7 @@ class Outline:
     commit: str | None
     place: str
     backend: str
+    pace: Pace
 
     @classmethod
     def of(cls, backend: Backend, commit: str | None) -> Self:
@@ -57,6 +59,7 @@ class Outline:
             commit=commit,
             place=f"{module.dtype} on {', '.join(map(str, devices))}",
             backend=backend.name,
+            pace=pace.on(backend.device),
         )
 
 
@@ -81,8 +84,11 @@ class Runner(Protocol):
 class InProcess:
     workers = 1
 
-    def __init__(self, backend: Backend, commit: str | None = None) -> None:
-        self.engine, self.outline = Engine(Network(backend)), Outline.of(backend, commit)
+    def __init__(
+        self, backend: Backend, commit: str | None = None, owns_weights: bool = False
+    ) -> None:
+        self.engine = Engine(Network(backend), owns_weights)
+        self.outline = Outline.of(backend, commit)
 
     @cached_property
     def fingerprint(self) -> str:

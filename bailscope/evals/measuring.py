@@ -57,7 +57,8 @@ def run(
 
     # Another `measure` might not put exactly one conversation to the model for each trial.
     together = type(behaviour).measure is Behaviour.measure and not behaviour.trials_follow_edit
-    results = under_each(model, [None, *arms.values()], unedited, measured, together)
+    every = [None, *arms.values()]
+    results = under_each(model, every, unedited, measured, together, writes=not behaviour.exact)
     tables = (
         as_rows(model, behaviour, pairs, arm, arms.get(arm))
         for arm, pairs in zip([UNEDITED, *arms], results, strict=True)

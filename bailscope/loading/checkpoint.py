@@ -60,7 +60,7 @@ class Checkpoint:
             weakref.finalize(module, offload.cleanup)
         if missing := sorted(found["missing_keys"]):
             raise BailscopeError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}.")
-        return InProcess(open_backend(module, self.backend), self.commit)
+        return InProcess(open_backend(module, self.backend), self.commit, owns_weights=True)
 
     def skeleton(self) -> tuple[Backend, torch.device]:
         """The modules with no weights in them, and where they would be put."""

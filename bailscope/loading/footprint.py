@@ -7,7 +7,7 @@ from typing import Any, NoReturn, cast
 
 import torch
 
-from bailscope.engine import anatomy, engine
+from bailscope.engine import anatomy
 from bailscope.engine.backends import Backend
 from bailscope.engine.runner import Outline, Runner
 from bailscope.errors import BailscopeError
@@ -53,7 +53,7 @@ def without_weights(source: Source) -> tuple[Model, Footprint]:
 
 def _footprint(backend: Backend, device: torch.device) -> Footprint:
     module, config = backend.module, backend.module.config.get_text_config()
-    slots = engine.decoding_slots(device)
+    slots = 4096
     numbers = 2 * len(backend.blocks) * _key_width(config) * slots
     chosen = getattr(config, "num_experts_per_tok", None) or getattr(config, "top_k_experts", None)
     used = sum(

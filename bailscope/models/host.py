@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bailscope.chat.prompt import Tools
 from bailscope.data.conversations import Conversation
-from bailscope.engine.decoding import Decoding
+from bailscope.engine.drawing import Decoding
 from bailscope.engine.rewrites import Rewriting
 from bailscope.engine.runner import Done, Given
 from bailscope.errors import BailscopeError

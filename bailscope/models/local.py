@@ -21,7 +21,8 @@ from bailscope.chat.prompt import Position, Prompt, Tokens, Tools
 from bailscope.chat.template import Chat
 from bailscope.data.conversations import Conversation
 from bailscope.engine import gradients, scoring
-from bailscope.engine.decoding import PADDING, Decoding, decode, row_seeds
+from bailscope.engine.decoding import PADDING, decode
+from bailscope.engine.drawing import Decoding, row_seeds
 from bailscope.engine.engine import Engine, Tensors
 from bailscope.engine.placement import Placement
 from bailscope.engine.rewrites import Reader, Rewriting, Stream
@@ -81,7 +82,8 @@ class Local(Host):
         seeds = row_seeds(prompts, seed) if decoding.temperature else [0] * len(prompts)
         task = partial(decode, decoding, placement)
         keys = partial(placement.keys, continuation=(PADDING,))
-        written = self._compute(asdict(decoding), prompts, edit, task, keys, seeds)["tokens"]
+        size = self.outline.pace.replies_per_job
+        written = self._compute(asdict(decoding), prompts, edit, task, keys, seeds, size)["tokens"]
         return [self._as_reply(*pair) for pair in zip(prompts, written.tolist(), strict=True)]
 
     def divergence(
@@ -274,6 +276,7 @@ class Local(Host):
         task: Callable[[list[Any], Engine], Tensors],
         as_row: Callable[[Prompt], object],
         extras: Sequence[object] | None = None,
+        size: int = ROWS_PER_JOB,
     ) -> Tensors:
         """`task` on each prompt `as_row`, paired with any extra, such as a seed. Workers are sent
         only those, so they need no tokenizer."""
@@ -285,7 +288,7 @@ class Local(Host):
             return self.run(partial(task, given))
 
         def recall(start: int) -> Tensors:
-            rows = slice(start, start + ROWS_PER_JOB)
+            rows = slice(start, start + size)
             if self.cache is None:
                 return compute(rows)
             asked = [(each.tokens, each.length, each.amounts) for each in prompts[rows]]
@@ -294,7 +297,7 @@ class Local(Host):
 
         if not prompts or (self.cache is None and isinstance(self.runner, InProcess)):
             return compute(slice(None))
-        parts = list(self.map(recall, range(0, len(prompts), ROWS_PER_JOB)))
+        parts = list(self.map(recall, range(0, len(prompts), size)))
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def _under(
@@ -302,7 +305,9 @@ class Local(Host):
     ) -> tuple[list[Prompt], Placement]:
         """The prompts with their amounts of the edit's gated rewrites, and its placement."""
         rewrites = [] if edit is None else edit.rewrites(self.stream)
-        placement = Placement(rewrites, self._weights, self._awaited_layer)
+        # Rounding depends on which tokens run together, and a resumed run must round alike.
+        named = None if self.cache or self._rounds else edit.hash if edit else "none"
+        placement = Placement(rewrites, self._weights, self._awaited_layer, named)
         if not (gates := {gate for each in rewrites for gate in each.gates}) or not prompts:
             return prompts, placement
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from bailscope import store
 from bailscope.chat.prompt import Position, Tools, common_prefix_length
 from bailscope.data.conversations import Conversation
-from bailscope.engine.decoding import Decoding
+from bailscope.engine.drawing import Decoding
 from bailscope.engine.rewrites import Rewriting
 from bailscope.errors import BailscopeError
 from bailscope.models.host import Host, Reply
@@ -63,7 +63,9 @@ class Model:
 
     @property
     def module(self) -> Any:
-        """The transformers model."""
+        """The transformers model. Whoever has it may change it, so from then on no work is kept
+        from one call for the next."""
+        self.local.engine.prefixes = None
         return self.local.engine.network.module
 
     @property

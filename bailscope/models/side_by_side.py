@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, TypeVar
 
+import numpy as np
+
 from bailscope import store
 from bailscope.engine.rewrites import Reader, Rewrite, Rewriting, Stream
 from bailscope.models.local import ROWS_PER_JOB
@@ -24,13 +26,21 @@ def under_each(
     rows: Sequence[Row],
     work: Callable[[Model, list[Row], Any], Sequence[Done]],
     together: bool = True,
+    writes: bool = False,
 ) -> list[list[Done]]:
     """`work(model, rows, edit)` for each edit. To be run `together`, it must give the model one
-    conversation for each row, in order, and return a result for each."""
+    conversation for each row, in order, and return a result for each. Work that `writes` replies
+    gains most by it, as every step of decoding reads all the weights."""
     rewrites = [[] if edit is None else edit.rewrites(model.local.stream) for edit in edits]
     sweep = copy(model)
     sweep.host = model.host.for_sweep(edits)
-    groups = _groups(rewrites, len(rows)) if together else [[n] for n in range(len(edits))]
+    groups = [[number] for number in range(len(edits))]
+    if together and writes and any(rewrites):
+        groups = _writing_groups(
+            rewrites, model.local.outline.pace.replies_per_job // max(1, len(rows))
+        )
+    elif together:
+        groups = _groups(rewrites, len(rows))
 
     def run(group: list[int]) -> list[list[Done]]:
         if len(group) == 1:
@@ -84,6 +94,20 @@ def _groups(edits: Sequence[Sequence[Rewrite]], rows: int) -> list[list[int]]:
     fitting = min(_MOST_EDITS, max(1, ROWS_PER_JOB // max(1, rows)))
     sized = (alone, 1), (late, _MOST_EDITS), (throughout, fitting)
     return [each[at : at + size] for each, size in sized for at in range(0, len(each), size)]
+
+
+def _writing_groups(edits: Sequence[Sequence[Rewrite]], fitting: int) -> list[list[int]]:
+    """As few as there can be, and of even size. The unedited arm is alone, so that its replies are
+    the very ones that another behaviour's question follows."""
+    alone, plain, paired = list[int](), list[int](), list[int]()
+    for number, rewrites in enumerate(edits):
+        if not rewrites or any(each.gates for each in rewrites):
+            alone.append(number)
+        else:
+            (paired if any(each.relative for each in rewrites) else plain).append(number)
+    counts = ((each, -(-len(each) // max(1, fitting))) for each in (plain, paired) if each)
+    together = (part.tolist() for each, count in counts for part in np.array_split(each, count))
+    return [*([number] for number in alone), *together]
 
 
 def _first_layer(rewrites: Sequence[Rewrite]) -> int:

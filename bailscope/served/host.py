@@ -18,7 +18,7 @@ from bailscope import store
 from bailscope.chat.prompt import Tools
 from bailscope.data.conversations import Conversation, Message, as_messages
 from bailscope.data.thinking import has_thinking
-from bailscope.engine.decoding import Decoding
+from bailscope.engine.drawing import Decoding
 from bailscope.engine.rewrites import Rewriting
 from bailscope.errors import BailscopeError
 from bailscope.models.host import Host, Reply, require_list

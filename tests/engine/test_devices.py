@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 import bailscope
 from bailscope import BailscopeError, directions
-from bailscope.engine import anatomy, tree_attention
+from bailscope.engine import anatomy, attention, pace
 from bailscope.engine.backends.hooks import sharing_weights
 from bailscope.loading.options import BACKENDS
 from bailscope.steering import Ablate
@@ -107,7 +107,8 @@ def short_of_memory(model, most, error):
 
     def allocate(_, args, kwargs):
         cache = kwargs.get("past_key_values")
-        if (slots := args[0].shape[1] + (cache.get_seq_length(1) if cache else 0)) > most:
+        held = cache.get_seq_length(1) if cache else 0
+        if (slots := len(args[0]) * (args[0].shape[1] + held)) > most:
             refused.append(slots)
             raise error
 
@@ -117,7 +118,7 @@ def short_of_memory(model, most, error):
 
 @pytest.mark.fault("out of memory")
 @pytest.mark.parametrize(
-    "error", [torch.OutOfMemoryError("CUDA"), RuntimeError("MPS backend out of memory")]
+    "error", [torch.OutOfMemoryError("CUDA"), RuntimeError("Invalid buffer size: 9.00 GB")]
 )
 @pytest.mark.slow
 def test_a_pass_that_runs_out_of_memory_is_made_smaller_with_the_same_results(error):
@@ -144,24 +145,25 @@ class Crossings(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name = getattr(function, "__name__", "")
-        by_list = name == "__getitem__" and "[" in repr(args[1]).replace("tensor([", "")
+        index = args[1] if name in ("__getitem__", "__setitem__") else ()
+        by_list = list in map(type, index if isinstance(index, tuple) else [index])
         self.count += by_list or name in {*self.WAITS, "__bool__", "__float__", "__int__"}
         return function(*args, **(kwargs or {}))
 
 
 def test_the_host_waits_neither_at_each_layer_nor_at_each_new_token(monkeypatch):
-    monkeypatch.setattr(tree_attention, "_RUN_LENGTHS", ())  # As on a GPU.
+    monkeypatch.setattr(attention, "_RUN_LENGTHS", ())  # As on a GPU.
 
     def crossings(depth, new_tokens):
         model = tiny.model(num_hidden_layers=depth)
-        model.local.engine.steps_unseen = 8
+        model.local.engine.pace = pace.ACCELERATOR
         model.generate(["a"], 1, EVERY_EDIT)
         with Crossings() as seen:
             model.read(["a", "b"], EVERY_EDIT, answers=["Y"], positions=["prompt_end"])
             model.generate(["a", "b"], new_tokens, EVERY_EDIT, temperature=1.0)
         return seen.count
 
-    assert crossings(3, 2) == crossings(9, 8) < crossings(3, 9)
+    assert crossings(3, 2) == crossings(9, 8) < crossings(3, 10)
 
 
 def test_replies_are_the_same_however_seldom_the_host_looks():
@@ -170,7 +172,7 @@ def test_replies_are_the_same_however_seldom_the_host_looks():
     model.module.lm_head.register_forward_hook(lambda _, __, logits: logits + 2 * sometimes)
     expected = model.replies(MANY, 14, EVERY_EDIT, temperature=1.0)
     assert {each.finished for each in expected} == {True, False}
-    model.local.engine.steps_unseen = 4
+    model.local.engine.pace = pace.ACCELERATOR
     assert model.replies(MANY, 14, EVERY_EDIT, temperature=1.0) == expected
 
 

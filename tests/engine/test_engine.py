@@ -59,7 +59,7 @@ def test_packing_is_limited_to_where_it_is_exact(family, changes, limit):
 def test_results_do_not_depend_on_how_rows_are_packed(llama, texts, budget):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(llama.local.engine, "pack_tokens", budget)
-        patch.setattr(llama.local.engine, "decoding_slots", budget)
+        patch.setattr(llama.local.engine, "cache_bytes", 2000 * budget)
         assert_verbs_match(llama, None, Plain(llama), texts, ["a", "ab", "abb"])
 
 

@@ -15,8 +15,8 @@ import bailscope
 from bailscope import data, evals
 from bailscope.comparison import controls
 from bailscope.engine import cpu
+from bailscope.engine.attention import TreeAttention
 from bailscope.engine.packing import Row, pack_together
-from bailscope.engine.tree_attention import TreeAttention
 from bailscope.steering import Ablate, Add, Hold
 
 MANY = [f"{number} and {number}?" for number in range(24)]

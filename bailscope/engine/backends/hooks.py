@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from typing import Any, Literal, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bailscope.engine import anatomy
 from bailscope.patching import overridden
@@ -63,7 +64,7 @@ class Backend:
         try:
             for child in training:
                 child.training = False
-            with torch.no_grad():
+            with torch.no_grad(), _attention_kernels(self.device):
                 yield
         finally:
             for child in training:
@@ -105,6 +106,13 @@ def attached(taps: Sequence[Tap]) -> Iterator[None]:
                 else module.register_forward_hook(partial(_on_output, function))
             )
         yield
+
+
+def _attention_kernels(device: torch.device) -> AbstractContextManager[Any]:
+    """Not cuDNN's, which torch prefers on an H100: it makes a plan for every new shape, at a tenth
+    of a second or so, and has been reported to give wrong generations."""
+    kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return sdpa_kernel(kernels) if device.type == "cuda" else nullcontext()
 
 
 def sharing_weights(module: Any) -> Any:

@@ -1,9 +1,9 @@
-"""Attention over a tree of tokens that skips most of what its mask would hide.
+"""Attention that costs a token little more than the slots that it can see.
 
-Neighbouring tokens see nearly the same few slots, so each run of them attends only to those.
 Query heads that share keys are folded together, where transformers would copy the keys for each.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -17,7 +17,9 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-States = Float[Tensor, "copy head token d_head"]
+from bailscope.patching import overridden
+
+States = Float[Tensor, "batch head token d_head"]
 Runs = tuple[Int[Tensor, " gathered"] | None, Bool[Tensor, "run token slot"]]
 
 _RUN_LENGTHS = (4, 16, 64)
@@ -27,13 +29,25 @@ _GATHERING = 12
 _NOT_PLAIN = ("position_bias", "softcap", "s_aux", "cache")
 
 
-class TreeAttention:
-    def __init__(
-        self, visible: Bool[Tensor, "token slot"], copies: int, dtype: torch.dtype
-    ) -> None:
-        self._visible, self._dtype = visible, dtype
-        self._masks: dict[int, Tensor] = {}
-        self.mask = self._additive(visible).expand(copies, 1, -1, -1)
+class Attention(ABC):
+    """`mask` goes to the model, and is all that a family with attention of its own needs."""
+
+    def __init__(self, mask: Float[Tensor, "batch 1 token slot"]) -> None:
+        self.mask, self._elsewhere = mask, dict[str, Tensor]()
+
+    @abstractmethod
+    def _attend(
+        self, query: States, key: States, value: States, scale: float | None
+    ) -> Float[Tensor, "batch token head d_head"]: ...
+
+    def _moved(self, *where: Any, **how: Any) -> Tensor:
+        place = repr((where, how))
+        if place not in self._elsewhere:
+            self._elsewhere[place] = Tensor.to(self.mask, *where, **how)
+        return self._elsewhere[place]
+
+    def _is_ours(self, mask: object) -> bool:
+        return any(mask is each for each in (self.mask, *self._elsewhere.values()))
 
     @contextmanager
     def standing_in(self, after_each: Callable[[], None]) -> Iterator[None]:
@@ -50,7 +64,7 @@ class TreeAttention:
             **options: Any,
         ) -> Any:
             plain = not args and all(options.get(name) is None for name in _NOT_PLAIN)
-            if attention_mask is not self.mask or not plain:
+            if not self._is_ours(attention_mask) or not plain:
                 return usual(module, query, key, value, attention_mask, *args, **options)
             after_each()
             return self._attend(query, key, value, options.get("scaling")), None
@@ -60,25 +74,54 @@ class TreeAttention:
             return
         ALL_ATTENTION_FUNCTIONS["sdpa"] = attend
         try:
-            yield
+            # accelerate moves the mask for each block on another device. Those copies are ours too.
+            with overridden(vars(self.mask), to=self._moved):
+                yield
         finally:
             del ALL_ATTENTION_FUNCTIONS["sdpa"]  # Only the override goes.
+
+
+class SeatAttention(Attention):
+    """One new token for each row of the batch, which attends to that row's own keys."""
+
+    def __init__(self, visible: Bool[Tensor, "row slot"], copies: int, dtype: torch.dtype) -> None:
+        super().__init__(repeat(_additive(visible, dtype), "r s -> (r c) 1 1 s", c=copies))
+
+    def _attend(
+        self, query: States, key: States, value: States, scale: float | None
+    ) -> Float[Tensor, "batch token head d_head"]:
+        folded = rearrange(query, "b (k g) 1 d -> b k g d", k=key.shape[1])
+        mask = self._moved(query.device)
+        attended = scaled_dot_product_attention(folded, key, value, mask, scale=scale)
+        return rearrange(attended, "b k g d -> b 1 (k g) d").contiguous()
+
+
+class TreeAttention(Attention):
+    """Neighbouring tokens see nearly the same few slots, so each run attends only to those."""
+
+    def __init__(
+        self, visible: Bool[Tensor, "token slot"], copies: int, dtype: torch.dtype
+    ) -> None:
+        super().__init__(_additive(visible, dtype).expand(copies, 1, -1, -1))
+        self._visible, self._masks = visible, dict[tuple[int, torch.device], Tensor]()
 
     def _attend(
         self, query: States, key: States, value: States, scale: float | None
     ) -> Float[Tensor, "copy token head d_head"]:
         (slots, visible), (copies, shared), tokens = self._runs, key.shape[:2], query.shape[2]
         (runs, length, _), group = visible.shape, query.shape[1] // shared
-        if group not in self._masks:
-            self._masks[group] = repeat(self._additive(visible), "r t s -> 1 r (g t) s", g=group)
+        if (kind := (group, query.device)) not in self._masks:
+            mask = _additive(visible.to(query.device), self.mask.dtype)
+            self._masks[kind] = repeat(mask, "r t s -> 1 r (g t) s", g=group)
         if slots is not None:
+            slots = slots.to(key.device)
             key, value = key.index_select(2, slots), value.index_select(2, slots)
             query = pad(query, (0, 0, 0, runs * length - tokens))
         attended = scaled_dot_product_attention(
             rearrange(query, "c (k g) (r t) d -> (c k) r (g t) d", g=group, r=runs),
             rearrange(key, "c k (r s) d -> (c k) r s d", r=runs),
             rearrange(value, "c k (r s) d -> (c k) r s d", r=runs),
-            self._masks[group],
+            self._masks[kind],
             scale=scale,
         )
         whole = rearrange(attended, "(c k) r (g t) d -> c (r t) (k g) d", c=copies, g=group)
@@ -101,6 +144,6 @@ class TreeAttention:
         own = seen.argsort(dim=1, descending=True, stable=True)[:, :width]
         return own.flatten(), runs.take_along_dim(own[:, None], 2)
 
-    def _additive(self, visible: Tensor) -> Tensor:
-        mask = torch.zeros_like(visible, dtype=self._dtype)
-        return mask.masked_fill_(~visible, torch.finfo(self._dtype).min)
+
+def _additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)

@@ -1,0 +1,79 @@
+"""The keys and values of prompts that have run, from which later calls go on."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from bailscope.engine.kv_cache import SlotCache
+from bailscope.engine.packing import Key, Pack, Row
+from bailscope.engine.placement import Placement
+
+_ROOT = -1
+
+
+class Prefixes:
+    """A trie of tokens, each with its slot in `states`. For weights that cannot change."""
+
+    def __init__(self, most_slots: int) -> None:
+        self.most_slots = most_slots
+        self.forget()
+
+    def forget(self) -> None:
+        self.states, self._slots = SlotCache(), dict[object, int]()
+
+    def make_way_for(self, rows: Iterable[Row], placement: Placement) -> None:
+        """All or nothing is forgotten. Dropping the oldest slots one by one would, for a call that
+        is too large to hold, always drop those that the next call needs first."""
+        wanted = {slot for row in rows for slot in self._known(row.keys, placement)}
+        if len(self._slots) > self.most_slots / 2 and len(wanted) < len(self._slots) / 4:
+            self.forget()
+
+    def shortened(
+        self, packs: Iterable[Pack], rows: Mapping[int, Row], placement: Placement
+    ) -> Iterator[Pack]:
+        """The same packs, with the tokens that are known and not read `recalled` instead of run."""
+        moved = dict[int, int]()
+        for pack in packs:
+            known, paths = dict[int, int](), pack.paths.items()
+            for row, path in paths:
+                known.update(zip(path, self._known(rows[row].keys, placement), strict=False))
+            read = {path[at] for row, path in paths for at in rows[row].reads}
+            new = range(pack.held, pack.slots)
+            recalled = [slot for slot in new if slot in known and slot not in read]
+            run = [slot for slot in new if slot not in known or slot in read]
+            kept = [moved[slot] for slot in pack.kept]
+            moved = {slot: to for to, slot in enumerate([*range(pack.held), *recalled, *run])}
+            yield Pack(
+                kept,
+                [pack.keys[slot - pack.held] for slot in run],
+                [pack.positions[slot - pack.held] for slot in run],
+                {row: [moved[slot] for slot in path] for row, path in paths},
+                [known[slot] for slot in recalled],
+            )
+
+    def add(
+        self, pack: Pack, rows: Mapping[int, Row], placement: Placement, cache: SlotCache
+    ) -> None:
+        """As much as there is room for, of a pack that has just run through every block."""
+        added, sources = dict[object, int](), []
+        for row, path in pack.paths.items():
+            parent = _ROOT
+            for key, slot in zip(rows[row].keys, path, strict=True):
+                name = parent, key, placement.edit_at(key)
+                if name not in self._slots and name not in added:
+                    if (count := len(self._slots) + len(added)) >= self.most_slots:
+                        break
+                    added[name] = count
+                    sources.append(slot)
+                parent = added[name] if name in added else self._slots[name]
+        try:
+            self.states.extend(cache, sources, len(cache.layers))
+            self._slots |= added
+        except BaseException:  # Some blocks may have the new slots, and others not.
+            self.forget()
+            raise
+
+    def _known(self, keys: Iterable[Key], placement: Placement) -> Iterator[int]:
+        slot: int | None = _ROOT
+        for key in keys:
+            if (slot := self._slots.get((slot, key, placement.edit_at(key)))) is None:
+                return
+            yield slot
