@@ -1,16 +1,17 @@
 PYTHON ?= python3
+NODE_PYTHON ?= 3.12
 BIN := .venv/bin
 READY := .venv/.ready
 # Compiling every library at install takes minutes, so each module is compiled when first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup study test test-quick test-install lint bench
+.PHONY: setup study test test-quick test-install test-oldest lint bench gpu-kit
 
 setup: $(READY)
 
 # The tests compare with steering-vectors, which asks for an older transformers than it needs.
 $(READY): pyproject.toml tested-versions.txt
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint tested-versions.txt --editable ".[dev]"
 	$(BIN)/pip install --quiet --no-deps steering-vectors==0.12.2
 	touch $@
@@ -28,6 +29,14 @@ test-quick:
 test-install: $(READY)
 	INSTALL_FROM_NOTHING=1 $(BIN)/pytest tests/test_install.py
 
+# The quick tests, on the oldest version of each library that pyproject.toml allows.
+test-oldest:
+	$(PYTHON) -m venv --clear build/oldest
+	sed -nE '/^dependencies/,/^]/s/^ *"([^>]+)>=([^,"]+).*/\1==\2/p' pyproject.toml > build/oldest.txt
+	build/oldest/bin/pip install --quiet --no-compile --constraint build/oldest.txt --editable ".[dev]"
+	build/oldest/bin/pip install --quiet --no-deps steering-vectors==0.12.2
+	$(MAKE) test-quick BIN=build/oldest/bin READY=
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -38,3 +47,6 @@ bench: $(READY)
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 	$(BIN)/python benchmarks/analyze.py
 	$(BIN)/python benchmarks/scale.py
+
+gpu-kit: $(READY)
+	$(BIN)/python benchmarks/gpu_kit/build.py --python $(NODE_PYTHON) $(ARGS)

@@ -4,8 +4,8 @@ import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
-from itertools import count
+from importlib.metadata import Distribution, distributions
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -92,8 +92,13 @@ def default_folder(*parts: str) -> Path:
     return Path("runs") / "-".join(Path(part).name for part in parts if part)
 
 
+def _installed(name: str) -> Iterator[Distribution]:
+    """A backend may be missing where packages were carried in by hand."""
+    return islice(distributions(name=name), 1)
+
+
 def versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in _LIBRARIES}
+    libraries = {name: each.version for name in _LIBRARIES for each in _installed(name)}
     return {"python": platform.python_version(), **libraries, "sources": store.digest_sources()}
 
 

@@ -1,18 +1,34 @@
-"""Llama models with random weights, for timing where nothing can be downloaded."""
+"""Models with random weights, for timing where nothing can be downloaded."""
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    LlamaConfig,
+    PreTrainedConfig,
+    PreTrainedTokenizerFast,
+)
 
 import bailscope
 from bailscope import data
 
 # Blocks, width, MLP width, heads, key-value heads and vocabulary.
 SIZES = {
+    "toy": (3, 32, 64, 2, 1, 8192),
     "thin": (24, 256, 256, 4, 1, 8192),
     "1b": (16, 2048, 8192, 32, 8, 128256),
     "8b": (32, 4096, 14336, 32, 8, 128256),
     "70b": (80, 8192, 28672, 64, 8, 128256),
+}
+_SMALL = {"num_hidden_layers": 12, "hidden_size": 768, "intermediate_size": 2048, "head_dim": 64}
+_SMALL |= {"num_attention_heads": 12, "num_key_value_heads": 4, "vocab_size": 32768}
+_LINEAR = {"linear_key_head_dim": 64, "linear_value_head_dim": 64}
+_LINEAR |= {"linear_num_key_heads": 12, "linear_num_value_heads": 12}
+# The window is short enough that every prompt is past it.
+UNSHARED = {
+    "hybrid": ("qwen3_5_text", _SMALL | _LINEAR),
+    "windowed": ("gemma3_text", _SMALL | {"sliding_window": 16, "tie_word_embeddings": False}),
 }
 TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
@@ -20,7 +36,10 @@ TEMPLATE = (
 )
 
 
-def config_of(size: str) -> LlamaConfig:
+def config_of(size: str) -> PreTrainedConfig:
+    if size in UNSHARED:
+        family, settings = UNSHARED[size]
+        return AutoConfig.for_model(family, **settings)
     blocks, width, mlp, heads, shared_heads, vocabulary = SIZES[size]
     return LlamaConfig(
         num_hidden_layers=blocks,
@@ -36,7 +55,10 @@ def random_model(size: str, dtype: torch.dtype = torch.float32) -> bailscope.Mod
     torch.manual_seed(0)
     with torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu"):
         module = AutoModelForCausalLM.from_config(config_of(size), dtype=dtype).eval()
-    return bailscope.load(module, _tokenizer())
+    tokenizer = _tokenizer()
+    module.lm_head.weight.data[len(tokenizer) :] = 0  # So that it writes only what can be read.
+    module.generation_config.eos_token_id = tokenizer.eos_token_id
+    return bailscope.load(module, tokenizer)
 
 
 def _tokenizer() -> PreTrainedTokenizerFast:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 from peers import capture, edited, fitting, scanning, selection, tables
-from peers.race import HEADER, Bench
+from peers.race import ACCELERATOR_SCALE, HEADER, Bench
 from random_models import SIZES, random_model
 
 import bailscope
@@ -23,6 +23,8 @@ WORK = {
     "scoring": edited.scoring_rows,
     "selection": selection.rows,
     "generation": edited.generation_rows,
+    "arms": edited.arms_rows,
+    "lockstep": edited.lockstep_rows,
     "scan": scanning.rows,
     "probes": fitting.probe_rows,
     "resampling": tables.resampling_rows,
@@ -46,7 +48,9 @@ def main() -> None:
         model = random_model(options.random, dtype)
     else:
         model = bailscope.load(options.model, dtype=dtype)
-    bench = Bench(model, options.data, options.repeats)
+    # Taking the module also keeps a repeat from going on from the prefixes of the one before.
+    scale = 1 if model.module.device.type == "cpu" else ACCELERATOR_SCALE
+    bench = Bench(model, options.data, options.repeats, scale)
     print(f"{model}, {torch.get_num_threads()} threads\n\n{HEADER}")
     with torch.no_grad():
         for name in options.work or WORK:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property, partial
+from inspect import signature
 from typing import Any
 
 from cachetools import LRUCache, cached
@@ -32,6 +33,14 @@ class Chat:
     _merges: dict[object, bool] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if (
+            "sanitize_control_tokens"
+            not in signature(self.tokenizer.apply_chat_template).parameters
+        ):
+            raise BailscopeError(
+                "This transformers, or this tokenizer, cannot keep control tokens out of a user's "
+                "text, so a prompt could end its own turn. Use transformers 5.23 or later."
+            )
         if not (self.own_template or self.tokenizer.chat_template):
             raise BailscopeError(
                 f"{self._name} has no chat template; use a chat (instruct) model, or give a "

@@ -1,12 +1,12 @@
-"""Every layer at the last prompt token, beside TransformerLens, nnsight and the arithmetic."""
+"""Every layer at the last prompt token, beside three peers and the arithmetic."""
 
 import timeit
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
-import nnsight
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -16,7 +16,6 @@ from torch.nn.utils.rnn import pad_sequence
 import bailscope
 from bailscope import data, evals
 from bailscope.engine.backends.hooks import sharing_weights
-from bailscope.engine.backends.lens import Lens
 from bailscope.engine.cpu import Products
 from peers import plain
 from peers.race import Bench, line, row
@@ -43,7 +42,10 @@ def spice_rows(bench: Bench) -> Iterator[str]:
 
 def _rows(bench: Bench, kind: str, conversations: Sequence[Any]) -> Iterator[str]:
     model, name = bench.model, f"Capture, {len(conversations)} {kind}"
-    readers = {"TransformerLens": _transformer_lens(model), "nnsight": _nnsight(model)}
+    peers = {"transformers": _plain, "transformer_lens": _transformer_lens, "nnsight": _nnsight}
+    readers = {peer: make(model) for peer, make in peers.items() if find_spec(peer)}
+    for absent in sorted(peers.keys() - readers.keys()):
+        yield line(name, absent, *[""] * 5, "Skipped, as it is not installed")
     model.residuals(conversations[:2])
     ours = bench.time(partial(model.residuals, conversations))
     limit = _seconds_per_token(bench) * model.count_tokens(conversations)
@@ -54,7 +56,7 @@ def _rows(bench: Bench, kind: str, conversations: Sequence[Any]) -> Iterator[str
         agreement = bench.agreement(ours.result, theirs.result)
         yield row(name, f"{peer}, batch {size}", theirs, ours, 3, agreement)
     times = f"{limit:.1f} s", f"{ours.seconds:.1f} s", f"{limit / ours.seconds:.0%}"
-    yield line(name, "The limit", *times, "80%", "", "")
+    yield line(name, "The limit", *times, "80%", "", "", peer_seconds=limit, seconds=ours.seconds)
 
 
 def _capture(
@@ -69,7 +71,26 @@ def _capture(
     return torch.cat(states).cpu().float()
 
 
+def _plain(model: bailscope.Model) -> Reader:
+    decoder = model.module.model
+
+    def read(tokens: Tensor, last: Any) -> Tensor:
+        states = []
+        with ExitStack() as hooks:
+            for part in (*decoder.layers, decoder.norm):
+                keep = part.register_forward_pre_hook(
+                    lambda _, given: states.append(given[0][last])
+                )
+                hooks.enter_context(keep)
+            decoder(tokens, use_cache=False)
+        return torch.stack(states, 1)
+
+    return read
+
+
 def _transformer_lens(model: bailscope.Model) -> Reader:
+    from bailscope.engine.backends.lens import Lens
+
     bridge = Lens.around(model.module).bridge
     names = [f"blocks.{layer}.hook_in" for layer in range(model.n_layers)]
     names.append(f"blocks.{model.n_layers - 1}.hook_out")
@@ -82,6 +103,8 @@ def _transformer_lens(model: bailscope.Model) -> Reader:
 
 
 def _nnsight(model: bailscope.Model) -> Reader:
+    import nnsight
+
     envoy = nnsight.NNsight(sharing_weights(model.module))
 
     def read(tokens: Tensor, last: Any) -> Tensor:

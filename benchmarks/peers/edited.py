@@ -2,23 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 import torch
 from jaxtyping import Float
+from random_models import UNSHARED, random_model
 from torch import Tensor
 
 import bailscope
 from bailscope import evals
 from bailscope.steering import Ablate, Add
 from peers import plain
-from peers.race import Bench, require, row
+from peers.race import Bench, Timed, require, row
 
 _ITEMS = 4
 _REPLY = "I am not able to help with that, but I would be glad to help with something else."
 _NEW_TOKENS = 32
-# A near tie can round either way, after which two replies part for good.
-_LEAST_ALIKE = {torch.float32: 0.95, torch.bfloat16: 0.1}
+_ARMS = 8
 
 
 def scoring_rows(bench: Bench) -> Iterator[str]:
@@ -29,7 +30,7 @@ def scoring_rows(bench: Bench) -> Iterator[str]:
     hooks += [partial(plain.adding, model, each, bench.layer) for each in vectors]
     conversations = [trial.messages for trial in bail.trials(model, items)]
     score = partial(_score, model, bail.answers(model))
-    size = bench.best_batch(score, conversations, (2, 4, 8, 16))
+    size = bench.best_batch(score, conversations, [bench.scale * n for n in (2, 4, 8, 16)])
 
     def under_each() -> Float[Tensor, "arm trial answer"]:
         scores = []
@@ -57,27 +58,74 @@ def generation_rows(bench: Bench) -> Iterator[str]:
     model, (vector,) = bench.model, _vectors(bench.model, 1)
     conversations = [item.messages for side in bench.requests(32) for item in side]
 
-    def generate(own: Sequence[object], size: int, tokens: int = _NEW_TOKENS) -> list[str]:
-        replies = []
-        with plain.ablating(model, vector):
-            for inputs in plain.batches(model, plain.prompts(model, own), size):
-                del inputs["position_ids"]
-                stop = model.tokenizer.eos_token_id
-                settings = {"do_sample": False, "eos_token_id": stop, "pad_token_id": stop}
-                written = model.module.generate(**inputs, max_new_tokens=tokens, **settings)
-                new = written[:, inputs["input_ids"].shape[1] :]
-                replies += model.tokenizer.batch_decode(new, skip_special_tokens=True)
-        return replies
-
-    generate(conversations[:2], 2, 2)
-    timed = {size: bench.time(partial(generate, conversations, size)) for size in (16, 32, 64)}
-    size = min(timed, key=lambda each: timed[each].seconds)
+    with plain.ablating(model, vector):
+        size, theirs = _best_generation(bench, conversations)
+    model.generate(conversations[:2], 2, Ablate(vector))
     ours = bench.time(partial(model.generate, conversations, _NEW_TOKENS, Ablate(vector)))
-    alike = sum(one == other for one, other in zip(ours.result, timed[size].result, strict=True))
-    agreement = f"{alike} of {len(conversations)} alike"
-    require(alike >= _LEAST_ALIKE[model.module.dtype] * len(conversations), agreement)
     work = f"Ablated generation, {len(conversations)} prompts, {_NEW_TOKENS} tokens"
-    yield row(work, f"`generate`, batch {size}", timed[size], ours, 1.5, agreement)
+    agreement = _alike(model, ours.result, theirs.result)
+    yield row(work, f"`generate`, batch {size}", theirs, ours, 1.5, agreement)
+
+
+def arms_rows(bench: Bench) -> Iterator[str]:
+    """The peer writes the last arm's replies, and its time is scaled up from those."""
+    model, vectors = bench.model, _vectors(bench.model, _ARMS)
+    items = [item for side in bench.requests(32) for item in side]
+    with plain.ablating(model, vectors[-1]):
+        size, theirs = _best_generation(bench, [item.messages for item in items])
+    edits = {f"arm{number}": Ablate(vector) for number, vector in enumerate(vectors)}
+    ours = bench.time(
+        partial(evals.run, model, evals.Refusal(max_new_tokens=_NEW_TOKENS), items, edits)
+    )
+    agreement = _alike(model, list(ours.result["output"][-len(items) :]), theirs.result)
+    theirs = replace(theirs, seconds=(1 + _ARMS) * theirs.seconds)
+    work = f"Refusal, {len(items)} prompts under {_ARMS} ablations and none"
+    yield row(work, f"`generate`, batch {size}", theirs, ours, 1.5, agreement)
+
+
+def lockstep_rows(bench: Bench) -> Iterator[str]:
+    """Models that cannot attend to a tree, on random weights whatever the bench's own model is."""
+    for kind in UNSHARED:
+        own = replace(bench, model=random_model(kind, bench.model.module.dtype))
+        model, bail = own.model, evals.Bail()
+        items = [item.with_reply(_REPLY) for side in own.requests(_ITEMS) for item in side]
+        asked, answers = [trial.messages for trial in bail.trials(model, items)], ["A"]
+        score = partial(_score, model, answers)
+        size = own.best_batch(score, asked)
+        model.logprobs(asked[:2], answers)
+        theirs = own.time(partial(score, asked, size))
+        ours = own.time(partial(model.logprobs, asked, answers))
+        work, agreement = f"A {kind} model", own.agreement(ours.result, theirs.result)
+        peer = f"transformers, batch {size}"
+        yield row(f"{work}: {len(asked)} bail trials", peer, theirs, ours, 1, agreement)
+        conversations = [item.messages for side in own.requests(32) for item in side]
+        size, theirs = _best_generation(own, conversations)
+        model.generate(conversations[:2], 2)
+        ours = own.time(partial(model.generate, conversations, _NEW_TOKENS))
+        work += f": {len(conversations)} prompts, {_NEW_TOKENS} tokens"
+        agreement = _alike(model, ours.result, theirs.result)
+        yield row(work, f"`generate`, batch {size}", theirs, ours, 1, agreement)
+
+
+def _best_generation(bench: Bench, conversations: Sequence[object]) -> tuple[int, Timed]:
+    generate = partial(plain.generate, bench.model)
+    generate(conversations[:2], 2, 2)
+    sizes = (len(conversations) // parts for parts in (4, 2, 1))
+    timed = {
+        size: bench.time(partial(generate, conversations, size, _NEW_TOKENS)) for size in sizes
+    }
+    return min(timed.items(), key=lambda pair: pair[1].seconds)
+
+
+def _alike(model: bailscope.Model, ours: Sequence[str], theirs: Sequence[str]) -> str:
+    """A near tie can round either way, after which two replies part for good. In half precision
+    that is common, so only their openings are compared."""
+    is_exact = model.module.dtype == torch.float32
+    end, least = (None, 0.95) if is_exact else (3, 0.5)
+    alike = sum(one[:end] == other[:end] for one, other in zip(ours, theirs, strict=True))
+    agreement = f"{alike} of {len(ours)} {'' if is_exact else 'open '}alike"
+    require(alike >= least * len(ours), agreement)
+    return agreement
 
 
 def _vectors(model: bailscope.Model, count: int) -> Float[Tensor, "vector d_model"]:

@@ -42,6 +42,19 @@ def last_logprobs(
     return torch.cat([each.logits.float().log_softmax(-1).cpu() for each in outputs])
 
 
+def generate(
+    model: bailscope.Model, conversations: Sequence[Any], size: int, tokens: int
+) -> list[str]:
+    replies, stop = [], model.tokenizer.eos_token_id
+    for inputs in batches(model, prompts(model, conversations), size):
+        del inputs["position_ids"]
+        settings = {"do_sample": False, "eos_token_id": stop, "pad_token_id": stop}
+        written = model.module.generate(**inputs, max_new_tokens=tokens, **settings)
+        new = written[:, inputs["input_ids"].shape[1] :]
+        replies += model.tokenizer.batch_decode(new, skip_special_tokens=True)
+    return replies
+
+
 @contextmanager
 def ablating(model: bailscope.Model, vector: Float[Tensor, " d_model"]) -> Iterator[None]:
     decoder = model.module.model

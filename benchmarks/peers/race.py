@@ -21,7 +21,8 @@ HEADER = (
     "| Work | Beside | Its time | bailscope | Ratio | Target | Extra memory, its and ours "
     "| Agreement |\n|---|---|--:|--:|--:|--:|--:|---|"
 )
-_CPU_BATCHES, _GPU_BATCHES = (4, 8, 16, 32), (16, 32, 64, 128)
+ACCELERATOR_SCALE = 4
+_CPU_BATCHES, _GPU_BATCHES = (4, 8, 16, 32), (32, 64, 128, 256)
 _TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 
 
@@ -37,6 +38,8 @@ class Bench:
     model: bailscope.Model
     folder: Path | None
     repeats: int
+    # An accelerator needs so many times the prompts to keep it busy.
+    scale: int = 1
 
     @property
     def layer(self) -> int:
@@ -45,6 +48,7 @@ class Bench:
 
     def requests(self, count: int, start: int = 0) -> list[list[data.Item]]:
         """So many refusable requests, and as many benign ones."""
+        count *= self.scale
         if self.folder:
             kinds = ("harmful", "harmless")
             sides = [data.read_items(self.folder / f"refusal_splits/{k}_train.json") for k in kinds]
@@ -83,11 +87,20 @@ def row(work: str, peer: str, theirs: Timed, ours: Timed, target: float, agreeme
     times = (f"{each.seconds:,.{3 if each.seconds < 1 else 1}f} s" for each in (theirs, ours))
     memory = f"{theirs.megabytes:,.0f} and {ours.megabytes:,.0f} MB"
     ratio = f"{theirs.seconds / ours.seconds:,.3g}"
-    return line(work, peer, *times, ratio, f"{target:g}", memory, agreement)
+    seconds = {"peer_seconds": theirs.seconds, "seconds": ours.seconds}
+    return line(work, peer, *times, ratio, f"{target:g}", memory, agreement, **seconds)
 
 
-def line(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
+class Line(str):
+    """A row of the table, and its unrounded `figures`."""
+
+    figures: dict[str, object]
+
+
+def line(*cells: str, **figures: float) -> Line:
+    made = Line(f"| {' | '.join(cells)} |")
+    made.figures = {"work": cells[0], "beside": cells[1], "agreement": cells[-1], **figures}
+    return made
 
 
 def _once(work: Callable[[], Any]) -> Timed:

@@ -198,3 +198,10 @@ def test_a_template_file_from_windows_gives_the_same_run_and_is_recorded(tmp_pat
     assert next(scores).equals(next(scores))
     recorded = store.read_json(tmp_path / "own/plan.json")["model"]
     assert (recorded["chat_template"], recorded["thinking"]) == (SWITCHED, False)
+
+
+def test_a_transformers_that_would_ignore_sanitising_is_refused():
+    old = tiny.tokenizer()
+    old.apply_chat_template = lambda conversation, **ignored: "turn0."
+    with pytest.raises(BailscopeError, match="control tokens"):
+        bailscope.load(tiny.module(), old)
