@@ -9,6 +9,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from bailscope.arrays import features, on_host
 from bailscope.errors import BailscopeError
 
 
@@ -28,17 +29,17 @@ def classes_of(
 ) -> Classes:
     """The difference is a regression on the label with a term for each stratum. Those terms are
     then levelled, which leaves the classes' means exactly that far apart."""
-    if not np.isin(np.asarray(labels), (0, 1)).all():
+    if not np.isin(on_host(labels), (0, 1)).all():
         raise BailscopeError("Every label must be 0 or 1; leave out the items that have none.")
-    positive = np.asarray(labels).astype(bool)
-    groups = np.zeros(len(positive)) if strata is None else np.asarray(strata)
+    positive = on_host(labels).astype(bool)
+    groups = np.zeros(len(positive)) if strata is None else on_host(strata)
     if not len(residuals) == len(positive) == len(groups):
         raise BailscopeError(f"There are {len(residuals)} residuals but {len(positive)} labels.")
     contrast = within_strata(positive.astype(float), groups)
     if not contrast.any():
         raise one_class(int(positive.sum()), int((~positive).sum()), strata is not None)
 
-    states, is_positive = residuals.detach().cpu().double(), torch.from_numpy(positive)
+    states, is_positive = torch.from_numpy(features(residuals)), torch.from_numpy(positive)
     difference = torch.from_numpy(contrast / (contrast @ contrast)) @ states
     if len(set(groups)) > 1:
         explained = is_positive[:, None] * difference

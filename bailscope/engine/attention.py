@@ -5,8 +5,8 @@ Query heads that share keys are folded together, where transformers would copy t
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -33,21 +33,27 @@ class Attention(ABC):
     """`mask` goes to the model, and is all that a family with attention of its own needs."""
 
     def __init__(self, mask: Float[Tensor, "batch 1 token slot"]) -> None:
-        self.mask, self._elsewhere = mask, dict[str, Tensor]()
+        self.mask, self._copies, self._following = mask, dict[str, Tensor](), ExitStack()
 
     @abstractmethod
     def _attend(
         self, query: States, key: States, value: States, scale: float | None
     ) -> Float[Tensor, "batch token head d_head"]: ...
 
-    def _moved(self, *where: Any, **how: Any) -> Tensor:
-        place = repr((where, how))
-        if place not in self._elsewhere:
-            self._elsewhere[place] = Tensor.to(self.mask, *where, **how)
-        return self._elsewhere[place]
+    def _follow(self, mask: Tensor) -> None:
+        """accelerate moves the mask for each block on another device. Those copies are ours too."""
+        self._following.enter_context(overridden(vars(mask), to=partial(self._moved, mask)))
+
+    def _moved(self, mask: Tensor, *where: Any, **how: Any) -> Tensor:
+        if (move := repr((id(mask), where, how))) not in self._copies:
+            moved = Tensor.to(mask, *where, **how)
+            if not self._is_ours(moved):
+                self._follow(moved)
+            self._copies[move] = moved
+        return self._copies[move]
 
     def _is_ours(self, mask: object) -> bool:
-        return any(mask is each for each in (self.mask, *self._elsewhere.values()))
+        return any(mask is each for each in (self.mask, *self._copies.values()))
 
     @contextmanager
     def standing_in(self, after_each: Callable[[], None]) -> Iterator[None]:
@@ -74,8 +80,8 @@ class Attention(ABC):
             return
         ALL_ATTENTION_FUNCTIONS["sdpa"] = attend
         try:
-            # accelerate moves the mask for each block on another device. Those copies are ours too.
-            with overridden(vars(self.mask), to=self._moved):
+            with self._following:
+                self._follow(self.mask)
                 yield
         finally:
             del ALL_ATTENTION_FUNCTIONS["sdpa"]  # Only the override goes.
@@ -91,7 +97,7 @@ class SeatAttention(Attention):
         self, query: States, key: States, value: States, scale: float | None
     ) -> Float[Tensor, "batch token head d_head"]:
         folded = rearrange(query, "b (k g) 1 d -> b k g d", k=key.shape[1])
-        mask = self._moved(query.device)
+        mask = self.mask.to(query.device)
         attended = scaled_dot_product_attention(folded, key, value, mask, scale=scale)
         return rearrange(attended, "b k g d -> b 1 (k g) d").contiguous()
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from bailscope import choices, store
+from bailscope.arrays import features, on_host
 from bailscope.chat.prompt import Position
 from bailscope.engine.rewrites import Stream
 from bailscope.errors import BailscopeError
@@ -63,8 +64,8 @@ def fit(
     **about: Any,
 ) -> Probe:
     choices.require("probe", kind, KINDS)
-    features = residuals.detach().cpu().double().numpy()
-    weights, bias = KINDS[kind](features, two_classes(labels, len(features)))
+    given = features(residuals)
+    weights, bias = KINDS[kind](given, two_classes(labels, len(given)))
     return Probe(torch.from_numpy(weights).float(), bias, kind, **about)
 
 
@@ -77,7 +78,7 @@ def load(path: store.PathLike) -> Probe:
 
 
 def two_classes(labels: ArrayLike, count: int) -> Labels:
-    given = np.asarray(labels)
+    given = on_host(labels)
     if given.shape != (count,) or not np.isin(given, (0, 1)).all():
         raise BailscopeError(f"Give a label of 0 or 1 for each of the {count} residuals.")
     if given.sum() in (0, count):

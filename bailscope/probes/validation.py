@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 from torch import Tensor
 
+from bailscope import arrays
 from bailscope.activations import Activations
 from bailscope.errors import BailscopeError
 from bailscope.probes.probe import KINDS, Features, Labels, two_classes
@@ -114,7 +115,7 @@ def across(
     """By `layer`, the `auc` among items with one tag (`target`) of a mass-mean probe fitted on
     those with another (`source`). It never sees the clusters that it is scored on, so give
     translations of one prompt the same cluster. Where no fold has both classes, it is NaN."""
-    truth, tagged = two_classes(labels, len(residuals)), np.asarray(tags)
+    truth, tagged = two_classes(labels, len(residuals)), arrays.on_host(tags)
     if tagged.shape != truth.shape or pd.isna(tagged).any():
         raise BailscopeError(f"Give a tag for each of the {len(truth)} residuals.")
     parts, rows = _folds(truth, clusters, folds, seed), []
@@ -173,7 +174,7 @@ class _Fits:
 
 
 def _folds(truth: Labels, clusters: ArrayLike, folds: int, seed: int) -> Folds:
-    groups = np.asarray(clusters)
+    groups = arrays.on_host(clusters)
     count = min(folds, len(np.unique(groups)))
     if count < 2 or len(groups) != len(truth):
         raise BailscopeError("Probes need a cluster for each item, and at least two clusters.")
@@ -189,7 +190,7 @@ def _layers(states: States) -> tuple[int, ...]:
 
 
 def _at(residuals: States, layer: int) -> Features:
-    return residuals[:, layer].detach().cpu().double().numpy()
+    return arrays.features(residuals[:, layer])
 
 
 def _centred(features: Features) -> Features:

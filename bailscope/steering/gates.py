@@ -16,6 +16,7 @@ from torch.nn.functional import normalize
 
 from bailscope import store
 from bailscope.activations import Activations
+from bailscope.arrays import features
 from bailscope.chat.prompt import Position
 from bailscope.directions import Direction
 from bailscope.engine.rewrites import Reader, Stream
@@ -95,7 +96,7 @@ class DirectionGate(Gate):
         for direction in directions:
             is_stored = isinstance(residuals, Activations)
             states = residuals.at(direction.layer) if is_stored else residuals[:, direction.layer]  # type: ignore[union-attr]
-            along = (states.double() @ direction.vector.double()).numpy()
+            along = features(states) @ features(direction.vector)
             for side in (1, -1):
                 f1, threshold = _best_cut(side * along, wanted)
                 gate = DirectionGate(direction, side * threshold)

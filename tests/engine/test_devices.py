@@ -1,11 +1,14 @@
 """Placement, precision and memory, as far as a CPU can show them. test_gpu.py has the rest."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from accelerate import cpu_offload
 from helpers import tiny
 from helpers.conformance import ANSWERS, EVERY_EDIT, MANY, PROMPTS, assert_conforms
-from helpers.machine import SMALL_MODEL
+from helpers.machine import ROOT, SMALL_MODEL
 from helpers.tiny import Plain, assert_close, vector
 from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
@@ -180,3 +183,22 @@ def test_an_edit_follows_each_activations_device_and_dtype():
     for device, dtype in [("cpu", torch.float64), ("meta", torch.bfloat16), ("cpu", torch.float16)]:
         edited = EVERY_EDIT(torch.ones(2, tiny.WIDTH, device=device, dtype=dtype))
         assert (edited.device.type, edited.dtype) == (device, dtype)
+
+
+@pytest.mark.slow
+def test_the_gpu_tests_pass_on_one_simulated_accelerator_and_on_two():
+    families = "llama-torch or mistral-torch or lfm2-torch or not a_family"
+    chosen = [
+        "-k",
+        f"({families}) and not planted and not disk",
+        "-p",
+        "helpers.simulated",
+        "-q",
+        "-rp",
+    ]
+    command = [sys.executable, "-m", "pytest", "tests/engine/test_gpu.py", *chosen]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert not done.returncode, done.stdout[-4000:]
+    assert (
+        "PASSED tests/engine/test_gpu.py::test_blocks_on_another_device_conform[1]" in done.stdout
+    )
