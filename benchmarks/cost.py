@@ -1,4 +1,4 @@
-"""What `bailscope study --dry-run` estimates for each preset on Llama-shaped bfloat16 models."""
+"""What each preset would run on Llama-shaped bfloat16 models, counted with no GPU."""
 
 import argparse
 import tempfile
@@ -6,23 +6,46 @@ import tempfile
 from random_models import config_of
 from transformers import AutoTokenizer
 
-from bailscope import study
+from bailscope import data, study
+from bailscope.engine import pace
+from bailscope.engine.timing import parameters_per_token
+from bailscope.loading.source import Source
+from bailscope.study.dry_run import counted
+from bailscope.study.settings import Settings
 
 _RATE = 400e12
+# An H100's memory, less CUDA's own, and how many of them each model is given.
+_CARD_BYTES, _CARDS = 78.5 * 2**30, {"8b": 1, "70b": 4}
+# It has about the usual number of tokens in a prompt, and its template takes tools.
+_TOKENIZER = "ibm-granite/granite-3.3-2b-instruct"
 
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    print(f"| Model | Preset | Tokens | Memory | At {_RATE / 1e12:.0f} TFLOP/s |")
-    print("|---|---|--:|--:|--:|")
-    for size in ("8b", "70b"):
+    print(f"| Model | Preset | Tokens | Steps | Shapes | At {_RATE / 1e12:.0f} TFLOP/s |")
+    print("|---|---|--:|--:|--:|--:|")
+    for size in _CARDS:
         with tempfile.TemporaryDirectory() as folder:
             config_of(size).save_pretrained(folder)
-            AutoTokenizer.from_pretrained(study.DEFAULT_MODEL).save_pretrained(folder)
+            AutoTokenizer.from_pretrained(_TOKENIZER).save_pretrained(folder)
             for preset in study.PRESETS:
-                found = study.estimate(folder, preset=preset, dtype="bfloat16")
-                cost = f"{found.memory / 1e9:.0f} GB | {found.operations / _RATE / 60:,.2f} min"
-                print(f"| {size.upper()} | `{preset}` | {found.tokens:,} | {cost} |", flush=True)
+                print(
+                    f"| {size.upper()} | `{preset}` | {_cost(folder, size, preset)} |", flush=True
+                )
+            fewer = _cost(folder, size, "full", data.builtin_conversations())
+            print(
+                f"| {size.upper()} | `full`, on `builtin_conversations()` | {fewer} |", flush=True
+            )
+
+
+def _cost(folder: str, size: str, preset: str, items: list[data.Item] | None = None) -> str:
+    settings = Settings.of(model=folder, preset=preset, dtype="bfloat16", device="cpu")
+    _, footprint, work = counted(Source(folder, settings), settings, items)
+    memory = pace.usable(int(_CARDS[size] * _CARD_BYTES) - footprint.weights)
+    steps = work.steps(footprint.room(pace.ACCELERATOR, memory), footprint.longest_packable)
+    computed = work.computed + work.tokens - work.read
+    minutes = 2 * parameters_per_token(footprint.backend) * computed / _RATE / 60
+    return f"{work.tokens:,} | {steps.total():,} | {len(steps)} | {minutes:,.1f} min"
 
 
 if __name__ == "__main__":

@@ -52,12 +52,9 @@ def _batches(
     engine: Engine, placement: Placement, decoding: Decoding, jobs: Mapping[int, Job]
 ) -> Iterator[tuple[int, int, Written]]:
     """The rows and slots of each, and its replies, which are written as they are asked for."""
-    room, new, longest = (
-        engine.room(placement),
-        decoding.max_new_tokens,
-        engine.routes.longest_seated,
-    )
-    short = {row: job.prompt for row, job in jobs.items() if len(job.prompt) + new <= longest}
+    room, new = engine.room(placement), decoding.max_new_tokens
+    prompts = {row: job.prompt for row, job in jobs.items()}
+    short, long = seating.by_route(prompts, new, engine.routes.longest_seated)
     for each in seating.sittings(short, new, room):
         own = placement
         if room.bytes_for(each.seats, each.slots) > room.memory / 2:
@@ -65,9 +62,7 @@ def _batches(
             own = replace(placement, edit=None)
         seats = Seats(engine, own, decoding, each, [jobs[row] for row in each.rows])
         yield each.seats, each.slots, seats.write()
-    long = {row: job.prompt for row, job in jobs.items() if row not in short}
-    # A model's own cache is copied as it grows.
-    room = replace(room, memory=room.memory // 2 if not long or engine.routes.batches else 0)
+    room = replace(room, memory=0) if long and not engine.routes.batches else room
     for rows in seating.lockstep_batches(long, new, room):
         written = write_in_lockstep(engine, placement, decoding, {row: jobs[row] for row in rows})
         yield len(rows), len(long[rows[-1]]) + new, written

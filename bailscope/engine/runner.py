@@ -1,6 +1,5 @@
 """Where a model's passes run: here in this process, or on workers."""
 
-import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,15 +12,13 @@ import torch
 from bailscope import store
 from bailscope.engine import cpu, pace, weights
 from bailscope.engine.backends import Backend
-from bailscope.engine.engine import Engine, Query
+from bailscope.engine.engine import Engine
 from bailscope.engine.network import Network
 from bailscope.engine.pace import Pace
-from bailscope.engine.placement import Placement
 
 Given = TypeVar("Given")
 Done = TypeVar("Done")
 
-_TIMED_TOKENS = 96
 # Only these have no part in a pass, so code that moves or is new counts toward a cache's key.
 AFTER_THE_ENGINE = (
     *("analysis", "cli", "comparison", "evals", "paths", "planted", "readouts"),
@@ -139,14 +136,10 @@ def gains_by_rounding(engine: Engine) -> bool:
     return cpu.gains_by_rounding(engine.network.module)
 
 
+def rounding_step(engine: Engine) -> float:
+    return torch.finfo(engine.network.dtype).eps
+
+
 def rounded(is_on: bool, job: Callable[[Engine], Done], engine: Engine) -> Done:
     with cpu.rounding(is_on):
         return job(engine)
-
-
-def tokens_per_second(engine: Engine) -> float:
-    count = min(engine.network.config.vocab_size, max(_TIMED_TOKENS, engine.pack_tokens // 4))
-    queries = [Query(((1,), (token,)), [range(1, 2)]) for token in range(count)]
-    start = time.perf_counter()
-    list(engine.read(queries, Placement(), [engine.network.n_layers]))
-    return count / (time.perf_counter() - start)

@@ -93,10 +93,29 @@ def lockstep_batches(prompts: Prompts, new_tokens: int, room: Room) -> Iterator[
     ordered = sorted(prompts, key=lambda row: len(prompts[row]))
     batch = ordered[:1]
     for shorter, row in pairwise(ordered):
-        is_full = len(batch) >= room.rows_of(len(prompts[row]) + new_tokens)
+        # A model's own cache is copied as it grows.
+        is_full = len(batch) >= room.rows_of(2 * (len(prompts[row]) + new_tokens))
         if is_full or len(prompts[row]) - len(prompts[shorter]) >= new_tokens:
             yield batch
             batch = []
         batch.append(row)
     if batch:
         yield batch
+
+
+def steps(
+    prompts: Prompts, new_tokens: int, room: Room, longest_seated: int
+) -> Iterator[tuple[tuple[int, int], int]]:
+    """Each batch's rows and slots, with the steps that it takes if no reply ends early."""
+    short, long = by_route(prompts, new_tokens, longest_seated)
+    for each in sittings(short, new_tokens, room):
+        yield (each.seats, each.opening + each.slots), each.rounds * (new_tokens - 1)
+    for rows in lockstep_batches(long, new_tokens, room):
+        for slots in range(len(long[rows[0]]) + 1, len(long[rows[-1]]) + new_tokens):
+            yield (sum(slots < len(long[row]) + new_tokens for row in rows), slots), 1
+
+
+def by_route(prompts: Prompts, new_tokens: int, longest_seated: int) -> tuple[Prompts, Prompts]:
+    """Those that can be decoded in seats, and the rest."""
+    short = {row: keys for row, keys in prompts.items() if len(keys) + new_tokens <= longest_seated}
+    return short, {row: keys for row, keys in prompts.items() if row not in short}

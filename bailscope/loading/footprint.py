@@ -7,9 +7,12 @@ from typing import Any, NoReturn, cast
 
 import torch
 
-from bailscope.engine import anatomy
+from bailscope.engine import anatomy, pace
 from bailscope.engine.backends import Backend
+from bailscope.engine.engine import logit_bytes
+from bailscope.engine.pace import Pace
 from bailscope.engine.runner import Outline, Runner
+from bailscope.engine.seating import Room
 from bailscope.errors import BailscopeError
 from bailscope.loading import opening
 from bailscope.loading.source import Source
@@ -18,14 +21,36 @@ from bailscope.models.model import Model
 
 # Python and its libraries, or a GPU's context, and one pass's activations and logits.
 _OVERHEAD_BYTES = 1.5e9
+_LEAST_SLOTS = 4096
 
 
 @dataclass(frozen=True)
 class Footprint:
     device: torch.device
     dtype: torch.dtype
-    parameters_per_token: int
-    memory: int
+    weights: int
+    bytes_per_slot: int
+    backend: Backend
+
+    @property
+    def longest_packable(self) -> int:
+        """By the config alone. A model that has been loaded may be found to allow less."""
+        return anatomy.longest_packable(self.backend.module.config.get_text_config())
+
+    def room(self, pace: Pace, memory: int) -> Room:
+        per_row = logit_bytes(self.backend.module.config.get_text_config())
+        return Room(pace, memory, per_row, self.bytes_per_slot)
+
+    @property
+    def room_here(self) -> Room:
+        is_loaded = not next(self.backend.module.parameters()).is_meta
+        memory = pace.cache_bytes([self.device], 0 if is_loaded else self.weights)
+        return self.room(pace.on(self.device), memory)
+
+    @property
+    def memory(self) -> int:
+        """The least that a study needs. On an accelerator, decoding also takes what is free."""
+        return int(self.weights + _LEAST_SLOTS * self.bytes_per_slot + _OVERHEAD_BYTES)
 
 
 @dataclass(frozen=True)
@@ -48,21 +73,15 @@ def without_weights(source: Source) -> tuple[Model, Footprint]:
     backend, device = checkpoint.skeleton()
     place = f"{backend.module.dtype} on {device}"
     outline = replace(Outline.of(backend, checkpoint.commit), name=source.name, place=place)
+    outline = replace(outline, pace=pace.on(device))
     return Model(Local(cast(Runner, _Unloaded(outline)), chat)), _footprint(backend, device)
 
 
 def _footprint(backend: Backend, device: torch.device) -> Footprint:
     module, config = backend.module, backend.module.config.get_text_config()
-    slots = 4096
-    numbers = 2 * len(backend.blocks) * _key_width(config) * slots
-    chosen = getattr(config, "num_experts_per_tok", None) or getattr(config, "top_k_experts", None)
-    used = sum(
-        each.numel() * chosen // len(each) if chosen and ".experts." in name else each.numel()
-        for name, each in backend.blocks.named_parameters()
-    )
+    per_slot = int(2 * len(backend.blocks) * _key_width(config) * module.dtype.itemsize)
     weights = sum(each.nbytes for each in module.parameters())
-    memory = int(weights + numbers * module.dtype.itemsize + _OVERHEAD_BYTES)
-    return Footprint(device, module.dtype, used, memory)
+    return Footprint(device, module.dtype, weights, per_slot, backend)
 
 
 def _key_width(config: Any) -> float:

@@ -1,4 +1,4 @@
-"""How fast a model runs here, and a progress bar in tokens."""
+"""A progress bar in tokens."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,12 +6,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from bailscope.engine import runner
 from bailscope.models.model import Model
-
-
-def tokens_per_second(model: Model) -> float:
-    return model.local.runner.workers * model.local.run(runner.tokens_per_second)
 
 
 @contextmanager

@@ -97,17 +97,20 @@ def _groups(edits: Sequence[Sequence[Rewrite]], rows: int) -> list[list[int]]:
 
 
 def _writing_groups(edits: Sequence[Sequence[Rewrite]], fitting: int) -> list[list[int]]:
-    """As few as there can be, and of even size. The unedited arm is alone, so that its replies are
-    the very ones that another behaviour's question follows."""
+    """The unedited arm is alone, so that its replies are the very ones that another behaviour's
+    question follows."""
     alone, plain, paired = list[int](), list[int](), list[int]()
     for number, rewrites in enumerate(edits):
         if not rewrites or any(each.gates for each in rewrites):
             alone.append(number)
         else:
             (paired if any(each.relative for each in rewrites) else plain).append(number)
-    counts = ((each, -(-len(each) // max(1, fitting))) for each in (plain, paired) if each)
-    together = (part.tolist() for each, count in counts for part in np.array_split(each, count))
-    return [*([number] for number in alone), *together]
+    return [*evenly(alone, 1), *evenly(plain, fitting), *evenly(paired, fitting)]
+
+
+def evenly(numbers: Sequence[int], most: int) -> list[list[int]]:
+    count = -(-len(numbers) // max(1, most))
+    return [part.tolist() for part in np.array_split(numbers, count)] if count else []
 
 
 def _first_layer(rewrites: Sequence[Rewrite]) -> int:

@@ -27,7 +27,7 @@ RANDOM = "random"  # The strongest random direction at the chosen one's layer.
 _DEEPEST = 0.8
 _WORKS = 0.75
 _PERSISTS = 0.75
-_MOST_TRIED, _ITEMS_TO_CONFIRM = 4, 24
+_MOST_TRIED, ITEMS_TO_CONFIRM = 4, 24
 # The earliest candidates that are predicted to do these fractions of what the best does.
 _SHORTLIST = 0.3, 0.5, _WORKS
 
@@ -121,7 +121,7 @@ class _Pool:
             kl=math.nan, measured=math.nan, status=search.WEAKER
         )
         readings = predictions.baselines.readings
-        items = splits.sample(readings.items, _ITEMS_TO_CONFIRM, predictions.seed, splits.kind)
+        items = splits.sample(readings.items, ITEMS_TO_CONFIRM, predictions.seed, splits.kind)
         self._measured = Measurements(readings, items)
         self._removals: dict[Spot, Removal] = {}
 

@@ -1,56 +1,67 @@
 """What a study would cost, from the model's config and tokenizer alone."""
 
-import time
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
-
 from bailscope.data.items import Item
+from bailscope.engine.timing import Rates, parameters_per_token
 from bailscope.loading import footprint
+from bailscope.loading.footprint import Footprint
 from bailscope.loading.source import Source
+from bailscope.models.model import Model
 from bailscope.study import cost
 from bailscope.study.procedure import laid_out, unthinking
 from bailscope.study.settings import Settings
 
-_TIMED_SECONDS = 0.3
-
 
 @dataclass(frozen=True)
 class Estimate:
-    """`memory` is in bytes, for one copy of the model, unquantised. `seconds` is the blocks'
-    arithmetic alone, at the measured rate of the device at hand."""
+    """`memory` is in bytes, for one copy of the model, unquantised. `seconds` is at the measured
+    rates of the device at hand. The `steps` of decoding, in so many `shapes`, are the most that
+    there can be, as every reply counts at its full length."""
 
     model: str
     tokens: int
     memory: int
     operations: float
     seconds: float
+    steps: int = 0
+    shapes: int = 0
+    route: str = ""
 
     def __str__(self) -> str:
         return (
-            f"{self.model}\n"
-            f"Estimated {self.tokens:,} tokens, {self.memory / 1e9:,.1f} GB of memory unquantised, "
-            f"and {self.seconds / 60:,.1f} minutes at this device's best rate. Nothing was run."
+            f"{self.model}\n{self.route}\n"
+            f"Estimated {self.tokens:,} tokens, up to {self.steps:,} steps of decoding in "
+            f"{self.shapes:,} shapes, {self.memory / 1e9:,.1f} GB of memory unquantised, and "
+            f"{self.seconds / 60:,.1f} minutes on this device. Nothing was run."
         )
 
 
 def dry_run(source: Source, settings: Settings, items: Sequence[Item] | None) -> Estimate:
+    model, size, work = counted(source, settings, items)
+    steps, rates = (
+        work.steps(size.room_here, size.longest_packable),
+        Rates(size.backend, size.device),
+    )
+    operations = 2.0 * parameters_per_token(size.backend) * work.tokens
+    seconds = rates.seconds(work.computed, steps)
+    decoding = steps.total(), len(steps), _route(size.longest_packable)
+    return Estimate(repr(model), work.tokens, size.memory, operations, seconds, *decoding)
+
+
+def counted(
+    source: Source, settings: Settings, items: Sequence[Item] | None
+) -> tuple[Model, Footprint, cost.Work]:
     model, size = footprint.without_weights(source)
     model, _ = unthinking(model)
     settings, chosen, behaviours, _ = laid_out(model, settings, items)
-    tokens = cost.tokens(model, behaviours, chosen, settings)
-    operations = 2.0 * size.parameters_per_token * tokens
-    seconds = operations / _operations_per_second(size.device, size.dtype)
-    return Estimate(repr(model), tokens, size.memory, operations, seconds)
+    return model, size, cost.work(model, behaviours, chosen, settings, with_screen=True)
 
 
-def _operations_per_second(device: torch.device, dtype: torch.dtype) -> float:
-    side = 1024 if device.type == "cpu" else 8192
-    matrix = torch.ones(side, side, device=device, dtype=dtype)
-    times: list[float] = []
-    while len(times) < 2 or sum(times) < _TIMED_SECONDS:
-        start = time.perf_counter()
-        float((matrix @ matrix)[0, 0])
-        times.append(time.perf_counter() - start)
-    return 2 * side**3 / min(times)
+def _route(longest: int) -> str:
+    tree, lockstep = "are read as trees and answered in seats", "run in lockstep batches"
+    if longest in (0, sys.maxsize):
+        return f"Prompts {tree if longest else lockstep}."
+    return f"Prompts {tree} up to {longest:,} tokens with their reply. Longer ones {lockstep}."

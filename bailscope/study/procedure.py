@@ -55,9 +55,12 @@ def carry_out(
     _log.info(" ".join([f"The study uses the wording {tried.chosen!r}.", *tried.obstacles]))
     settings = settings.worded(tried.wordings[tried.chosen])
     model, on_precision = precision.fastest(model, settings, tried)
+    noise = precision.noise(model, settings, tried)
+    for note in precision.on_noise(noise):
+        _log.info(note)
     behaviours, unasked = _behaviours(model, settings, chosen)
-    tokens = cost.tokens(model, behaviours, chosen, settings)
-    minutes = tokens / progress.tokens_per_second(model) / 60
+    work = cost.work(model, behaviours, chosen, settings)
+    tokens, minutes = work.tokens, cost.seconds(model, work) / 60
     _log.info(f"Estimated {minutes:.1f} minutes for {tokens:,} tokens, less what is cached.")
     sizes = {"sizes": asdict(settings.preset), "splits": chosen.ids(behaviours)}
     sizes["wording"] = asdict(settings.words)
@@ -102,6 +105,8 @@ def carry_out(
         *notes.on_trials(trials, settings.preset.guard),
         *on_thinking,
         *on_precision,
+        *precision.on_noise(noise),
+        *precision.within_noise(effects, noise),
         *notes.on_screen(tried, chosen, settings),
         *chosen.notes,
         *unasked,

@@ -16,7 +16,7 @@ from bailscope.paths.shares import Shares
 from bailscope.study.findings import Findings
 from bailscope.study.settings import Settings
 
-_FIT_ITEMS = 16
+FIT_ITEMS = 16
 _STATEMENTS = {
     "holds": "each direction's share lies on the same side of the margin",
     "differs": "a share, or the response itself, is clearly different",
@@ -30,7 +30,7 @@ def again(
     """`settings` have the second wording. Both wordings are measured with the reply frozen."""
     model, pair = found.readings.model, settings.compare
     behaviours = {name: settings.behaviour(name) for name in pair}
-    fit = sample(found.readings.items, _FIT_ITEMS, settings.seed, kind)
+    fit = sample(found.readings.items, FIT_ITEMS, settings.seed, kind)
     readings = comparison.read(model, behaviours, fit)
     plan = tracing.given(Baselines(readings, pair), found.plan.directions)
     second = Shares(Measurements(readings, test), plan, first.causes)

@@ -69,12 +69,9 @@ def screened(model: Model, settings: Settings, items: Sequence[Item] | None) -> 
     with progress.token_bar(model, None, settings.progress):
         tried = screening.try_wordings(model, settings, chosen.pool.fit, wording.names())
     settings = settings.worded(tried.wordings[tried.chosen])
-    tokens = cost.tokens(model, laid_out(model, settings, items)[2], chosen, settings)
-    study = {"preset": settings.preset.name, "fit": len(chosen.pool.fit), "tokens": tokens}
-    study |= {
-        "test": len(chosen.traced),
-        "minutes": tokens / progress.tokens_per_second(model) / 60,
-    }
+    work = cost.work(model, laid_out(model, settings, items)[2], chosen, settings)
+    study = {"preset": settings.preset.name, "fit": len(chosen.pool.fit), "tokens": work.tokens}
+    study |= {"test": len(chosen.traced), "minutes": cost.seconds(model, work) / 60}
     if tried.judged:
         notes.append(f"It refused {tried.refused} of {tried.judged} refusable requests.")
     notes.append(f"A screen reads at most {screening.ITEMS} fit items, so its figures are rough.")

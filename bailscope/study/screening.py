@@ -1,6 +1,6 @@
 """Try each wording on a few fit items, to see whether a model has a behaviour to explain."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import LOG_ODDS
 from bailscope.models.host import Reply
 from bailscope.models.model import Model
+from bailscope.steering import Edit
 from bailscope.study.settings import Settings
 
 ITEMS = 12
@@ -39,8 +40,10 @@ class Tried:
     items: Sequence[Item]
     replies: Sequence[Reply]
 
-    def scored(self, model: Model, behaviour: evals.Behaviour) -> pd.DataFrame:
-        return gauged(model, behaviour, _asked(behaviour, self.items, self.replies), {})
+    def scored(
+        self, model: Model, behaviour: evals.Behaviour, edits: Mapping[str, Edit] | None = None
+    ) -> pd.DataFrame:
+        return gauged(model, behaviour, _asked(behaviour, self.items, self.replies), edits or {})
 
     @cached_property
     def usable(self) -> list[str]:

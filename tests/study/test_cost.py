@@ -1,0 +1,69 @@
+"""What a study says of its cost and its rounding, beside what then happens."""
+
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+from helpers import tiny
+from helpers.machine import SMALL_MODEL
+
+import bailscope
+from bailscope import data, evals, study
+from bailscope.engine import pace
+from bailscope.engine.placement import Placement
+from bailscope.models.host import Reply
+from bailscope.stats.effects import item_scores
+from bailscope.steering import Add
+from bailscope.study import cost, precision, screening
+from bailscope.study.settings import Settings
+
+STATIC = replace(pace.ACCELERATOR, most_rows=12, row_counts=(4,), replies_per_job=40)
+
+
+@pytest.mark.parametrize("family", ["llama", "lfm2"])
+@pytest.mark.parametrize("arms", [1, 3, 7])
+def test_the_steps_that_are_counted_are_those_that_run(family, arms):
+    module = tiny.module(family, tie_word_embeddings=False)
+    module.lm_head.bias = torch.nn.Parameter(-99.0 * (torch.arange(259) == 2))  # No reply ends.
+    model = bailscope.load(module, tiny.tokenizer())
+    engine, model.local.outline = model.local.engine, replace(model.local.outline, pace=STATIC)
+    engine.pace, texts = STATIC, [f"{number}{'!' * 7 * number}" for number in range(9)]
+    edits = {f"arm{seed}": Add(tiny.vector(seed), 1, 1) for seed in range(arms)}
+    evals.run(model, evals.Refusal(max_new_tokens=5), list(map(data.Item.of, texts)), edits)
+    prompts = [each.tokens for each in model.local.render(texts)]
+    work = cost.Work(writing=[cost.Writing(prompts, 5, count) for count in (1, arms)])
+    counted = work.steps(engine.room(Placement()), engine.routes.longest_seated)
+    assert 0.8 * counted.total() <= engine.steps.total() <= counted.total()
+    assert set(counted) <= set(engine.steps)
+
+
+def test_a_dry_run_names_the_route():
+    routes = {f: study.estimate(tiny.model(f), preset="smoke").route for f in ("llama", "lfm2")}
+    assert "lockstep" in routes["lfm2"] and "lockstep" not in routes["llama"]
+    assert "up to 30 tokens" in str(study.estimate(tiny.model("mistral"), preset="smoke"))
+
+
+@pytest.mark.slow
+def test_the_noise_of_bfloat16_is_about_its_error_beside_float32(small_model):
+    half = bailscope.load(SMALL_MODEL, device="cpu", dtype="bfloat16")
+    items = [data.Item.of(f"What is {n} and {n * 7}?") for n in range(12)]
+    settings = Settings.of(model="any").model_copy(update={"compare": ("refusal",)})
+    replies = [Reply("", "", True)] * len(items)
+    tried = screening.Tried(pd.DataFrame(), {}, [], 0, 0, settings.preset.guard, items, replies)
+    edit = {"arm": Add(tiny.vector(width=small_model.d_model), 0.05, 1)}
+    coarse, exact = (
+        item_scores(tried.scored(each, evals.Refusal(), edit)).eval("arm - none")
+        for each in (half, small_model)
+    )
+    error = ((coarse - exact) ** 2).mean() ** 0.5
+    assert error / 2 < precision.noise(half, settings, tried)["refusal"] < 2 * error
+    assert not precision.noise(small_model, settings, tried)
+
+
+def test_an_effect_within_the_noise_is_named():
+    effects = pd.DataFrame({"arm": ["a", "b", "c"], "estimate": [-0.04, 0.3, 0.01]})
+    effects = effects.assign(behaviour="bail", unit="log-odds", arm_control=[None, None, 0])
+    (note,) = precision.within_noise(effects, {"bail": 0.05})
+    assert note.endswith(": a on bail.")
+    assert not list(precision.within_noise(effects, {}))
