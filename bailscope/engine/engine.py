@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -34,6 +34,7 @@ Tensors = dict[str, Tensor]
 _LARGER_STAGES = 4
 # A row's logits, and the copy of them from which a token is drawn.
 _BYTES_PER_LOGIT = 8
+_REMEMBERED_RESULTS = 256
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Engine:
         self.on_tokens: Callable[[int], object] = lambda count: None
         self.pack_tokens = self.pace.pack_tokens
         self.remembered: LRUCache[object, Tensor] = LRUCache(self.pace.remembered_bytes, _size)
+        self._results: LRUCache[str, Tensors] = LRUCache(_REMEMBERED_RESULTS)
         # The decoding steps that have run, by their rows and slots.
         self.steps = Counter[Hashable]()
         devices = {each.device for each in network.module.parameters()}
@@ -132,6 +134,7 @@ class Engine:
         last = (
             self.network.n_layers if any(q.logits_at for q in queries) else max(layers, default=0)
         )
+        placement = replace(placement, edit=None) if layers else placement
         untouched = min(placement.first_layer, *layers, last - 1) if placement.weights else 0
         for results in self.over_packs(dict(enumerate(rows)), placement, read_pack, untouched):
             yield from (pair for pair in results if pair[0] < wanted)
@@ -161,14 +164,13 @@ class Engine:
         def as_tree(pack: Pack, cache: SlotCache, name: object, start: Any, wanted: Wanted) -> Pass:
             cache.keep(pack.kept)
             if prefixes:
-                blocks = self.network.n_layers if wanted.logits_at else max(wanted.layers)
-                cache.extend(prefixes.states, pack.recalled, blocks)
+                cache.extend(prefixes.states, pack.recalled)
             step = self._prepare(pack.keys, pack.positions, placement, wanted)
             step.visible = torch.from_numpy(pack.visibility()).to(self.network.device)
             step.cache, step.start, step.keep, step.only_where_read = cache, start, keep, unwatched
             self.run(step)
             self.remember((name, keep), step.kept)
-            if prefixes and wanted.logits_at:
+            if prefixes:
                 self.network.require_sound(step.sound)
                 prefixes.add(pack, rows, placement, cache)
             return step
@@ -248,6 +250,14 @@ class Engine:
     def remember(self, name: object, tensor: Tensor | None) -> None:
         if tensor is not None and _size(tensor) <= self.remembered.maxsize:
             self.remembered[name] = tensor
+
+    def once(self, name: str, work: Callable[[], Tensors]) -> Tensors:
+        """Going on from kept prefixes rounds differently, so a repeated call gets its first result."""
+        if not self.prefixes or self.network.backend.has_users_hooks():
+            return work()
+        if (done := self._results.get(name)) is None:
+            done = self._results[name] = work()
+        return {key: each.clone() for key, each in done.items()}
 
     def forget(self) -> None:
         self.remembered.clear()

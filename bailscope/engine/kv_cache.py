@@ -53,10 +53,10 @@ class SlotCache(Cache):
             if layer.room:
                 layer.keep(on(layer.room[0].device))
 
-    def extend(self, source: "SlotCache", slots: list[int], blocks: int) -> None:
-        """Add a copy of these slots of another cache, in the first so many blocks."""
+    def extend(self, source: "SlotCache", slots: list[int]) -> None:
+        """Add a copy of these slots of another cache."""
         on = _on_each_device(slots)
-        for index, layer in enumerate(source.layers[:blocks] if slots else ()):
+        for index, layer in enumerate(source.layers if slots else ()):
             if layer.room:
                 self.update(*(each.index_select(2, on(each.device)) for each in layer.room), index)
 

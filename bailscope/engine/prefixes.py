@@ -65,7 +65,7 @@ class Prefixes:
                     sources.append(slot)
                 parent = added[name] if name in added else self._slots[name]
         try:
-            self.states.extend(cache, sources, len(cache.layers))
+            self.states.extend(cache, sources)
             self._slots |= added
         except BaseException:  # Some blocks may have the new slots, and others not.
             self.forget()

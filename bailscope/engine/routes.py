@@ -1,7 +1,8 @@
 """Try each way of running a model against the model itself, as a config can mislead."""
 
+import sys
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -48,32 +49,26 @@ class Routes:
         self.longest_packable = anatomy.longest_packable(network.config)
         if self.longest_packable and not (self._works(self._as_tree) and self._reads_positions()):
             self.longest_packable = 0
+        is_seated = self.longest_packable and self._works(self._in_seats)
+        self.longest_seated = self.longest_packable if is_seated else 0
+        # All are tried now, as a hook that the user adds later should see only the user's prompts.
+        in_lockstep = self.longest_seated < sys.maxsize
+        # Whether a row's logits are its own beside other rows, and whether a copy of its cache can
+        # be continued by one token, and by several.
+        self.batches = in_lockstep and self._works(partial(self._in_stages, [5]))
+        self.continues_from_cache = in_lockstep and self._continues([3, 4, 5])
+        self.branches_from_cache = self.continues_from_cache and self._continues([1, 3, 5])
+        self.cache_bytes = self._cache_bytes()
 
-    @cached_property
-    def longest_seated(self) -> int:
-        return self.longest_packable and self.longest_packable * self._works(self._in_seats)
+    def _continues(self, ends: list[int]) -> bool:
+        return self._works(partial(self._in_stages, ends, self.batches))
 
-    @cached_property
-    def batches(self) -> bool:
-        """Whether a row's logits are its own beside other rows."""
-        return self._works(partial(self._in_stages, [5]))
-
-    @cached_property
-    def continues_from_cache(self) -> bool:
-        """By one token, in a copy of any row of the batch."""
-        return self._works(partial(self._in_stages, [3, 4, 5], self.batches))
-
-    @cached_property
-    def branches_from_cache(self) -> bool:
-        """By several tokens too."""
-        in_stages = partial(self._in_stages, [1, 3, 5], self.batches)
-        return self.continues_from_cache and self._works(in_stages)
-
-    @cached_property
-    def cache_bytes(self) -> tuple[int, int]:
+    def _cache_bytes(self) -> tuple[int, int]:
         """What a row's cache takes at any length, and what each token adds."""
         if self.longest_packable:
             return 0, bytes_held(self.slots_like.states) // self.slots_like.get_seq_length()
+        if not self.continues_from_cache:
+            return 0, 0
         short, long = (
             bytes_held(self._run(list(_TOKENS[:count]), list(range(count))).cache)
             for count in (4, 5)
@@ -109,9 +104,8 @@ class Routes:
 
     def _in_seats(self) -> Tensor:
         """The sequence's end, in the seat after a shorter row's."""
-        tree, seats = SlotCache(), SeatCache(self.slots_like, 2, 1, 6, 1)
-        self._run(list(_TOKENS[:4]), [0, 1, 2, 3], torch.ones(4, 4).tril(), tree)
-        seats.seat(0, tree, [[0, 1], [0, 1, 2, 3]])
+        seats = SeatCache(self.slots_like, 2, 1, 6, 1)
+        seats.seat(0, self.slots_like, [[0, 1], [0, 1, 4, 5]])
         seats.before_step(self._tensor([2, 4]), 7)
         visible = torch.arange(7) <= torch.tensor([[2], [4]])
         return self._run([_TOKENS[0], _TOKENS[4]], [2, 4], visible, seats, rows=2).logits[-1]

@@ -1,6 +1,7 @@
 """Residuals, answer log-probabilities and KL, as queries to the engine."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 
 import torch
@@ -61,6 +62,7 @@ def read(
 
 def divergence(placement: Placement, prompts: Sequence[tuple[Key, ...]], engine: Engine) -> Tensors:
     """A sweep asks for the same unedited distributions once per edit, so they are remembered."""
+    placement = replace(placement, edit=None)  # Both sides must round alike.
     plain = [tuple((key[0],) for key in keys) for keys in prompts]
     distinct = {keys: row for row, keys in enumerate(dict.fromkeys(plain))}
     name = store.digest(placement.weights, list(distinct))

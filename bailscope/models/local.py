@@ -83,7 +83,8 @@ class Local(Host):
         task = partial(decode, decoding, placement)
         keys = partial(placement.keys, continuation=(PADDING,))
         size = self.outline.pace.replies_per_job
-        written = self._compute(asdict(decoding), prompts, edit, task, keys, seeds, size)["tokens"]
+        found = self._compute(asdict(decoding), prompts, edit, task, keys, seeds, size, True)
+        written = found["tokens"]
         return [self._as_reply(*pair) for pair in zip(prompts, written.tolist(), strict=True)]
 
     def divergence(
@@ -172,7 +173,8 @@ class Local(Host):
             scoring.queries, placement=placement, answers=endings, positions=positions
         )
         request = "read", endings, positions, layers
-        return Reading(**self._compute(request, prompts, edit, task, queries))
+        found = self._compute(request, prompts, edit, task, queries, keeps_prefixes=not positions)
+        return Reading(**found)
 
     def along(
         self,
@@ -277,6 +279,7 @@ class Local(Host):
         as_row: Callable[[Prompt], object],
         extras: Sequence[object] | None = None,
         size: int = ROWS_PER_JOB,
+        keeps_prefixes: bool = False,
     ) -> Tensors:
         """`task` on each prompt `as_row`, paired with any extra, such as a seed. Workers are sent
         only those, so they need no tokenizer."""
@@ -287,15 +290,20 @@ class Local(Host):
                 given = list(zip(given, extras[rows], strict=True))
             return self.run(partial(task, given))
 
+        def name_of(rows: slice) -> object:
+            asked = [(each.tokens, each.length, each.amounts) for each in prompts[rows]]
+            return request, edit and edit.hash, asked, extras and extras[rows]
+
         def recall(start: int) -> Tensors:
             rows = slice(start, start + size)
             if self.cache is None:
                 return compute(rows)
-            asked = [(each.tokens, each.length, each.amounts) for each in prompts[rows]]
-            name = request, edit and edit.hash, asked, extras and extras[rows]
-            return self.cache.recall(name, partial(compute, rows))
+            return self.cache.recall(name_of(rows), partial(compute, rows))
 
         if not prompts or (self.cache is None and isinstance(self.runner, InProcess)):
+            if prompts and keeps_prefixes and self.engine.prefixes and not self._rounds:
+                name = store.digest(name_of(slice(None)))
+                return self.engine.once(name, partial(compute, slice(None)))
             return compute(slice(None))
         parts = list(self.map(recall, range(0, len(prompts), size)))
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
@@ -306,7 +314,8 @@ class Local(Host):
         """The prompts with their amounts of the edit's gated rewrites, and its placement."""
         rewrites = [] if edit is None else edit.rewrites(self.stream)
         # Rounding depends on which tokens run together, and a resumed run must round alike.
-        named = None if self.cache or self._rounds else edit.hash if edit else "none"
+        keeps_prefixes = isinstance(self.runner, InProcess) and not (self.cache or self._rounds)
+        named = (edit.hash if edit else "none") if keeps_prefixes else None
         placement = Placement(rewrites, self._weights, self._awaited_layer, named)
         if not (gates := {gate for each in rewrites for gate in each.gates}) or not prompts:
             return prompts, placement

@@ -203,4 +203,4 @@ class _Tally:
     def _stand_in(self) -> str:
         """As long as a reply, whatever the tokenizer."""
         chat, count = self._model.local.chat, self._settings.preset.reply_tokens
-        return chat.decode(chat.encode(" ".join(["a"] * count))[:count], markers=True)
+        return " ".join(["a"] * round(count**2 / len(chat.encode(" ".join(["a"] * count)))))

@@ -236,6 +236,16 @@ def test_no_result_depends_on_the_calls_before(checkpoint, calls, most_slots, pa
         )
 
 
+def test_a_repeated_call_gives_the_very_same_numbers(checkpoint):
+    model = bailscope.load(checkpoint)
+    model.logprobs(asking("Leave?"), ["Y"])
+    first = model.logprobs(asking("Why?"), ANSWERS)
+    expected = first.clone()
+    first += 1
+    assert torch.equal(model.logprobs(asking("Why?"), ANSWERS), expected)
+    assert not model.divergence(asking("Why?"), Add(vector(), 0, 1, positions="prompt_end")).any()
+
+
 def test_nothing_is_kept_once_the_weights_could_have_changed(checkpoint):
     model = bailscope.load(checkpoint)
     module = model.module
