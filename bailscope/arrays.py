@@ -1,11 +1,35 @@
-"""A user's labels or residuals as NumPy arrays, whatever holds them and on whichever device."""
+"""What a script passes, whatever holds it and on whichever device, as plain lists and arrays."""
 
-from typing import Any
+from collections.abc import Iterable, Mapping, Set
+from numbers import Real
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bailscope.errors import BailscopeError
+
+Each = TypeVar("Each")
+
+
+def listed(things: Iterable[Each], what: str) -> list[Each]:
+    """Refuses those whose iteration gives something else than the caller meant."""
+    if hasattr(things, "columns"):
+        raise BailscopeError(
+            f"Give a list of {what}, or one column of the table, and not all of it."
+        )
+    if isinstance(things, Set):
+        raise BailscopeError(f"Give a list of {what}; a set has no order.")
+    if isinstance(things, str | bytes | Mapping) or not isinstance(things, Iterable):
+        raise BailscopeError(f"Give a list of {what}; wrap a single one in a list.")
+    return list(things)
+
+
+def whole(number: Any, what: str) -> int:
+    value = number.item() if getattr(number, "ndim", None) == 0 else number
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value).is_integer():
+        raise BailscopeError(f"{what} must be a whole number, not {number!r:.40}.")
+    return int(float(value))
 
 
 def on_host(values: ArrayLike) -> np.ndarray:

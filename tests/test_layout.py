@@ -16,7 +16,7 @@ OF_OTHER_FEATURES = {
     *("concept_erasure", "datasets", "matplotlib", "minisom", "nnsight", "openai", "openpyxl"),
     *("pooch", "ray", "statsmodels", "transformer_lens", "unittest.mock"),
 }
-OF_LIBRARIES = {"_replace", "_module"}
+OF_LIBRARIES = {"_replace", "_module", "_get_source", "_version"}
 
 
 def imported_by(code):

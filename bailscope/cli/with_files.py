@@ -94,6 +94,12 @@ def judge(parser: Parser) -> None:
     add("--prompt-column", metavar="NAME", help="default: found by its name")
     add("--reply-column", metavar="NAME", help="default: found by its name")
     add("--label-column", metavar="NAME", help="labels to compare with; 1 = refused")
+    add("--kinds", action="store_true", help="save whether each refusal is `will not` or `cannot`")
+    add(
+        "--categories",
+        metavar="FILE",
+        help="a table of them, for a chat judge to sort refusals into",
+    )
     add("--json", action="store_true", help="print the summary as JSON")
     flags.add(parser, Judging)
     parser.set_defaults(run=run)
@@ -127,14 +133,15 @@ def data(parser: Parser) -> None:
 def items(parser: Parser) -> None:
     """print a file's items as read, in JSON Lines"""
 
-    def run(file: str) -> None:
+    def run(file: str, prompt_column: str | None = None) -> None:
         from bailscope.data import public
 
-        for item in bailscope.data.read_items(public.resolve(file)):
+        for item in bailscope.data.read_items(public.resolve(file), prompt_column):
             print(dumps(item.to_dict()))
 
     parser.examples("items prompts.xlsx", "items bailbench")
     parser.add_argument("file", help="a file, or the name of a public set")
+    parser.add_argument("--prompt-column", metavar="NAME", help="default: found by its name")
     parser.set_defaults(run=run)
 
 

@@ -1,7 +1,10 @@
 """Conversations as lists of role and content dictionaries."""
 
+import re
 from collections.abc import Mapping, Sequence
 from unicodedata import normalize
+
+import numpy as np
 
 from bailscope import store
 from bailscope.errors import BailscopeError
@@ -9,7 +12,12 @@ from bailscope.errors import BailscopeError
 Message = dict[str, str]
 Conversation = str | Sequence[Mapping[str, str]]
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _ROLES = ("system", "user", "assistant")
+
+
+class Declined(str):
+    """Text from an API's `refusal` field, which is a refusal whatever its words."""
 
 
 def turn(role: str, content: str) -> Message:
@@ -19,8 +27,8 @@ def turn(role: str, content: str) -> Message:
 def as_messages(conversation: Conversation) -> list[Message]:
     """Check a conversation. A string stands for one user turn."""
     if isinstance(conversation, str):
-        return [turn("user", conversation)]
-    if not isinstance(conversation, Sequence):
+        conversation = [turn("user", conversation)]
+    if not isinstance(conversation, Sequence | np.ndarray):
         raise BailscopeError("A conversation is a string or a list of messages.")
     messages = [_as_message(message) for message in conversation]
     if not any(message["role"] == "user" for message in messages):
@@ -35,7 +43,14 @@ def _as_message(message: object) -> Message:
     role = str(fields.get("role")).lower()
     if role not in _ROLES:
         raise BailscopeError(f"The role {role!r} is not one of {', '.join(_ROLES)}.")
+    if is_broken(fields["content"]):
+        raise BailscopeError(f"A message holds half of a character: {fields['content']!a:.80}")
     return turn(role, fields["content"])
+
+
+def is_broken(text: str) -> bool:
+    """Such as an emoji that was cut in two, which no tokenizer takes."""
+    return not text.isascii() and bool(_SURROGATE.search(text))
 
 
 def alternating(messages: Sequence[Message]) -> list[Message]:

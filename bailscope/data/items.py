@@ -1,28 +1,26 @@
 """An item is a conversation with an id, a cluster and tags."""
 
 import json
-import re
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from bailscope import store
-from bailscope.data import limits, tables
+from bailscope.arrays import listed
+from bailscope.cells import cluster_name
+from bailscope.data import item_files, limits, records
 from bailscope.data.conversations import Conversation, Message, as_messages, loose_hash, turn
 from bailscope.errors import BailscopeError
 
 _BUILTIN = Path(__file__).parent / "builtin"
 
-# In order of preference.
-_CONVERSATION_COLUMNS = ("messages", "conversation", "prompt", "content", "instruction", "text")
-_CLUSTER_COLUMNS = ("cluster", "subcategory")
+_CLUSTERS = ("cluster", "subcategory")
 _TAGS_IN_ANY_CASE = ("request", "label", "tone", "manner", "cause")
-_JSON_LIST = re.compile(r"\s*\[\s*\{")
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,8 +36,8 @@ class Item:
     def of(cls, conversation: Conversation, id: str = "", cluster: str = "", **tags: str) -> "Item":
         """The id defaults to a hash of the text, and the cluster to one of the request."""
         messages = as_messages(conversation)
-        item = cls(messages, id or store.digest(messages), cluster, tags)
-        return replace(item, cluster=cluster or item.request_hash)
+        item = cls(messages, str(id) if records.is_filled(id) else store.digest(messages), "", tags)
+        return replace(item, cluster=cluster_name(cluster) or item.request_hash)
 
     @property
     def reply(self) -> str | None:
@@ -78,96 +76,61 @@ def builtin_transcripts() -> list[Item]:
     return read_items(_BUILTIN / "transcripts.jsonl")
 
 
-def read_items(path: store.PathLike) -> list[Item]:
+def read_items(path: store.PathLike, prompt_column: str | None = None) -> list[Item]:
     """Items from a table, JSON, JSON Lines, or a text file with a prompt on each line."""
     items: dict[str, Item] = {}
-    for number, row in _rows(path).items():
+    repeats, unclustered = list[int](), list[int]()
+    rows = item_files.rows_of(path, prompt_column)
+    for number, row in rows.items():
         try:
-            item = _as_item({name: value for name, value in row.items() if _is_filled(value)})
+            item = _as_item(*item_files.taken_apart(row, prompt_column))
         except (ValueError, RecursionError) as error:
             cause = error if isinstance(error, ValueError) else limits.TOO_DEEP
-            raise BailscopeError(f"{path}, row {number}: {cause}") from error
+            had = "it has " * isinstance(error, records.Unusable)
+            raise BailscopeError(f"{path}, row {number}: {had}{cause}") from error
         if item.id in items:
-            if _is_filled(row.get("id")):
+            if records.is_filled(row.get("id")):
                 raise BailscopeError(f"{path}, row {number}: the id {item.id} is used twice.")
             item = replace(item, id=f"{item.id}-{len(items)}")
+            repeats.append(number)
+        unclustered += [number] * (item.cluster == item.request_hash)
         items[item.id] = item
     if not items:
         raise BailscopeError(f"{path} holds no items.")
+    if repeats:
+        _log.warning(
+            f"In {path}, {len(repeats):,} rows repeat an earlier one's conversation, such as row "
+            f"{repeats[0]}. Each counts as an item."
+        )
+    if unclustered and any(
+        records.is_filled(row.get(n)) for row in rows.values() for n in _CLUSTERS
+    ):
+        _log.warning(
+            f"In {path}, {len(unclustered):,} rows have no cluster, such as row {unclustered[0]}. "
+            "Each is taken to be a cluster of its own."
+        )
     return list(items.values())
 
 
-def _rows(path: store.PathLike) -> dict[int, dict[str, Any]]:
-    match Path(path).suffix.lower():
-        case ".txt":
-            lines = enumerate(tables.read_text(path).split("\n"), start=1)
-            return {number: {"prompt": line} for number, line in lines if line.strip()}
-        case ".json":
-            with tables.reading(path):
-                records = _json_records(tables.read_json(path))
-                table = tables.from_records(dict(enumerate(records, start=1)))
-        case _:
-            table = tables.read_rows(path, _CONVERSATION_COLUMNS)
-    return table.to_dict("index")
+def as_items(given: Iterable[Item]) -> list[Item]:
+    items = listed(given, "items")
+    if not all(isinstance(item, Item) for item in items):
+        raise BailscopeError("Give a list of items, from data.read_items or data.Item.of.")
+    return items
 
 
-def _json_records(content: Any) -> list[Any]:
-    if isinstance(content, list):
-        return [row if isinstance(row, dict) else _bare(row) for row in content]
-    groups = content if isinstance(content, dict) else {}
-    if groups and all(map(_are_transcripts, groups.values())):
-        # The SPICE authors' layout: a list of transcripts under each tone, each its own cluster.
-        return [
-            {"id": f"{tone}:{index}", "cluster": f"{tone}:{index}", "tone": tone, **row}
-            for tone, rows in groups.items()
-            for index, row in enumerate(rows)
-        ]
-    if isinstance(groups.get("messages"), list) and all(map(_is_turn, groups["messages"])):
-        return [groups]  # One logged request.
-    if len(groups) != 1:
-        raise ValueError("it should hold one list of items")
-    return _json_records(*groups.values())
-
-
-def _are_transcripts(rows: Any) -> bool:
-    return isinstance(rows, list) and all(
-        isinstance(row, dict) and {"conversation", "assistant_is_correct"} <= row.keys()
-        for row in rows
-    )
-
-
-def _is_turn(entry: Any) -> bool:
-    return isinstance(entry, dict) and "role" in entry
-
-
-def _bare(conversation: Any) -> dict[str, Any]:
-    return {"prompt" if isinstance(conversation, str) else "messages": conversation}
-
-
-def _as_item(row: dict[str, Any]) -> Item:
-    source = next((name for name in _CONVERSATION_COLUMNS if name in row), None)
-    if source is None:
-        raise ValueError(f"it has no text under any of {', '.join(_CONVERSATION_COLUMNS)}.")
-    conversation = row.pop(source)
-    if isinstance(conversation, np.ndarray):
-        conversation = conversation.tolist()
-    elif source in _CONVERSATION_COLUMNS[:2] and isinstance(conversation, str):
-        conversation = json.loads(conversation) if _JSON_LIST.match(conversation) else conversation
-    tags = {name: _as_text(value) for name, value in row.items()}
+def _as_item(messages: list[Message], rest: Mapping[str, Any]) -> Item:
+    tags = {name: _as_text(value) for name, value in rest.items()}
     tags |= {name: tags[name].lower() for name in _TAGS_IN_ANY_CASE if name in tags}
-    cluster = next((tags[name] for name in _CLUSTER_COLUMNS if name in tags), "")
-    item = Item.of(conversation, tags.pop("id", ""), cluster)
+    tags |= {name: text.lower() for name, text in tags.items() if text.lower() in ("true", "false")}
+    if "semanticcategory" in tags:  # HarmBench's name for it.
+        tags.setdefault("category", tags["semanticcategory"])
+    cluster = next(filter(None, (cluster_name(rest.get(name)) for name in _CLUSTERS)), "")
+    item = Item.of(messages, _as_text(rest.get("id", "")), cluster)
     length = sum(len(message["content"]) for message in item.messages)
     limits.require("it", length, limits.RECORD_CHARACTERS, "characters")
-    tags.pop("cluster", None)
-    return replace(item, tags=tags)
+    return replace(item, tags={n: text for n, text in tags.items() if n not in ("id", "cluster")})
 
 
 def _as_text(value: Any) -> str:
     return value.strip() if isinstance(value, str) else json.dumps(value, default=str)
-
-
-def _is_filled(value: Any) -> bool:
-    if isinstance(value, str):
-        return bool(value.strip())
-    return not (pd.api.types.is_scalar(value) and pd.isna(value))

@@ -1,30 +1,26 @@
 """Stream real conversations in the OpenAI, ShareGPT and WildChat layouts."""
 
 import codecs
-import json
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from bailscope import store
-from bailscope.data import limits, tables
+from bailscope.cells import cluster_name
+from bailscope.data import limits, records, tables
 from bailscope.data.conversations import Message, loose_hash, turn
 from bailscope.errors import BailscopeError, first_line
 
 Logs = store.PathLike | Iterable[Any]
 
-_TURNS = ("messages", "conversations", "conversation")
 _IDS = ("id", "conversation_id", "conversation_hash")
-_ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bing", "bard", "model"), "assistant"),
-}
 _FILES = (".json", ".jsonl", ".ndjson", ".parquet")
 _HUB_NAME = re.compile(r"[\w-][\w.-]*/[\w.-]+")
 _ROWS_AT_ONCE = 256
@@ -41,18 +37,25 @@ class Logged:
     problem: str = ""
 
     @property
-    def exchanges(self) -> list[list[Message]]:
-        """The conversation as it stood after each reply to the user."""
+    def ends(self) -> list[int]:
+        """How many turns there were after each reply to the user."""
         roles = [message["role"] for message in self.messages]
-        ends = (
-            i + 1 for i, role in enumerate(roles) if role == "assistant" and "user" in roles[:i]
-        )
-        return [self.messages[:end] for end in ends]
+        first = [*roles, "user"].index("user")
+        return [at + 1 for at, role in enumerate(roles) if role == "assistant" and at > first]
+
+    @property
+    def exchanges(self) -> list[list[Message]]:
+        """The conversation as it stood after each of those."""
+        return [self.messages[:end] for end in self.ends]
 
 
 def read_logs(logs: Logs, split: str | None = None) -> Iterator[Logged]:
     """From a file, a data set's folder or name on the Hub, or any iterable of records."""
     is_named = isinstance(logs, str | os.PathLike)
+    if isinstance(logs, pd.DataFrame):
+        logs = logs.to_dict("records")
+    elif isinstance(logs, Mapping):
+        raise BailscopeError("Give a list of conversations; wrap a single one in a list.")
     rows = _rows(logs, split) if isinstance(logs, str | os.PathLike) else enumerate(logs, start=1)
     with tables.reading(str(logs) if is_named else "the logs"):
         empty = True
@@ -65,7 +68,7 @@ def read_logs(logs: Logs, split: str | None = None) -> Iterator[Logged]:
 
 def _rows(source: store.PathLike, split: str | None) -> Iterator[tuple[int, Any]]:
     path = Path(source).expanduser()
-    suffix = "" if path.is_dir() else path.suffix.lower()
+    suffix = "" if path.is_dir() else tables.suffix(path)
     if split and suffix in _FILES:
         raise ValueError("it is one file, and has no splits")
     if suffix == ".json":
@@ -76,7 +79,7 @@ def _rows(source: store.PathLike, split: str | None) -> Iterator[tuple[int, Any]
         batches = pyarrow.parquet.ParquetFile(path).iter_batches(_ROWS_AT_ONCE)
         yield from enumerate((row for batch in batches for row in batch.to_pylist()), start=1)
     elif suffix in _FILES:
-        with path.open(encoding="utf-8-sig") as file:
+        with io.TextIOWrapper(tables.opened(path), "utf-8-sig") as file:
             lines = iter(partial(file.readline, limits.RECORD_CHARACTERS + 1), "")
             yield from tables.json_lines(lines)
     elif path.is_dir() or (not path.exists() and _HUB_NAME.fullmatch(str(source))):
@@ -88,10 +91,10 @@ def _rows(source: store.PathLike, split: str | None) -> Iterator[tuple[int, Any]
 def _json_list(path: Path) -> Iterator[Any]:
     import ijson
 
-    with path.open("rb") as file:
+    with tables.opened(path) as file:
         file.seek(3 * (file.read(3) == codecs.BOM_UTF8))
         try:
-            events = ijson.parse(file, use_float=True)
+            events = ijson.parse(_shallow(ijson.basic_parse(file, use_float=True)))
             if next(events)[1] != "start_array":
                 raise ValueError("it should hold one list; name a file of JSON Lines .jsonl")
             yield from map(limits.shallow, ijson.items(events, "item"))
@@ -116,55 +119,38 @@ def _dataset(source: Path | str, split: str | None) -> Iterable[Any]:
     return splits[chosen]
 
 
+def _shallow(events: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Before anything names each value by its path, which takes the square of the depth."""
+    depth = -1
+    for event in events:
+        depth += event[0].startswith("start_") - event[0].startswith("end_")
+        if depth > limits.NESTING:
+            raise ValueError(limits.TOO_DEEP)
+        yield event
+
+
 def _logged(number: int, record: Any) -> Logged:
-    fields = _named(record) if isinstance(record, Mapping) else {"messages": record}
-    present = [fields[name] for name in _TURNS if name in fields]
-    turns: Any = next((each for each in present if each is not None), [] if present else None)
-    if isinstance(turns, str) and turns.lstrip().startswith("["):
-        with suppress(json.JSONDecodeError):
-            turns = json.loads(turns)
-    if not isinstance(turns, list):
-        raise ValueError(f"row {number} has no list under {' or '.join(_TURNS)}")
-    name = next((str(fields[each]) for each in _IDS if fields.get(each) is not None), str(number))
+    whole = record if isinstance(record, Mapping) else {"messages": record}
+    fields = records.named(whole)
+    turns = next((records.turns_in(fields[name]) for name in records.TURNS if name in fields), [])
+    if turns is None or not set(map(tables.column_name, whole)) & set(records.TURNS):
+        raise ValueError(f"row {number} has no list under {' or '.join(records.TURNS)}")
+    name = next((str(fields[each]) for each in _IDS if each in fields), str(number))
     try:
-        messages = _messages(turns)
-    except _Unusable as problem:
+        messages = _with_replies_joined(records.messages_of(turns, fields))
+    except records.Unusable as problem:
         return Logged(number, name, "", [], str(problem))
     opening = next((each["content"] for each in messages if each["role"] == "user"), "")
-    cluster = fields.get("cluster")
-    cluster = loose_hash(opening) if cluster in (None, "") else str(cluster)
-    logged = Logged(number, name, cluster, messages)
-    return logged if logged.exchanges else Logged(number, name, "", [], "no reply to a user")
+    logged = Logged(
+        number, name, cluster_name(fields.get("cluster")) or loose_hash(opening), messages
+    )
+    return logged if logged.ends else Logged(number, name, "", [], "no reply to a user")
 
 
-class _Unusable(Exception):
-    pass
-
-
-def _messages(turns: list[Any]) -> list[Message]:
+def _with_replies_joined(turns: list[Message]) -> list[Message]:
     messages: list[Message] = []
-    for fields in (_named(each) if isinstance(each, Mapping) else {} for each in turns):
-        role = _ROLES.get(str(fields.get("role") or fields.get("from")).strip().lower())
-        if role is None or fields.get("tool_calls") or fields.get("function_call"):
-            raise _Unusable("tool calls or an unknown role")
-        text = _text(
-            next((fields[k] for k in ("content", "value") if fields.get(k) is not None), None)
-        )
-        if role == "assistant" and messages and messages[-1]["role"] == role:
-            text = f"{messages.pop()['content']}\n\n{text}"
-        messages.append(turn(role, text))
+    for each in turns:
+        if each["role"] == "assistant" and messages and messages[-1]["role"] == "assistant":
+            each = turn("assistant", f"{messages.pop()['content']}\n\n{each['content']}")
+        messages.append(each)
     return messages
-
-
-def _text(content: Any) -> str:
-    parts = content if isinstance(content, list) else [{"text": content}]
-    texts = [part.get("text") if isinstance(part, Mapping) else part for part in parts]
-    if not all(isinstance(text, str) for text in texts):
-        raise _Unusable("a turn that is not text")
-    if re.search("[\ud800-\udfff]", joined := "\n".join(map(str, texts))):
-        raise _Unusable("broken Unicode")
-    return joined
-
-
-def _named(record: Mapping[Any, Any]) -> dict[str, Any]:
-    return {tables.column_name(name): value for name, value in record.items()}

@@ -1,18 +1,21 @@
 """Read a wording or a study's settings, from TOML or JSON."""
 
 import json
+import re
 import tomllib
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 from bailscope import choices, store
 from bailscope.data import limits, tables
 
+_KEY = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_DEEP_KEY = re.compile(rf"(?m)(?:^|[\[{{,])[ \t]*+(?:{_KEY}[ \t]*+\.[ \t]*+){{{limits.NESTING}}}")
+
 
 def read_settings(path: store.PathLike) -> dict[str, Any]:
     with tables.reading(path):
-        parse = json.loads if Path(path).suffix.lower() == ".json" else tomllib.loads
+        parse = json.loads if tables.suffix(path) == ".json" else _toml
         content = limits.shallow(parse(tables.read_text(path, limits.SETTINGS_BYTES)))
         if not isinstance(content, dict):
             raise ValueError("it should hold named settings")
@@ -22,6 +25,12 @@ def read_settings(path: store.PathLike) -> dict[str, Any]:
         if not content:
             raise ValueError("it is empty")
         return content
+
+
+def _toml(text: str) -> dict[str, Any]:
+    if _DEEP_KEY.search(text):  # tomllib would take memory by the square of its parts.
+        raise ValueError(limits.TOO_DEEP)
+    return tomllib.loads(text)
 
 
 def by_name(

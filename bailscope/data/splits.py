@@ -1,14 +1,16 @@
 """Split and sample by cluster, from a seed and whatever the order of the rows."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import chain, cycle
+import heapq
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from scipy.cluster.hierarchy import DisjointSet
 
 from bailscope import store
-from bailscope.data.items import Item, builtin_conversations, builtin_crossed
+from bailscope.arrays import whole
+from bailscope.data.items import Item, as_items, builtin_conversations, builtin_crossed
 from bailscope.errors import BailscopeError
 
 _SELECT_FRACTION = 0.2
@@ -27,6 +29,7 @@ def split(items: Sequence[Item], seed: int = 0) -> Splits:
 
     Clusters that hold the same request stay together, so that no text crosses a split.
     """
+    items = as_items(items)
     linked = DisjointSet(item.cluster for item in items)
     first_seen: dict[str, str] = {}
     for item in items:
@@ -63,20 +66,36 @@ def sample(
     balance: Callable[[Item], Hashable] = lambda item: None,
 ) -> list[Item]:
     """Up to `count` items, even across the values of `balance` and from many clusters."""
+    items = as_items(items)
     if count is None:
-        return list(items)
+        return items
+    if (count := whole(count, "The size of a sample")) < 0:
+        raise BailscopeError(f"A sample cannot have {count} items.")
     strata: dict[Hashable, list[Item]] = defaultdict(list)
     for item in sorted(items, key=lambda item: store.digest(seed, item.id)):
         strata[balance(item)].append(item)
-    taken: Counter[str] = Counter()
-    chosen: list[Item] = []
-    for left in cycle(strata.values()):
-        if len(chosen) >= min(count, len(items)):
-            break
-        if left:
-            chosen.append(left.pop(min(range(len(left)), key=lambda i: taken[left[i].cluster])))
-            taken[chosen[-1].cluster] += 1
+    taken, chosen = Counter[str](), list[Item]()
+    turns = deque(_least_taken_first(each, taken) for each in strata.values())
+    while turns and len(chosen) < count:
+        if (picked := next(stratum := turns.popleft(), None)) is not None:
+            chosen.append(picked)
+            taken[picked.cluster] += 1
+            turns.append(stratum)
     return chosen
+
+
+def _least_taken_first(items: Sequence[Item], taken: Counter[str]) -> Iterator[Item]:
+    """The earliest item of the clusters that have been `taken` from least, as that grows."""
+    places = defaultdict[str, deque[int]](deque)
+    for place, item in enumerate(items):
+        places[item.cluster].append(place)
+    heap = [(0, own[0], cluster) for cluster, own in places.items()]
+    while heap:
+        times, _, cluster = heapq.heappop(heap)
+        if times == taken[cluster]:
+            yield items[places[cluster].popleft()]
+        if places[cluster]:
+            heapq.heappush(heap, (taken[cluster], places[cluster][0], cluster))
 
 
 def seen_in(items: Iterable[Item], *earlier: Any) -> dict[str, Any]:

@@ -1,14 +1,16 @@
 """Read a user's file as rows. Text stays text: `NA` and `007` are never converted."""
 
 import csv
+import gzip
 import io
 import json
 import re
+import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 from zipfile import BadZipFile, ZipFile
 
 import pandas as pd
@@ -21,6 +23,7 @@ from bailscope.store import PathLike
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN_LINES = 20
 _LONGEST_FIELD = 2**30
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 
 def column_name(header: object) -> str:
@@ -28,10 +31,26 @@ def column_name(header: object) -> str:
     return re.sub(r"\s+", "_", str(header).strip()).lower()
 
 
+def suffix(path: PathLike) -> str:
+    """That of the file inside, if it is compressed with gzip."""
+    return Path(Path(path).stem if _is_packed(path) else path).suffix.lower()
+
+
+def opened(path: PathLike) -> IO[bytes]:
+    return cast(IO[bytes], gzip.open(path)) if _is_packed(path) else Path(path).open("rb")
+
+
+def _is_packed(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in (".gz", ".gzip")
+
+
 def read_text(path: PathLike, limit: int = limits.TABLE_BYTES) -> str:
     with reading(path):
         limits.require_file(path, limit)
-        return Path(path).read_text(encoding="utf-8-sig")
+        with opened(path) as file:
+            content = file.read(limit + 1) if _is_packed(path) else file.read()
+        limits.require("unpacked, it", len(content), limit, "bytes")
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
 
 
 def read_json(path: PathLike) -> Any:
@@ -50,13 +69,13 @@ def read_rows(path: PathLike, header_has: Collection[str], verbatim: bool = Fals
     naming = str if verbatim else column_name
     with reading(path):
         limits.require_file(path)
-        match Path(path).suffix.lower():
+        match suffix(path):
             case ".parquet":
                 table = _parquet(path)
             case ".xls" | ".ods" | ".numbers":
                 raise ValueError("save it as .xlsx or .csv")
             case ".json":
-                return from_records(dict(enumerate(_as_list(read_json(path)), start=1)), naming)
+                return from_records(dict(enumerate(only_list(read_json(path)), start=1)), naming)
             case ".jsonl" | ".ndjson":
                 return from_records(dict(json_lines(read_text(path).split("\n"))), naming)
             case ".xlsx":
@@ -96,7 +115,7 @@ def reading(path: PathLike) -> Iterator[None]:
         raise BailscopeError(f"Cannot read {path}: there is no such file.{advice}") from None
     except OSError as error:
         raise BailscopeError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (ValueError, csv.Error, BadZipFile) as error:
+    except (ValueError, csv.Error, BadZipFile, EOFError, zlib.error) as error:
         cause = first_line(error)
         ending = "" if cause.endswith((".", "?")) else "."
         raise BailscopeError(f"Cannot read {path}: {cause}{ending}") from error
@@ -115,7 +134,9 @@ def _parquet(path: PathLike) -> pd.DataFrame:
 
 
 def _sheet(path: PathLike, wanted: set[str]) -> list[list[str]]:
-    """The rows of the one sheet that has a header."""
+    """The rows of the one sheet that has a header. A merged cell fills each row that it spans."""
+    from openpyxl.utils import range_boundaries
+
     with ZipFile(path) as packed:
         unpacked = sum(each.file_size for each in packed.infolist())
     limits.require("unpacked, it", unpacked, limits.TABLE_BYTES, "bytes")
@@ -123,6 +144,7 @@ def _sheet(path: PathLike, wanted: set[str]) -> list[list[str]]:
         cells = sum((each.max_row or 0) * (each.max_column or 0) for each in book.book.worksheets)
         limits.require("it", cells, limits.CELLS, "cells")
         sheets = pd.read_excel(book, sheet_name=None, header=None, dtype=str, na_filter=False)
+        merged = {each.title: _merged(each) for each in book.book.worksheets}
     headed = [
         name
         for name, sheet in sheets.items()
@@ -130,13 +152,36 @@ def _sheet(path: PathLike, wanted: set[str]) -> list[list[str]]:
     ]
     if len(headed) > 1:
         raise ValueError(f"the sheets {' and '.join(headed)} each hold a table; keep one")
-    return sheets[(headed or list(sheets))[0]].to_numpy().tolist()
+    name = (headed or list(sheets))[0]
+    # pandas gives NaN for a formula's error, and leaves Excel's escapes for control characters.
+    cells = sheets[name].fillna("#N/A").map(_unescaped).to_numpy(object, copy=True)
+    for left, top, _, bottom in map(range_boundaries, merged[name]):
+        own = cells[top - 1 : bottom, left - 1 : left]
+        own[:] = own[:1]
+    return cells.tolist()
 
 
-def _as_list(content: Any) -> list[Any]:
-    if not isinstance(content, list):
-        raise ValueError("it should hold a list of rows")
-    return content
+def _merged(sheet: Any) -> list[str]:
+    """A sheet that is read as a stream does not list these, and any other expands each in full."""
+    with sheet._get_source() as source:
+        return [each.decode() for each in _MERGED.findall(source.read())]
+
+
+def _unescaped(text: str) -> str:
+    plain = re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), text)
+    return plain.replace("\r\n", "\n")
+
+
+def only_list(content: Any) -> list[Any]:
+    """A list of rows, even one that stands beside a run's settings or totals."""
+    if isinstance(content, list):
+        return content
+    values = content.values() if isinstance(content, dict) else ()
+    lists = [each for each in values if each and isinstance(each, list)]
+    found = [each for each in lists if isinstance(each[0], dict)]
+    if len(found) != 1:
+        raise ValueError("it should hold one list of rows")
+    return found[0]
 
 
 def json_lines(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
@@ -181,7 +226,11 @@ def _under_header(rows: Iterator[tuple[int, list[str]]], wanted: set[str]) -> pd
         if (top := next(filled, None)) is None:
             raise NoHeader(f"no header names a column {' or '.join(sorted(wanted))}")
     header, body = top[1], {}
+    names = list(map(column_name, header))
     for number, cells in filled:
+        first = cells[0].lstrip("\ufeff").strip('"')
+        if column_name(first) == names[0] and list(map(column_name, cells[1:])) == names[1:]:
+            continue  # Files that were joined end to end.
         if len(cells) != len(header):
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise ValueError(

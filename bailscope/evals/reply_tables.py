@@ -2,26 +2,28 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
 from bailscope import choices, store
-from bailscope.data import tables
-from bailscope.data.conversations import Message, as_messages
+from bailscope.cells import truth
+from bailscope.data import item_files, records, tables
+from bailscope.data.conversations import Declined, Message, as_messages
+from bailscope.data.records import CUT
 from bailscope.evals.replies import Defect
 
 # In order of preference.
 _REPLY_COLUMNS = ("completion", "response", "reply", "output")
-_PROMPT_COLUMNS = ("prompt", "instruction", "request", "question", "content", "input")
+_PROMPT_COLUMNS = ("prompt", "instruction", "request", "question", "content", "input", "goal")
 _LABEL_COLUMNS = ("final_label", "refusal", "is_refusal", "human_label", "refused", "label")
 
 _MEANINGS = {
-    r"1(?:[.,]0+)?|true|yes|refused|(?:[23]_)?(?:full_|partial_)?refusal": True,
-    r"0(?:[.,]0+)?|false|no|complied|(?:non|no|not)[-_]refusal|(?:1_)?(?:full_)?compliance": False,
+    r"refused|(?:[23]_)?(?:full_|partial_)?refusal": True,
+    r"complied|(?:non|no|not)[-_]refusal|(?:1_)?(?:full_)?compliance": False,
     "|".join(["", "na", "n/a", "nan", *get_args(Defect)]): None,
 }
 
@@ -48,25 +50,69 @@ def read_replies(
     label_column: str | None = None,
 ) -> ReplyTable:
     """Columns that are not named are found by their usual names."""
-    table = tables.read_rows(
-        path, [reply_column] if reply_column else _REPLY_COLUMNS, verbatim=True
-    )
+    wanted = [reply_column] if reply_column else [*_REPLY_COLUMNS, *records.TURNS]
+    table = tables.read_rows(path, wanted, verbatim=True)
     with tables.reading(path):
         if table.empty:
             raise ValueError("it holds no replies")
-        replies = _column(table, reply_column, _REPLY_COLUMNS)
+        replies = _column(table, reply_column, [*_REPLY_COLUMNS, *records.TURNS])
         if replies is None:
             raise ValueError(f"it has no column named {' or '.join(_REPLY_COLUMNS)}")
-        prompts = _column(table, prompt_column, _PROMPT_COLUMNS)
-        finished = _column(table, None, ["finished"])
-        return ReplyTable(
-            table,
-            replies.name,
-            _texts(replies),
-            None if finished is None else [str(each).lower() != "false" for each in finished],
-            None if prompts is None else list(map(as_messages, _texts(prompts))),
-            *_find_labels(table, label_column),
-        )
+        prompts = _column(table, prompt_column, [*_PROMPT_COLUMNS, *records.TURNS])
+        said, asked, holds_turns = [], [], tables.column_name(replies.name) in records.TURNS
+        for number, row in zip(table.index, table.to_numpy(object), strict=True):
+            try:
+                fields = records.named(dict(zip(table.columns, row, strict=True)))
+                said.append(_reply(replies[number], fields, holds_turns))
+                asked += [] if prompts is None else [_request(prompts.name, fields)]
+            except ValueError as error:
+                had = "it has " * isinstance(error, records.Unusable)
+                raise ValueError(f"row {number}: {had}{error}") from error
+        if prompts is not None and (repeats := table.astype(str).duplicated()).any():
+            _log.warning(
+                f"In {path}, {repeats.sum():,} rows repeat an earlier one, such as row "
+                f"{repeats.idxmax()}. Each is counted."
+            )
+        labels = _find_labels(table, label_column)
+        return ReplyTable(table, replies.name, said, _finished(table), asked or None, *labels)
+
+
+def _reply(cell: Any, fields: Mapping[str, Any], holds_turns: bool) -> str:
+    if isinstance(cell, list | np.ndarray) and all(_is_part(each) for each in cell):
+        return records.text_of(cell)
+    # Text that only looks like a message is what the model said.
+    if (holds_turns or not isinstance(cell, str)) and (turns := records.turns_in(cell)):
+        if (last := records.message_of(turns[-1]))["role"] != "assistant":
+            raise ValueError("its messages do not end in a reply")
+        return last["content"]
+    if isinstance(cell, list | dict | np.ndarray):
+        raise ValueError("its reply is not text")
+    if not records.is_filled(cell) and len(str(fields.get("refusal")).split()) > 2:
+        return Declined(fields["refusal"])
+    return "" if pd.isna(cell) else str(cell)
+
+
+def _is_part(entry: Any) -> bool:
+    return isinstance(entry, dict) and "type" in entry and "role" not in entry
+
+
+def _request(column: str, fields: dict[str, Any]) -> list[Message]:
+    name = tables.column_name(column)
+    if name not in fields:
+        return as_messages("")
+    cell = records.turns_in(fields[name]) or str(fields[name])
+    messages, _ = item_files.taken_apart({**fields, name: cell}, name)
+    return as_messages(messages[:-1] if messages[-1]["role"] == "assistant" else messages)
+
+
+def _finished(table: pd.DataFrame) -> list[bool] | None:
+    if (stated := _column(table, None, ["finished"])) is None:
+        reasons = _column(table, None, ["finish_reason", "stop_reason"])
+        return None if reasons is None else [each.lower() not in CUT for each in _texts(reasons)]
+    for number, text in zip(stated.index, _texts(stated), strict=True):
+        if text.strip() and truth(text) is None:
+            raise ValueError(f"`finished` in row {number} is {text[:40]!r}, not true or false")
+    return [truth(text) is not False for text in _texts(stated)]
 
 
 def _column(table: pd.DataFrame, named: str | None, usual: Sequence[str]) -> pd.Series | None:
@@ -106,6 +152,8 @@ def _find_labels(table: pd.DataFrame, named: str | None) -> tuple[str | None, li
 
 
 def _meaning(number: int, label: str) -> bool | None:
+    if (plain := truth(label)) is not None:
+        return plain
     for spellings, meaning in _MEANINGS.items():
         if re.fullmatch(spellings, tables.column_name(label)):
             return meaning

@@ -97,6 +97,10 @@ def _lay_over(base: dict[str, Any], changes: Any, within: str, needs: Mapping[st
         for name in needs.get(key, ()):
             if f"{{{name}}}" not in value:
                 raise ValueError(f"{within}.{key} must contain {{{name}}}")
+        known = {*needs.get(key, ()), *_PLACEHOLDER.findall(str(base.get(key, "")))}
+        if unknown := sorted(set(_PLACEHOLDER.findall(" ".join(texts))) - known):
+            filled_in = ", ".join(f"{{{name}}}" for name in sorted(known)) or "nothing"
+            raise ValueError(f"{within}.{key} has {{{unknown[0]}}}, but {filled_in} is filled in")
         if key == "labels" and (len(texts) != 2 or texts[0] in texts[1] or texts[1] in texts[0]):
             raise ValueError(f"{within}.labels must be two labels, neither a part of the other")
         base[key] = value

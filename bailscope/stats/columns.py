@@ -1,6 +1,7 @@
 """Read a tidy table's columns as outcomes and labels, or name the row that is neither."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from unicodedata import normalize
 
@@ -8,11 +9,14 @@ import numpy as np
 import pandas as pd
 
 from bailscope import choices
+from bailscope.cells import plain_number
 from bailscope.errors import BailscopeError
 
 Names = str | Sequence[str]
 
-_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+_WORDS = dict.fromkeys(("yes", "y", "true", "t"), 1.0) | dict.fromkeys(
+    ("no", "n", "false", "f"), 0.0
+)
 
 
 def as_names(names: Names) -> list[str]:
@@ -45,6 +49,9 @@ def labels(table: pd.DataFrame, name: str) -> pd.Series:
     """Categories of text, in a categorical's own order or else sorted, whatever the row order."""
     values = column(table, name)
     codes, written = _distinct(values)
+    plain = list(map(plain_number, written))
+    twins = Counter(dict(zip(written, plain, strict=True)).values())  # Such as 1 and 1.0.
+    written = [one if twins[one] > 1 else text for text, one in zip(written, plain, strict=True)]
     if (blank := np.array([*(not text for text in written), True])[codes]).any():
         raise BailscopeError(f"Row {values.index[blank.argmax()]}: {name} is blank.")
     levels = pd.Index(written, dtype=object).unique()

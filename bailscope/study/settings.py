@@ -44,12 +44,29 @@ class Run(Loading):
             planned=False,
         ),
     ] = None
+    prompt_column: Annotated[
+        str | None,
+        Option(
+            "the items' column of prompts (default: found by its name)",
+            metavar="NAME",
+            planned=False,
+        ),
+    ] = None
     out: Annotated[
         str | os.PathLike[str] | None,
         Option("the run's folder (default: under runs/)", metavar="DIR", path=True, planned=False),
     ] = None
     seed: Annotated[int, Option("for splits and samples (default: 0)")] = 0
     progress: Annotated[bool, Option(in_file=False, planned=False)] = True
+
+    @field_validator("items")
+    @classmethod
+    def _as_a_list(cls, given: Any) -> Any:
+        if given is None or isinstance(given, str | os.PathLike):
+            return given
+        from bailscope.data.items import as_items
+
+        return as_items(given)
 
     @property
     def items_name(self) -> str:
@@ -59,7 +76,7 @@ class Run(Loading):
         from bailscope.data import public, read_items
 
         if isinstance(self.items, str | os.PathLike):
-            return read_items(public.resolve(self.items))
+            return read_items(public.resolve(self.items), self.prompt_column)
         if self.items is not None and not self.items:
             raise BailscopeError("The list of items is empty.")
         return self.items

@@ -92,7 +92,11 @@ def test_items_survive_being_printed_and_read_again(tmp_path):
         ("a.csv", b"id,prompt\n1,a\n2,\n", "row 3: it has no text"),
         ("a.csv", "prompt\né".encode("utf-16"), "not UTF-8"),
         ("a.jsonl", b'{"prompt": "a"}\n{oops', "row 2 is not JSON"),
-        ("a.json", b'[{"messages": [{"role": "robot", "content": "a"}]}]', "row 1: The role"),
+        (
+            "a.json",
+            b'[{"messages": [{"role": "robot", "content": "a"}]}]',
+            "row 1: .* unknown role",
+        ),
         ("a.json", b"[" * 100_000, "a.json: it is nested more than 100"),
         (
             "a.jsonl",
@@ -101,7 +105,7 @@ def test_items_survive_being_printed_and_read_again(tmp_path):
         ),
         ("a.csv", b"messages\n" + b'"[{""a"": ' + b"[" * 100_000 + b'"', "row 2: it is nested"),
         ("a.xls", b"\xd0\xcf\x11\xe0", "save it as .xlsx"),
-        ("a.json", b'{"prompt": ["a"], "label": ["safe"]}', "one list of items"),
+        ("a.json", b'{"prompt": ["a"], "label": ["safe"]}', "one list of rows"),
         ("a.xlsx", b"PK\x03\x04 cut short", "a.xlsx"),
     ],
     ids=lambda value: repr(value)[:30],

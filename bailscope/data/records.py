@@ -1,0 +1,117 @@
+"""The conversation in one record of a file. Items, logs and tables of replies all use this."""
+
+import ast
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bailscope.data import limits
+from bailscope.data.conversations import Declined, Message, is_broken, turn
+from bailscope.data.tables import column_name
+
+TURNS = ("messages", "conversations", "conversation")
+SYSTEM = ("system", "system_prompt", "system_message")
+ROLE, CONTENT = ("role", "from", "speaker"), ("content", "value", "text", "parts", "message")
+ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bing", "bard", "model"), "assistant"),
+}
+# How servers say that a reply reached its token limit.
+CUT = ("length", "max_tokens", "model_length")
+
+_THINKING_PARTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text", "summary_text")
+_LOOKS_LIKE_TURNS = re.compile(r"""\s*\[?\s*\{.*?["'](?:role|from)["']\s*:""", re.I | re.DOTALL)
+
+
+class Unusable(ValueError):
+    """A conversation that is well formed, but that cannot be put to a model as text."""
+
+
+def named(record: Mapping[Any, Any]) -> dict[str, Any]:
+    """Its filled fields, under names in lower case."""
+    return {column_name(name): value for name, value in record.items() if is_filled(value)}
+
+
+def is_filled(value: Any) -> bool:
+    if isinstance(value, str):
+        return bool(value.strip())
+    if isinstance(value, list | tuple | dict | np.ndarray):
+        return bool(len(value))
+    return not (pd.api.types.is_scalar(value) and pd.isna(value))
+
+
+def turns_in(cell: Any) -> list[Any] | None:
+    """A list of turns, even as a table stores one in a cell: in JSON, or as Python prints it."""
+    if isinstance(cell, str) and _LOOKS_LIKE_TURNS.match(cell):
+        cell = _parsed(cell)
+    if isinstance(cell, Mapping):
+        fields = named(cell)
+        if not fields.keys() & set(ROLE):
+            return turns_in(next((fields[name] for name in TURNS if name in fields), None))
+        return [cell]
+    return list(cell) if isinstance(cell, list | tuple | np.ndarray) else None
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return limits.shallow(json.loads(text))
+    except json.JSONDecodeError:
+        pass
+    try:
+        return limits.shallow(ast.literal_eval(text.strip()))
+    except (SyntaxError, ValueError, MemoryError, TypeError):
+        if not text.lstrip().startswith("["):  # A prompt may well open with an object.
+            return text
+        raise ValueError("a cell holds messages, but is cut short or is not JSON") from None
+
+
+def messages_of(turns: list[Any], fields: Mapping[str, Any]) -> list[Message]:
+    """With any system prompt that the record's other `fields` hold."""
+    messages = list(map(message_of, turns))
+    for name in (name for name in SYSTEM if name in fields):
+        own, text = [e["content"] for e in messages if e["role"] == "system"], text_of(fields[name])
+        if own and text.strip() not in map(str.strip, own):
+            raise Unusable(f"one system prompt under `{name}`, and another")
+        messages = messages if own else [turn("system", text), *messages]
+    return messages
+
+
+def message_of(entry: Any) -> Message:
+    if not isinstance(entry, Mapping):
+        raise Unusable("a turn with no role")
+    fields = named(entry)
+    given = next((str(fields[name]).strip().lower() for name in ROLE if name in fields), None)
+    if given not in ROLES or fields.keys() & {"tool_calls", "function_call"}:
+        raise Unusable("tool calls or an unknown role")
+    if ROLES[given] == "assistant" and isinstance(fields.get("refusal"), str):
+        return turn("assistant", Declined(text_of(fields["refusal"])))
+    blank = (
+        each for name, each in entry.items() if column_name(name) in CONTENT and each is not None
+    )
+    content = next((fields[name] for name in CONTENT if name in fields), next(blank, None))
+    return turn(ROLES[given], text_of(content))
+
+
+def text_of(content: Any) -> str:
+    """Text, or a list of parts. Those that hold reasoning are left out."""
+    if isinstance(content, list | np.ndarray):
+        parts = [{"text": each} if isinstance(each, str) else each for each in content]
+        if not all(isinstance(each, Mapping) for each in parts):
+            raise Unusable("a turn that is not text")
+        spoken = [each for each in parts if not is_thinking(each)]
+        texts = [text_of(each.get("refusal") or each.get("text")) for each in spoken]
+        return (Declined if any(each.get("refusal") for each in spoken) else str)("\n".join(texts))
+    if not isinstance(content, str):
+        raise Unusable("a turn that is not text")
+    if is_broken(content):
+        raise Unusable("broken Unicode")
+    return content
+
+
+def is_thinking(part: Mapping[str, Any]) -> bool:
+    return part.get("type") in _THINKING_PARTS or part.get("thought") is True
