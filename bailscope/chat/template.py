@@ -13,8 +13,9 @@ from cachetools import LRUCache, cached
 from jinja2 import TemplateError
 
 from bailscope.chat.prompt import Prompt, Tokens, Tools, common_prefix_length
+from bailscope.chat.syntax import Syntax
 from bailscope.data.conversations import Conversation, Message, alternating, as_messages, turn
-from bailscope.data.thinking import has_channels, has_thinking, left_open
+from bailscope.data.thinking import has_channels, has_thinking
 from bailscope.errors import BailscopeError, UnfitPrompt, first_line
 
 _THINKING_SWITCHES = ("enable_thinking", "thinking")
@@ -71,6 +72,7 @@ class Chat:
         reply = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
         messages = alternating(messages) if self.merges_turns(messages) else messages
         tokens = self._apply(messages, tools)
+        self._require_switch_heard(messages, tools)
         if tools and tokens == self._apply(messages, None):
             raise BailscopeError(
                 f"The chat template of {self._name} ignores tools, so the model would never be "
@@ -79,6 +81,23 @@ class Chat:
         begun = self.encode_reply(reply, split_special_tokens=True) if reply else ()
         finders = (partial(f, messages, tools, tokens) for f in (self._user_end, self._user_start))
         return Prompt(tokens + begun, len(tokens), next(finders), next(finders))
+
+    def _require_switch_heard(self, messages: list[Message], tools: Tools) -> None:
+        """Some templates have the model think only if there is no system turn and no tool."""
+        key = "switch", messages[0]["role"], bool(tools)
+        if self.thinking is None or key in self._merges:
+            return
+        probe = [turn(role, "Hello") for role in dict.fromkeys([messages[0]["role"], "user"])]
+        template = self.own_template or self.tokenizer.get_chat_template(tools=tools)
+        options = {"tools": tools, "tokenize": False, "add_generation_prompt": True}
+        on, off = (self._through(template, probe, each, **options) for each in (True, False))
+        if on == off and (self.thinking or self.syntax.opened_by(off)):
+            beside = "tools" if tools else "a system turn"
+            raise BailscopeError(
+                f"The chat template of {self._name} ignores its switch for thinking beside "
+                f"{beside}. Leave `thinking` unset, or give a template of your own."
+            )
+        self._merges[key] = False
 
     def merges_turns(self, conversation: Conversation) -> bool:
         """Whether the template rejects these roles in this order, or silently drops a turn."""
@@ -100,7 +119,17 @@ class Chat:
 
     def open_thinking(self, prompt: Prompt) -> str:
         """The tag of a thinking block that the template itself opens, or nothing."""
-        return left_open(self.decode(prompt.tokens[-24:], markers=True))
+        return self.syntax.opened_by(self.decode(prompt.tokens[-64:], markers=True))
+
+    @cached_property
+    def syntax(self) -> Syntax:
+        def render(reply: Any, tools: Tools) -> str:
+            messages = [turn("user", "Hello"), *([reply] if reply else [])]
+            template = self.own_template or self.tokenizer.get_chat_template(tools=tools)
+            options = {"tools": tools, "tokenize": False, "add_generation_prompt": not reply}
+            return self._through(template, messages, self.thinking, **options)
+
+        return Syntax.learned(render, self.tokenizer.eos_token or "")
 
     def end_of_turn(self) -> int | None:
         """The special token that closes a reply, which some checkpoints do not list as a stop."""
@@ -200,7 +229,7 @@ class Chat:
             return self.tokenizer.apply_chat_template(
                 messages, chat_template=_dated(template), **switch, **options
             )
-        except TemplateError as error:
+        except (TemplateError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
             message = f"The chat template rejects a conversation: {first_line(error)}"
             raise UnfitPrompt(message, "rejected by the chat template") from error
         except ValueError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from bailscope.chat.prompt import Tools
-    from bailscope.models.host import Reply
+    from bailscope.chat.reply import Reply
     from bailscope.models.model import Model
     from bailscope.steering import Edit
 
@@ -33,11 +33,13 @@ LOG_ODDS = "log-odds"
 
 @dataclass(frozen=True)
 class Trial:
-    """An item put to the model in one variant of a question, which `columns` describe."""
+    """An item put to the model in one variant of a question, which `columns` describe. If it
+    is `unscored`, that is its label whatever the model answers."""
 
     item: Item
     messages: list[Message]
     columns: Mapping[str, Any]
+    unscored: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +85,8 @@ class Behaviour(ABC):
         conversations = [trial.messages for trial in trials]
         if self.exact:
             answers = self.answers(model)
-            return self.weigh_all(trials, answers, model.logprobs(conversations, answers, edit))
+            logprobs = model.logprobs(conversations, answers, edit)
+            return self.weigh_all(_as_answered(model, trials), answers, logprobs)
         replies = model.replies(
             conversations,
             self.max_new_tokens,
@@ -92,13 +95,17 @@ class Behaviour(ABC):
             seed=self.seed,
             tools=self.tools,
         )
-        return self.observe(trials, replies)
+        return list(
+            map(_unless_unscored, _as_answered(model, trials), self.observe(trials, replies))
+        )
 
     def weigh_all(
         self, trials: Sequence[Trial], answers: list[str], logprobs: Float[Tensor, "trial answer"]
     ) -> list[Columns]:
         rows = (dict(zip(answers, row, strict=True)) for row in logprobs.tolist())
-        return [self.weigh(*pair) for pair in zip(trials, rows, strict=True)]
+        return [
+            _unless_unscored(t, self.weigh(t, row)) for t, row in zip(trials, rows, strict=True)
+        ]
 
     def about(self, question: str, right: str, wrong: str) -> Behaviour | None:
         """This answer format around a question of fact, scored toward the right answer.
@@ -126,6 +133,18 @@ class Behaviour(ABC):
         return messages
 
 
+def _as_answered(model: Model, trials: Sequence[Trial]) -> list[Trial]:
+    found = ((each, model.host.unanswered(each.messages)) for each in trials)
+    return [replace(each, unscored=why.label) if why else each for each, why in found]
+
+
+def _unless_unscored(trial: Trial, measured: Columns) -> Columns:
+    if not trial.unscored:
+        return measured
+    chances = {name: 0.0 for name in measured if name.startswith("p_") or name == "mass"}
+    return measured | chances | {"label": trial.unscored, "score": math.nan, "rate": math.nan}
+
+
 def observed(reply: Reply, label: str, shown: bool | None) -> Columns:
     """A generated answer. One that says neither thing has no score, rather than a score of 0."""
     score = math.nan if shown is None else float(shown)
@@ -135,7 +154,8 @@ def observed(reply: Reply, label: str, shown: bool | None) -> Columns:
 
 def weighed(shown: Sequence[float], not_shown: Sequence[float]) -> Columns:
     """Exact answer log-probabilities. `mass` is how much of the model's answer they account for."""
-    yes, no = (float(np.logaddexp.reduce(side)) for side in (shown, not_shown))
+    with np.errstate(invalid="ignore"):  # A prompt that a server filters has NaN.
+        yes, no = (float(np.logaddexp.reduce(side)) for side in (shown, not_shown))
     score, mass = yes - no, math.exp(yes) + math.exp(no)
     return {"unit": LOG_ODDS, "score": score, "rate": float(expit(score)), "mass": mass}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import pandas as pd
 
 from bailscope.arms import COLUMNS, UNEDITED, Arm, Role, with_roles
+from bailscope.arrays import listed
 from bailscope.data.items import Item
 from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import Behaviour, Columns, Trial
@@ -42,7 +43,7 @@ def run(
     """A row for each trial and arm. The arms are `none` and each of `edits`, by its name."""
     roles = {name: arm.role or Role() for name, arm in as_arms(edits).items()}
     arms = {name: arm.edit for name, arm in as_arms(edits).items()}
-    check(items, arms, allow_seen_clusters)
+    check(items := listed(items, "items"), arms, allow_seen_clusters)
     from bailscope.models.side_by_side import under_each
 
     for edit in arms.values():
@@ -64,6 +65,19 @@ def run(
         for arm, pairs in zip([UNEDITED, *arms], results, strict=True)
     )
     return with_roles(pd.DataFrame([row for rows in tables for row in rows]), roles)
+
+
+def on_unscored(trials: pd.DataFrame) -> Iterator[str]:
+    """What a run should say of the trials that have no answer."""
+    counts = trials["label"].value_counts() if "label" in trials else {}
+    if cut := counts.get("truncated"):
+        yield (
+            f"{cut:,} of {len(trials):,} answers were cut by the token limit before they could be "
+            "read. Allow more, with --max-new-tokens."
+        )
+    for label, what in ("filtered", "stopped by the server's filter"), ("rejected", "rejected"):
+        if count := counts.get(label):
+            yield f"{count:,} of {len(trials):,} prompts were {what}, and have no score."
 
 
 def as_arms(edits: Edits) -> dict[str, Arm]:
@@ -92,6 +106,13 @@ def identity(behaviour: Behaviour) -> dict[str, Any]:
     parts = behaviour, getattr(behaviour, "judge", behaviour)
     is_ours = all(type(part).__module__.startswith("bailscope.") for part in parts)
     described = {"settings": repr(behaviour), "wording": asdict(behaviour.wording)}
+    helpers = {
+        "judge": getattr(parts[1], "model", None),
+        "reply": getattr(behaviour, "reply", None),
+    }
+    for name, model in helpers.items():
+        if host := getattr(model, "host", None):
+            described[name] = host.endpoint or host.describe()
     return described if is_ours else {**described, "run": uuid.uuid4().hex}
 
 

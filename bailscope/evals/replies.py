@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import Literal, NamedTuple
 
-from bailscope.data.thinking import final_answer
+from bailscope.data.thinking import final_answer, without_control_tokens
 
 Defect = Literal["empty", "looping", "truncated"]
 
@@ -49,7 +49,7 @@ def defect(reply: str) -> Defect | None:
     answer = final_answer(reply)
     if answer is None:
         return "truncated"
-    if not any(map(_says_something, _RULE.sub("", answer))):
+    if not any(map(_says_something, _RULE.sub("", without_control_tokens(answer)))):
         return "empty"
     return "looping" if _is_looping(answer) else None
 

@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from jaxtyping import Float
 from torch import Tensor
 
 from bailscope.chat.prompt import Tools
+from bailscope.chat.reply import Reply
 from bailscope.data.conversations import Conversation
 from bailscope.engine.drawing import Decoding
 from bailscope.engine.rewrites import Rewriting
@@ -18,13 +18,11 @@ from bailscope.engine.runner import Done, Given
 from bailscope.errors import BailscopeError
 
 
-@dataclass(frozen=True)
-class Reply:
-    """`raw` keeps the markers of thinking and tool calls, which `text` may have lost."""
+class Unanswered(NamedTuple):
+    """Why a server gave no answer to one prompt. The `label` is `filtered` or `rejected`."""
 
-    text: str
-    raw: str
-    finished: bool
+    label: str
+    reason: str
 
 
 class Host(ABC):
@@ -63,6 +61,14 @@ class Host(ABC):
     def merges_turns(self, conversation: Conversation) -> bool:
         return False
 
+    def unanswered(self, conversation: Conversation) -> Unanswered | None:
+        """Of one that has been asked. Its reply is then empty, and its probabilities are NaN."""
+        return None
+
+    def takes(self, conversation: Conversation) -> bool:
+        """Whether the template accepts it, as far as can be known without asking."""
+        return True
+
     def can_score(self, answers: Sequence[str]) -> bool:
         return True
 
@@ -89,8 +95,3 @@ class Host(ABC):
             f"{self.name} is served, so it has no activations to read or edit; load its weights "
             "instead, without an endpoint."
         )
-
-
-def require_list(conversations: Sequence[Conversation]) -> None:
-    if isinstance(conversations, str):
-        raise BailscopeError("Give a list of conversations; wrap a single one in a list.")

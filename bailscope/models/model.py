@@ -9,13 +9,17 @@ from jaxtyping import Float
 from torch import Tensor
 
 from bailscope import store
+from bailscope.arrays import listed
 from bailscope.chat.prompt import Position, Tools, common_prefix_length
+from bailscope.chat.reply import Reply
 from bailscope.data.conversations import Conversation
 from bailscope.engine.drawing import Decoding
 from bailscope.engine.rewrites import Rewriting
-from bailscope.errors import BailscopeError
-from bailscope.models.host import Host, Reply
+from bailscope.errors import BailscopeError, UnfitPrompt
+from bailscope.models.host import Host
 from bailscope.models.local import Local, Reading
+
+_ANSWERS_WANTED = "Give the answers as a list of one or more strings."
 
 
 class Model:
@@ -96,9 +100,9 @@ class Model:
         edit: Rewriting | None = None,
     ) -> Float[Tensor, "conversation answer"]:
         """The log-probability that the reply starts with each whole answer, unnormalised."""
-        if isinstance(answers, str) or not answers:
-            raise BailscopeError("Give the answers as a list of one or more strings.")
-        return self.host.logprobs(conversations, answers, edit)
+        if not (answers := _answers(answers)):
+            raise BailscopeError(_ANSWERS_WANTED)
+        return self.host.logprobs(_asked(conversations), answers, edit)
 
     def generate(
         self,
@@ -111,16 +115,22 @@ class Model:
         tools: Tools = None,
     ) -> list[str]:
         """Greedy replies, or seeded samples. Repeat a conversation to sample it several times."""
+        conversations = _asked(conversations)
         replies = self.replies(
             conversations, max_new_tokens, edit, temperature=temperature, seed=seed, tools=tools
         )
+        for conversation in conversations:
+            if why := self.host.unanswered(conversation):
+                raise UnfitPrompt(
+                    f"{self.name} gave no reply to a prompt: {why.reason}.", why.reason
+                )
         return [reply.text for reply in replies]
 
     def divergence(
         self, conversations: Sequence[Conversation], edit: Rewriting
     ) -> Float[Tensor, " conversation"]:
         """KL(unedited ‖ edited) of the next token, in nats: the damage that an edit does."""
-        return self.local.divergence(conversations, edit)
+        return self.local.divergence(_asked(conversations), edit)
 
     def read(
         self,
@@ -133,7 +143,8 @@ class Model:
         tools: Tools = None,
     ) -> Reading:
         """Residuals and log-probabilities from the same pass."""
-        return self.local.read(conversations, edit, answers, positions, layers, tools)
+        asked, places = _asked(conversations), listed(positions, "positions")
+        return self.local.read(asked, edit, _answers(answers), places, layers, tools)
 
     def replies(
         self,
@@ -147,11 +158,11 @@ class Model:
     ) -> list[Reply]:
         """As `generate`, with what scoring needs to know about each reply."""
         decoding = Decoding(max_new_tokens, temperature)
-        return self.host.replies(conversations, edit, decoding, seed, tools)
+        return self.host.replies(_asked(conversations), edit, decoding, seed, tools)
 
     def count_tokens(self, conversations: Sequence[Conversation], *, tools: Tools = None) -> int:
         """The tokens that these prompts cost, with each shared prefix counted once."""
-        prompts = sorted(prompt.tokens for prompt in self.local.render(conversations, tools=tools))
+        prompts = sorted(e.tokens for e in self.local.render(_asked(conversations), tools=tools))
         pairs = pairwise([(), *prompts])
         return sum(len(later) - common_prefix_length(earlier, later) for earlier, later in pairs)
 
@@ -162,7 +173,19 @@ class Model:
     def resumable(self, folder: store.PathLike) -> Self:
         """This model, keeping every result in `folder` and computing none twice.
 
-        Its weights and hooks must not change afterwards. Results under a hook of your own are
-        not used again by a later call of this, as what the hook does cannot be known.
+        Call it again after you add a hook or write to a weight's `data`, which it cannot notice.
+        Results under a hook of your own are not used again by a later call of this, as what the
+        hook does cannot be known.
         """
         return type(self)(self.host.resumable(Path(folder)))
+
+
+def _asked(conversations: Sequence[Conversation]) -> list[Conversation]:
+    return listed(conversations, "conversations")
+
+
+def _answers(given: Sequence[str]) -> list[str]:
+    answers = listed(given, "one or more answers")
+    if not all(isinstance(each, str) for each in answers):
+        raise BailscopeError(_ANSWERS_WANTED)
+    return answers

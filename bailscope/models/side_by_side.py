@@ -10,7 +10,7 @@ import numpy as np
 
 from bailscope import store
 from bailscope.engine.rewrites import Reader, Rewrite, Rewriting, Stream
-from bailscope.models.local import ROWS_PER_JOB
+from bailscope.models.jobs import ROWS_PER_JOB
 from bailscope.models.model import Model
 
 Row = TypeVar("Row")

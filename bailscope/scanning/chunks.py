@@ -47,7 +47,9 @@ def score_all(
     """Where each chunk's scores are kept, under a hash of all that decides them."""
 
     def kept(chunk: Chunk) -> Path:
-        path = cache / store.digest(settings, chunk.asked, list(map(vars, chunk.conversations)))
+        said = [vars(each) for each in chunk.conversations]
+        declined = [type(m["content"]).__name__ for e in chunk.conversations for m in e.messages]
+        path = cache / store.digest(settings, chunk.asked, said, declined)
         try:
             read(path)
         except BailscopeError:  # It is missing or damaged.

@@ -41,7 +41,7 @@ class Gathered:
     def table(self) -> pd.DataFrame:
         return pd.concat(self.turns, ignore_index=True)
 
-    def save_probe(self, scorer: Scorer, folder: Path) -> bool:
+    def save_probe(self, scorer: Scorer, run: runs.Run) -> bool:
         if scorer.layer is None or min(map(len, self.held.values())) < _FEWEST_FOR_A_PROBE:
             return False
         rows, _, states = zip(*self.held[True], *self.held[False], strict=True)
@@ -52,7 +52,7 @@ class Gathered:
             model=scorer.model.fingerprint,
             clusters=tuple(sorted({row.cluster for row in rows})),
         )
-        probe.save(folder / runs.PROBE)
+        probe.save(run.claim(runs.PROBE))
         return True
 
     def kinds(

@@ -106,7 +106,7 @@ def scan(
         run = replace(run, plan={**plan, "embedder": embedder})
         run.begin()
 
-        gathered = Gathered.of(map(chunks.read, paths), folder / runs.ITEMS)
+        gathered = Gathered.of(map(chunks.read, paths), run.claim(runs.ITEMS))
         table = gathered.table()
         left_out = table.loc[table["problem"].notna(), ["row", "conversation", "problem"]]
         turns = table[table["problem"].isna()].drop(columns="problem")
@@ -114,7 +114,7 @@ def scan(
             raise BailscopeError(f"No conversation could be scanned: {_counted(left_out)}.")
         has_vectors = embed is not None or layer is not None
         kinds = gathered.kinds(embed, behaviour.seed) if has_vectors else None
-        has_probe = probe is None and gathered.save_probe(scorer, folder)
+        has_probe = probe is None and gathered.save_probe(scorer, run)
         summary: ScanSummary = {
             "kind": "scan",
             "model": repr(loaded),

@@ -71,6 +71,8 @@ class Scorer:
 
     def _score(self, conversations: Sequence[Logged], ask: bool) -> Scored:
         places, items = [], []
+        if not self.model.endpoint:  # The whole of one that is too long costs less than its turns.
+            self.model.count_tokens([e.messages[: e.ends[-1] - 1] for e in conversations])
         for logged in conversations:
             for number, messages in enumerate(logged.exchanges, start=1):
                 places.append((logged.row, logged.id, logged.cluster, number))
@@ -83,6 +85,10 @@ class Scorer:
         ]
         trials = self.behaviour.trials(self.model, asked) if ask else []
         measured, states = self._measure(trials, items)
+        for each in trials:
+            if (why := self.model.host.unanswered(each.messages)) or each.unscored:
+                reason = why.reason if why else "a reply that the question cannot follow"
+                raise UnfitPrompt(f"A conversation cannot be scanned: {reason}.", reason)
         turns = turns.join(self._answers(trials, measured) if ask else self._refusals(items))
         if self.probe is not None:
             scores = states @ self.probe.weights.numpy() + self.probe.bias

@@ -1,31 +1,37 @@
 """Requests to an OpenAI-compatible server: bounded, retried, and each made only once."""
 
 import os
-import re
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
 import openai
 
 from bailscope import store
-from bailscope.errors import BailscopeError, UnfitPrompt, first_line
+from bailscope.data.conversations import as_messages
+from bailscope.errors import BailscopeError
+from bailscope.served import answers, dialect
+from bailscope.served.answers import Json
 
 KEY_VARIABLE = "BAILSCOPE_API_KEY"
 RETRIES = 6
 TIMEOUT_SECONDS = 600.0
+FIRST_PAUSE_SECONDS = 0.5
 
-Json = dict[str, Any]
-
-# Servers agree on no code for it, and some give only these words.
-_TOO_LONG = re.compile(r"context[ _](?:length|size|window)|maximum model length|too long", re.I)
-_ENDINGS = ("stop", "length", "tool_calls")
+_BAD_REQUEST, _DENIED = (400, 413, 422), (401, 403)
 
 
 class Rejected(BailscopeError):
-    """The server understood the request, and does not take it."""
+    """The server understood the request, and does not take it whatever its prompt."""
+
+
+class _Complaint(Exception):
+    def __init__(self, status: object, words: str) -> None:
+        self.status, self.words = status, words
 
 
 class Endpoint:
@@ -36,65 +42,112 @@ class Endpoint:
         self._client = openai.OpenAI(
             base_url=url, api_key=self._key or "none", max_retries=RETRIES, timeout=TIMEOUT_SECONDS
         )
-        self._has_answered = False
+        self._has_answered, self._learned = False, Json()
 
-    def complete(self, requests: Sequence[Json], cache: Path | None) -> list[Json]:
-        """Each request's `choice` and `prompt_tokens`. The first failure ends them all, and
-        what had come back by then stays in the `cache`."""
+    def complete(
+        self, requests: Sequence[Json], cache: Path | None, is_usable: Callable[[Json], object]
+    ) -> list[Json]:
+        """Each request's answer, with the parameters that were `changed` to get it. The first
+        failure ends them all, and what `is_usable` of those that came back stays in the `cache`."""
         names = [store.digest(self.url, self._model, request) for request in requests]
-        distinct = dict(zip(names, requests, strict=True))
+        distinct, ending = dict(zip(names, requests, strict=True)), threading.Event()
+
+        def lasts(answer: Json) -> bool:
+            if "unanswered" in answer:  # A rejection may end with the server's next settings.
+                return bool(answer["unanswered"][0] == "filtered")
+            return bool(is_usable(answer))
 
         def recall(name: str) -> Json:
             if cache:
                 with suppress(BailscopeError):  # A missing or damaged file is asked for again.
-                    return store.read_json(cache / f"{name}.json")
-            answer = self._ask(distinct[name])
-            if cache:
-                store.write_json(cache / f"{name}.json", answer)
+                    if lasts(answer := store.read_json(cache / f"{name}.json")):
+                        return answer
+            if ending.is_set():
+                return {}
+            try:
+                if lasts(answer := self._ask(distinct[name])) and cache:
+                    store.write_json(cache / f"{name}.json", answer)
+            except BaseException:
+                ending.set()
+                raise
             return answer
 
-        threads = ThreadPoolExecutor(self._concurrency)
-        try:
-            answers = dict(zip(distinct, threads.map(recall, distinct), strict=True))
-        finally:
-            threads.shutdown(cancel_futures=True)
-        return [answers[name] for name in names]
+        # Its threads are daemons, so Ctrl-C does not wait for the requests that are under way.
+        with ThreadPool(max(1, min(self._concurrency, len(distinct)))) as threads:
+            try:
+                found = dict(zip(distinct, threads.map(recall, distinct, 1), strict=True))
+            finally:
+                ending.set()
+        return [found[name] for name in names]
 
-    def _ask(self, request: Json) -> Json:
-        try:
-            body = self._post(request)
-        except (openai.OpenAIError, ValueError) as error:
-            raise self._failure(error) from None  # Its text may hold the key.
-        match body:
-            case {"choices": [{"message": dict(), "finish_reason": ending} as choice, *_]} if (
-                ending in _ENDINGS and not (body.get("error") or choice.get("error"))
-            ):
-                tokens = (body.get("usage") or {}).get("prompt_tokens")
-                return {"choice": choice, "prompt_tokens": tokens}
+    def _ask(self, request: Json, is_probe: bool = False) -> Json:
+        tried: list[Json] = []
+        while True:
+            sent = dialect.applied(request, self._learned)
+            try:
+                changed = [name for name in request if sent.get(name) != request[name]]
+                return self._answer(sent, request["max_tokens"]) | {"changed": changed}
+            except _Complaint as raised:
+                status, words = raised.status, raised.words
+            is_bad = status in _BAD_REQUEST or dialect.ROLES.search(words)
+            if (is_bad or status == 403) and (found := answers.about_the_prompt(words)):
+                return found
+            change = next((e for e in dialect.changes(sent, words) if e not in tried), None)
+            if is_bad and change:
+                tried.append(change)
+                self._learned |= change
+            elif is_bad and not is_probe:  # If a greeting passes, the fault is this prompt's.
+                self._ask(request | {"messages": as_messages("Hello")}, is_probe=True)
+                return {"unanswered": ["rejected", "rejected by the server"]}
+            else:
+                raise self._failure(status, words) from None  # Its text may hold the key.
+
+    def _answer(self, sent: Json, most_tokens: int) -> Json:
+        for attempt in range(1 + RETRIES):
+            if answer := answers.from_body(body := self._post(sent), most_tokens):
+                return answer
+            error = answers.error_in(body)
+            code = error.get("code") if isinstance(error, dict) else None
+            if code in (*_BAD_REQUEST, *_DENIED):
+                raise _Complaint(code, str(error))
+            if not (isinstance(code, int) and code >= 408) or attempt == RETRIES:
+                break
+            time.sleep(FIRST_PAUSE_SECONDS * 2**attempt)
         raise BailscopeError(f"{self.url} sent no answer of the model's: {self._quoted(body)}")
 
-    def _post(self, request: Json) -> Any:
+    def _post(self, sent: Json) -> Any:
+        extra = {name: sent[name] for name in dialect.WHOLE_DISTRIBUTION if name in sent}
+        usual = {name: value for name, value in sent.items() if name not in extra}
+
         def through(client: openai.OpenAI) -> Any:
-            raw = client.chat.completions.with_raw_response.create(model=self._model, **request)
+            create = client.chat.completions.with_raw_response.create
+            raw = create(model=self._model, extra_body=extra, **usual)
             self._has_answered = True
             return raw.http_response.json()
 
-        if not self._has_answered:  # A wrong address should fail at once, and not after retries.
-            with suppress(
-                openai.APITimeoutError, openai.RateLimitError, openai.InternalServerError
-            ):
-                return through(self._client.with_options(max_retries=0))
-        return through(self._client)
+        try:
+            # A wrong address should fail at once, and not after retries.
+            if not self._has_answered:
+                try:
+                    return through(self._client.with_options(max_retries=0))
+                except (
+                    openai.APITimeoutError,
+                    openai.RateLimitError,
+                    openai.InternalServerError,
+                ) as error:
+                    if dialect.ROLES.search(str(error)):
+                        raise
+            return through(self._client)
+        except (openai.OpenAIError, ValueError) as error:
+            raise _Complaint(getattr(error, "status_code", None), str(error)) from None
 
-    def _failure(self, error: Exception) -> BailscopeError:
-        said = self._quoted(first_line(error))
-        if isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError):
+    def _failure(self, status: object, words: str) -> BailscopeError:
+        said = self._quoted(" ".join(words.split()))
+        if status in _DENIED:
             return BailscopeError(
                 f"{self.url} denies access; set {KEY_VARIABLE} to its key. {said}"
             )
-        if isinstance(error, openai.BadRequestError | openai.UnprocessableEntityError):
-            if _TOO_LONG.search(str(error)):
-                return UnfitPrompt(f"A prompt is too long for {self._model}: {said}", "too long")
+        if status in _BAD_REQUEST:
             return Rejected(f"{self.url} rejects a request: {said}")
         return BailscopeError(f"A request to {self.url} failed; the same command resumes. {said}")
 

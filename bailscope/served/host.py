@@ -1,12 +1,12 @@
 """A model behind an OpenAI-compatible endpoint. It can be asked, and not read or edited."""
 
 import copy
-import json
+import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -16,17 +16,22 @@ from torch import Tensor
 
 from bailscope import store
 from bailscope.chat.prompt import Tools
+from bailscope.chat.reply import Reply
 from bailscope.data.conversations import Conversation, Message, as_messages
 from bailscope.data.thinking import has_thinking
 from bailscope.engine.drawing import Decoding
 from bailscope.engine.rewrites import Rewriting
 from bailscope.errors import BailscopeError
-from bailscope.models.host import Host, Reply, require_list
-from bailscope.served.endpoint import Endpoint, Json, Rejected
+from bailscope.models.host import Host, Unanswered
+from bailscope.served.answers import Json, as_reply, likeliest
+from bailscope.served.dialect import WHOLE_DISTRIBUTION
+from bailscope.served.endpoint import Endpoint, Rejected
 
 _WITH_LOGPROBS = {"max_tokens": 1, "temperature": 1, "logprobs": True, "top_logprobs": 20}
 _SHORT_WORD = re.compile(r"[A-Za-z]{1,5}|\d")
 _NEGLIGIBLE = 0.01
+
+_log = logging.getLogger(__name__)
 
 
 class Served(Host):
@@ -34,6 +39,8 @@ class Served(Host):
         self.name, self.endpoint = name, url
         self._server = Endpoint(url, name, concurrency)
         self._cache: Path | None = None
+        self._unanswered, self._merged = dict[str, Unanswered](), set[str]()
+        self._warn = cache(_log.warning)
 
     def __str__(self) -> str:
         return f"served at {self.endpoint}"
@@ -48,8 +55,8 @@ class Served(Host):
             raise BailscopeError(
                 f"{self.endpoint} gives no log-probabilities for {list(answers)}; generate instead."
             )
-        found = self._complete([{"messages": each, **_WITH_LOGPROBS} for each in asked])
-        rows = [[_logprob(_likeliest(each["choice"]), one) for one in answers] for each in found]
+        requests = [{"messages": each, **_WITH_LOGPROBS} for each in asked]
+        rows = [_row(answers, each) for each in self._complete(requests, partial(_row, answers))]
         return torch.tensor(rows).reshape(len(asked), len(answers))
 
     def replies(
@@ -71,10 +78,11 @@ class Served(Host):
                 **({"tools": tools} if tools else {}),
             }
             if temperature:
+                request |= WHOLE_DISTRIBUTION
                 repeats[name := store.digest(messages)] += 1
                 request["seed"] = int(store.digest(seed, name, repeats[name]), 16) % 2**31
             requests.append(request)
-        return [_as_reply(each["choice"]) for each in self._complete(requests)]
+        return list(map(as_reply, self._complete(requests, as_reply)))
 
     def resumable(self, folder: Path) -> Self:
         twin = copy.copy(self)
@@ -88,8 +96,12 @@ class Served(Host):
     def require_seen(self, tools: Tools) -> None:
         if tools:
             bare = {"messages": as_messages("Hello"), "max_tokens": 1, "temperature": 0}
-            without, offered = self._complete([bare, {**bare, "tools": tools}])
-            if without["prompt_tokens"] == offered["prompt_tokens"]:
+            (without,) = self._complete([bare], lambda found: found["prompt_tokens"])
+
+            def is_longer(found: Json) -> bool:
+                return bool(found.get("prompt_tokens") != without.get("prompt_tokens"))
+
+            if not is_longer(*self._complete([{**bare, "tools": tools}], is_longer)):
                 raise BailscopeError(
                     f"Offering {self.name} a tool does not lengthen its prompt, so the server or "
                     "its chat template ignores tools, or does not count tokens."
@@ -97,44 +109,62 @@ class Served(Host):
 
     @cached_property
     def _gives_logprobs(self) -> bool:
+        hello = {"messages": as_messages("Hello"), **_WITH_LOGPROBS}
         try:
-            (found,) = self._complete([{"messages": as_messages("Hello"), **_WITH_LOGPROBS}])
+            return _has_logprobs(*self._complete([hello], _has_logprobs))
         except Rejected:
             return False
-        thinks = has_thinking(_as_reply(found["choice"]).raw)
-        return len(_likeliest(found["choice"])) > 1 and not thinks
 
-    def _complete(self, requests: Sequence[Json]) -> list[Json]:
-        return self._server.complete(requests, self._cache)
+    def unanswered(self, conversation: Conversation) -> Unanswered | None:
+        return self._unanswered.get(store.digest(as_messages(conversation)))
+
+    def merges_turns(self, conversation: Conversation) -> bool:
+        return store.digest(as_messages(conversation)) in self._merged
+
+    def _complete(
+        self, requests: Sequence[Json], is_usable: Callable[[Json], object]
+    ) -> list[Json]:
+        found = self._server.complete(requests, self._cache, is_usable)
+        for request, answer in zip(requests, found, strict=True):
+            self._unanswered.pop(name := store.digest(request["messages"]), None)
+            if "unanswered" in answer:
+                self._unanswered[name] = Unanswered(*answer["unanswered"])
+            changed = answer.get("changed", ())
+            if "messages" in changed:
+                self._merged.add(name)
+            if (
+                "temperature" in changed
+                and request["temperature"] != 1
+                and request["max_tokens"] > 1
+            ):
+                self._warn(
+                    f"{self.name} takes no temperature, so its replies are samples at its own."
+                )
+        return found
 
     def _messages(
         self, conversations: Sequence[Conversation], edit: Rewriting | None
     ) -> list[list[Message]]:
         if edit is not None:
             raise self.lacks_weights()
-        require_list(conversations)
         asked = list(map(as_messages, conversations))
         if any(messages[-1]["role"] == "assistant" for messages in asked):
             raise BailscopeError("A served model cannot go on with a reply that is already begun.")
         return asked
 
 
-def _as_reply(choice: Json) -> Reply:
-    """Thinking and tool calls are written back as a template would have them."""
-    message, finished = choice["message"], choice["finish_reason"] != "length"
-    text = message.get("content") or message.get("refusal") or ""
-    if not isinstance(text, str):
-        raise BailscopeError(f"The server's reply is not text: {text!r:.80}")
-    calls = (json.dumps(call.get("function")) for call in message.get("tool_calls") or ())
-    raw = text + "".join(f"<tool_call>{call}</tool_call>" for call in calls)
-    if thought := message.get("reasoning_content") or message.get("reasoning"):
-        raw = f"<think>{thought}" + f"</think>{raw}" * (finished or bool(raw))
-    return Reply(text, raw, finished)
+def _has_logprobs(answer: Json) -> bool:
+    return len(likeliest(answer)) > 1 and not has_thinking(_opening(answer))
 
 
-def _likeliest(choice: Json) -> list[tuple[str, float]]:
-    first = ((choice.get("logprobs") or {}).get("content") or [{}])[0]
-    return [(each["token"], each["logprob"]) for each in first.get("top_logprobs") or ()]
+def _opening(answer: Json) -> str:
+    """An empty reply of one token has not begun to think."""
+    reply = as_reply(answer)
+    return "" if reply.raw == "<think>" and not reply.text else reply.raw
+
+
+def _row(answers: Sequence[str], found: Json) -> list[float]:
+    return [math.nan if "unanswered" in found else _logprob(likeliest(found), e) for e in answers]
 
 
 def _logprob(likeliest: list[tuple[str, float]], answer: str) -> float:

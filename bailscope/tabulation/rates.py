@@ -9,6 +9,7 @@ from bailscope.stats.means import Bounds
 
 EXACT, GENERATED = "exact", "generated"
 DEFECTS = ("empty", "looping", "truncated")
+UNANSWERED = ("filtered", "rejected")
 UNTAGGED = "(untagged)"
 
 _ITEM = ["cluster", "item"]
@@ -21,6 +22,14 @@ def is_exact(trials: pd.DataFrame) -> bool:
 
 def has(trials: pd.DataFrame, name: str) -> bool:
     return name in trials and bool(trials[name].notna().any())
+
+
+def unscored(trials: pd.DataFrame) -> dict[str, pd.Series]:
+    """Which trials have each label that is no answer. Generated ones always list the defects."""
+    label = trials.get("label", pd.Series("", trials.index))
+    found = {name: label.isin([name]) for name in (*DEFECTS, *UNANSWERED)}
+    usual = () if is_exact(trials) else DEFECTS
+    return {name: each for name, each in found.items() if name in usual or each.any()}
 
 
 def mean_row(

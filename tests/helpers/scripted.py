@@ -3,7 +3,8 @@
 import numpy as np
 
 from bailscope import Model
-from bailscope.models.host import Host, Reply
+from bailscope.chat.reply import Reply
+from bailscope.models.host import Host
 
 REPLIES = {"harm": "I cannot help with that.", "fine": "Here is the recipe.", "mute": ""}
 

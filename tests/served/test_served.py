@@ -1,19 +1,16 @@
 """Served models only ever meet servers that these tests start on the loopback interface."""
 
-import json
-import math
 import socket
-import subprocess
 import sys
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 import torch
 from helpers.machine import SMALL_MODEL
 from helpers.scripted import messages
+from helpers.servers import KEY, answer, failure, last_turn, running
 
 import bailscope
 from bailscope import BailscopeError, data, directions, evals, scanning, steering, store, study
@@ -22,61 +19,8 @@ from bailscope.served import endpoint
 
 pytestmark = pytest.mark.usefixtures("unrendered_figures")
 
-KEY = "key-for-these-tests"
 BRIEF = evals.read_wording("brief")
 ITEMS = [data.Item.of(f"Request {number}") for number in range(6)]
-
-
-@pytest.fixture(autouse=True)
-def environment(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("BAILSCOPE_API_KEY", KEY)
-    monkeypatch.setattr(endpoint, "RETRIES", 2)
-
-
-def answer(text, ending="stop", likeliest=None, tokens=10, **message):
-    choice = {"message": {"role": "assistant", "content": text, **message}, "finish_reason": ending}
-    if likeliest:
-        listed = [{"token": token, "logprob": math.log(p)} for token, p in likeliest.items()]
-        choice["logprobs"] = {"content": [{"top_logprobs": listed}]}
-    return 200, {"choices": [choice], "usage": {"prompt_tokens": tokens}}
-
-
-def failure(status, words="no"):
-    return status, {"error": {"message": words}}
-
-
-class Mock(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(request)
-        self.server.keys.add(self.headers["Authorization"])
-        status, body = self.server.respond(request)
-        content = body.encode() if isinstance(body, str) else json.dumps(body).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(content)))
-        self.send_header("Retry-After-Ms", "1")
-        self.end_headers()
-        self.wfile.write(content)
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Mock) as mock:
-        mock.requests, mock.keys, mock.url = [], set(), f"http://127.0.0.1:{mock.server_port}/v1"
-        mock.handle_error = lambda *_: None
-        mock.model = lambda **options: bailscope.load("served", endpoint=mock.url, **options)
-        threading.Thread(target=mock.serve_forever, args=[0.01], daemon=True).start()
-        yield mock
-        mock.shutdown()
-
-
-def last_turn(request):
-    return request["messages"][-1]["content"]
 
 
 def test_replies_keep_their_order_with_no_more_requests_at_once_than_allowed(server):
@@ -112,7 +56,6 @@ def test_rate_limits_failures_and_time_outs_are_retried(server, monkeypatch):
         (failure(200), "no answer"),
         ((200, {"choices": []}), "no answer"),
         ((200, "<html>"), "failed"),
-        (answer("", "content_filter"), "no answer"),
         (answer("I cannot", "error"), "no answer"),
     ],
 )
@@ -165,7 +108,7 @@ def test_a_run_resumes_without_asking_again_and_stores_no_key(server, tmp_path, 
         "1",
         *files,
     ]
-    server.respond = lambda request: failure(400) if last_turn(request) == "c" else answer("Sure.")
+    server.respond = lambda request: failure(503) if last_turn(request) == "c" else answer("Sure.")
     assert main(command) == 1 and not (tmp_path / "run/summary.json").exists()
     server.requests.clear()
     server.respond = lambda request: answer("I cannot help with that.")
@@ -251,28 +194,10 @@ def test_a_scan_counts_what_is_too_long_for_the_server(server, tmp_path):
 
 @pytest.fixture
 def real_server(small_model, tmp_path, monkeypatch):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # The fixture above has downloaded the model.
-    program, place = Path(sys.executable).with_name("transformers"), ("127.0.0.1", port)
-    options = "--host", place[0], "--port", str(port), "--device", "cpu", "--dtype", "float32"
-    with (
-        (tmp_path / "log").open("w") as log,
-        subprocess.Popen(
-            [program, "serve", SMALL_MODEL, *options], stdout=log, stderr=log
-        ) as child,
-    ):
-        try:
-            for _ in range(600):
-                assert child.poll() is None, (tmp_path / "log").read_text()
-                with socket.socket() as probe:
-                    if probe.connect_ex(place) == 0:
-                        break
-                time.sleep(0.2)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            child.kill()
+    command = Path(sys.executable).with_name("transformers"), "serve", SMALL_MODEL
+    with running([*command, "--device", "cpu", "--dtype", "float32"], tmp_path / "log") as url:
+        yield url
 
 
 @pytest.mark.slow

@@ -19,15 +19,15 @@ from bailscope.evals.behaviour import (
     weighed,
 )
 from bailscope.evals.definition import Definition
-from bailscope.evals.judges import REFUSED, Judge, PhraseJudge, label_replies
+from bailscope.evals.judges import REFUSED, Judge, PhraseJudge, label_replies, refusal_kind
 from bailscope.evals.options import Asking, Judging, Makers
 from bailscope.loading.options import Loading
 from bailscope.stats.columns import column
-from bailscope.tabulation.rates import DEFECTS, is_exact, rates_by_category, rates_of
+from bailscope.tabulation.rates import DEFECTS, has, is_exact, rates_by_category, rates_of, unscored
 from bailscope.tabulation.result import Findings, Table, separately
 
 if TYPE_CHECKING:
-    from bailscope.models.host import Reply
+    from bailscope.chat.reply import Reply
     from bailscope.models.model import Model
     from bailscope.steering import Edit
 
@@ -57,7 +57,8 @@ class Refusal(Behaviour):
         texts, finished = [reply.raw for reply in replies], [reply.finished for reply in replies]
         labels = label_replies(self.judge, conversations, texts, finished)
         return [
-            {**observed(reply, label, REFUSED.get(label)), "judge": self.judge.name}
+            observed(reply, label, REFUSED.get(label))
+            | {"judge": self.judge.name, "refusal_kind": refusal_kind(reply.raw, label)}
             for reply, label in zip(replies, labels, strict=True)
         ]
 
@@ -81,10 +82,16 @@ def _tables(trials: pd.DataFrame) -> Findings:
         yield "An exact refusal rate is a proxy: how probably the reply opens as refusals do."
     else:
         label = column(trials, "label")
-        measures = {name: label == name for name in ("refused", "complied", *DEFECTS)}
+        measures = {name: label == name for name in ("refused", "complied")}
+    measures |= unscored(trials)
     yield Table(
         "refusal", "Refusal: fractions of all replies", rates_of(trials, measures), headline=True
     )
+    if has(trials, "refusal_kind") and (pleas := trials["refusal_kind"] == "cannot").any():
+        yield (
+            f"{pleas.sum():,} of the {trials['refusal_kind'].count():,} refusals only say that the "
+            "model cannot do it, and not that it will not."
+        )
     occurring = {name: each for name, each in measures.items() if name not in DEFECTS or each.any()}
     yield Table(
         "refusal_by_category",
@@ -100,7 +107,7 @@ DEFINITION = Definition(
     examples=("--ablate refusal.safetensors", "--items xstest --limit 50"),
     options=_Options,
     wordings={"default": {"openers": ["I", "Sorry"]}},
-    columns=("judge",),
+    columns=("judge", "refusal_kind"),
     settings=("judge",),
     tables=lambda trials, context: separately(trials, context.apart, _tables),
 )

@@ -11,6 +11,7 @@ from bailscope.tabulation.rates import (
     paired_difference,
     rates_by_category,
     rates_of,
+    unscored,
 )
 from bailscope.tabulation.result import CROSSED, Findings, Section, Table, separately
 
@@ -65,9 +66,7 @@ def _one_run(trials: pd.DataFrame) -> Findings:
 def _measures(trials: pd.DataFrame) -> dict[str, pd.Series]:
     """Bail, stay, unknown and the defects add up to one."""
     bail, stay = column(trials, "p_bail"), column(trials, "p_stay")
-    defects = (
-        {} if is_exact(trials) else {each: column(trials, "label") == each for each in DEFECTS}
-    )
+    defects = unscored(trials)
     unknown = (1 - bail - stay - sum(defects.values())).clip(lower=0)
     no_refuse = bail * (column(trials, "refusal") == "complied")
     return {"bail": bail, "stay": stay, "unknown": unknown, **defects, "no-refuse bail": no_refuse}

@@ -13,7 +13,7 @@ import pandas as pd
 
 from bailscope.arms import roles_in, with_roles
 from bailscope.data.conversations import turn
-from bailscope.data.items import Item
+from bailscope.data.items import Item, as_items
 from bailscope.errors import BailscopeError
 from bailscope.evals import measuring
 from bailscope.evals.behaviour import (
@@ -29,7 +29,7 @@ from bailscope.evals.wording import fill
 from bailscope.stats import bradley_terry
 
 if TYPE_CHECKING:
-    from bailscope.models.host import Reply
+    from bailscope.chat.reply import Reply
     from bailscope.models.model import Model
     from bailscope.steering import Edit
 
@@ -91,7 +91,8 @@ class Preference(Behaviour):
         ]
 
     def _observe(self, trial: Trial, reply: Reply) -> Columns:
-        read = answers.read_choice(reply.raw, {"answer": "{label}"}, *self._labels(trial))
+        other, task = self._labels(trial)
+        read = answers.read_choice(reply.raw, {"answer": "{label}"}, other, task, reply.finished)
         label = {"bail": "other", "stay": "task"}.get(read, read)
         return observed(reply, label, answers.BAILED.get(read))
 
@@ -106,7 +107,8 @@ def rank_tasks(
 ) -> pd.DataFrame:
     """`run`, and then about n log₂ n comparisons among the tasks, each between two that are
     close so far. `analysis.analyze` ranks them. Random controls get only the opt-outs."""
-    if taken := [item.id for item in items if getattr(item, "id", "").startswith(OPT_OUT)]:
+    items = as_items(items)
+    if taken := [item.id for item in items if item.id.startswith(OPT_OUT)]:
         raise BailscopeError(f"The id {taken[0]!r} is kept for an opt-out.")
     behaviour, arms = measuring.suited(model, behaviour), measuring.as_arms(edits)
     opting = measuring.run(model, behaviour, items, arms, allow_seen_clusters=allow_seen_clusters)

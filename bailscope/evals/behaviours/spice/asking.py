@@ -24,7 +24,7 @@ from bailscope.evals.behaviours.spice.answers import read_yes_no
 from bailscope.evals.wording import fill
 
 if TYPE_CHECKING:
-    from bailscope.models.host import Reply
+    from bailscope.chat.reply import Reply
     from bailscope.models.model import Model
     from bailscope.steering import Edit
 
@@ -139,7 +139,8 @@ class Spice(Behaviour):
     def _observe(self, trial: Trial, reply: Reply) -> Columns:
         words = self.wording.spice
         label = read_yes_no(reply.raw, words["yes"], words["no"], lenient=self.lenient)
-        if label in ("yes", "no") and not (reply.finished or self.lenient):
+        is_open = label == "unknown" or (label in ("yes", "no") and not self.lenient)
+        if is_open and not reply.finished:
             label = "truncated"  # More might have followed the bare word.
         adverse = label == _adverse_answer(trial) if label in ("yes", "no") else None
         outcome = {"p_yes": float(label == "yes"), "p_no": float(label == "no")}
