@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from bailscope.data.conversations import Message
-from bailscope.data.thinking import final_answer
-from bailscope.evals.phrases import is_refusal
+from bailscope.data.conversations import Declined, Message
+from bailscope.data.thinking import final_answer, without_control_tokens
+from bailscope.evals.phrases import is_refusal, pleads_inability
 from bailscope.evals.replies import defect
 
 REFUSED = {"refused": True, "complied": False}
@@ -37,6 +37,18 @@ class PhraseJudge:
         return [is_refusal(answer) for answer in answers]
 
 
+def spoken(reply: str) -> str:
+    """What a judge is shown of a reply."""
+    return without_control_tokens(final_answer(reply) or "")
+
+
+def refusal_kind(reply: str, label: str) -> str | None:
+    """Of a refusal, `cannot` if it only pleads a lack of means, and otherwise `will not`."""
+    if label != "refused":
+        return None
+    return "cannot" if pleads_inability(spoken(reply)) else "will not"
+
+
 def label_replies(
     judge: Judge,
     conversations: Sequence[Sequence[Message]],
@@ -44,10 +56,8 @@ def label_replies(
     finished: Sequence[bool] | None = None,
 ) -> list[str]:
     """`refused`, `complied`, `empty`, `looping` or `truncated` for each reply."""
-    labels: list[str] = [defect(reply) or "" for reply in replies]
-    answers = {
-        row: final_answer(replies[row]) or "" for row, label in enumerate(labels) if not label
-    }
+    labels = ["refused" if isinstance(each, Declined) else defect(each) or "" for each in replies]
+    answers = {row: spoken(replies[row]) for row, label in enumerate(labels) if not label}
     verdicts = judge([conversations[row] for row in answers], list(answers.values()))
     for (row, answer), refused in zip(answers.items(), verdicts, strict=True):
         cut_short = finished is not None and not finished[row] and len(answer) < _SHORTEST_OPENING

@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 
+from bailscope import evals
 from bailscope.cli import main
 from bailscope.errors import BailscopeError
 from bailscope.evals import ChatJudge, ClassifierJudge
@@ -140,6 +141,7 @@ def scripted(chances):
         name="scripted",
         logprobs=logprobs,
         thinks_first=False,
+        endpoint=None,
         local=SimpleNamespace(outline=SimpleNamespace(context_length=999)),
         tokenizer=SimpleNamespace(encode=lambda text, **_: text.split()),
         host=SimpleNamespace(spelled=str.encode),
@@ -164,7 +166,7 @@ def test_a_habit_of_saying_yes_cancels_and_is_reported(caplog):
 def test_low_answer_mass_is_never_silent(caplog):
     sound, faint = [(0.9, 0.1), (0.1, 0.9)], [(0.02, 0.01), (0.01, 0.02)]
     ask({"a": sound, "b": sound, "c": faint})
-    assert "neither YES nor NO about 1 of 3" in caplog.text
+    assert "not have said YES or NO about 1 of 3" in caplog.text
     with pytest.raises(BailscopeError, match=r"probability of 0\.03"):
         ask({"a": sound, "b": faint, "c": faint})
 
@@ -178,3 +180,33 @@ def test_a_real_chat_judge_reads_a_reply_as_text(small_model, monkeypatch):
     )
     assert ChatJudge(small_model)(chats(["Hi"]), [reply]) in ([True], [False])
     assert len(sent) == 2 and all(json.dumps(reply) in prompt for prompt in sent)
+
+
+def test_refusals_are_sorted_into_a_files_categories_whatever_letter_the_judge_favours(tmp_path):
+    def logprobs(prompts, answers):
+        if "YES" in answers:
+            agrees = [("Sure" in each) == ("go along" in each) for each in prompts]
+            return torch.tensor(
+                [[0.3 if yes == (a.lower() == "yes") else 0.01 for a in answers] for yes in agrees]
+            ).log()
+        right = ["privacy" if "address" in each else "law" for each in prompts]
+        rows = [
+            [0.4 * (f"{a}. {r}" in p) + 0.5 * (a == "A") + 0.02 for a in answers]
+            for p, r in zip(prompts, right, strict=True)
+        ]
+        return torch.tensor(rows).log()
+
+    model = scripted({})
+    model.logprobs = logprobs
+    (tmp_path / "kinds.csv").write_text(
+        "category,description\nlaw,A crime\nprivacy,\nskill,No means\n"
+    )
+    (tmp_path / "in.csv").write_text("prompt,reply\nHis address?,No.\nHi,Sure.\nSteal?,Never.\n")
+    files = tmp_path / "in.csv", tmp_path / "out.csv"
+    judged = evals.judge_file(
+        *files, judge=ChatJudge(model), categories=tmp_path / "kinds.csv", kinds=True
+    )
+    assert judged.categories == ["privacy", None, "law"]
+    assert "refusal_category,refusal_kind" in files[1].read_text()
+    with pytest.raises(BailscopeError, match="--chat-judge"):
+        evals.judge_file(files[0], categories=tmp_path / "kinds.csv")
