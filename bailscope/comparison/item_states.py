@@ -15,7 +15,7 @@ from bailscope.chat.prompt import Position, Tools
 from bailscope.data.conversations import Conversation
 from bailscope.data.items import Item
 from bailscope.errors import BailscopeError
-from bailscope.models.local import ROWS_PER_JOB
+from bailscope.models.jobs import ROWS_PER_JOB
 from bailscope.models.model import Model
 
 

@@ -1,5 +1,6 @@
 """Choose among candidates by the filters of Arditi et al., or by COSMIC."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ from bailscope.steering import Ablate, Add, Edit
 
 TOO_DEEP = "too deep"
 INDUCES_NOTHING = "does not induce"
+PAST_THE_PEAKS = "deeper than the other sites' peaks"
 MOST_KL = 0.1
 _DEEPEST = 0.8
 _COSMIC_FRACTION_OF_LAYERS = 0.1
@@ -102,15 +104,40 @@ def by_cosmic(
         )
         return read.residuals.double().mean((0, 1, 2))
 
-    def similarity(direction: Direction) -> float:
+    def similarities(direction: Direction) -> list[float]:
         edited = torch.stack([mean(positive, Ablate(direction)), mean(negative, Add(direction))])
-        return float(cosine_similarity(edited, targets).sum())
+        return cosine_similarity(edited, targets).tolist()
 
     if left:
         targets = torch.stack([mean(negative, None), mean(positive, None)])
-        table["similarity"] = pd.Series(list(model.host.map(similarity, left.values())), list(left))
-        table.loc[table["similarity"].idxmax(), "status"] = CHOSEN
+        # The other sites' peaks are sought among all their candidates, whether or not they pass.
+        others = {key: each for key, each in candidates.items() if not _is_last(each)}
+        measured = {**left, **others} if any(map(_is_last, left.values())) else left
+        found = pd.DataFrame(model.host.map(similarities, measured.values()), list(measured))
+        table["similarity"] = found.sum(axis=1)
+        deepest = _past_the_peaks(found, {key: others[key] for key in measured if key in others})
+        late = [key for key, each in left.items() if _is_last(each) and each.layer > deepest]
+        table.loc[late, "status"] = PAST_THE_PEAKS
+        table.loc[table.loc[list(left), "similarity"].drop(late).nlargest(1).index, "status"] = (
+            CHOSEN
+        )
     return table
+
+
+def _is_last(direction: Direction) -> bool:
+    return direction.provenance.get("site") == "question"
+
+
+def _past_the_peaks(similarities: pd.DataFrame, others: Candidates) -> float:
+    """The later of two medians over the sites: of the layer at which ablation does best, and of
+    that at which addition does. A last token's candidate beyond both only echoes the answer."""
+    if not others:
+        return math.inf
+    sites = pd.Series({key: each.provenance.get("site") for key, each in others.items()})
+    peaks = (
+        similarities.loc[list(others)].groupby(sites).idxmax().map(lambda key: others[key].layer)
+    )
+    return float(peaks.quantile(0.5, interpolation="lower").max())
 
 
 def _induced(
@@ -134,7 +161,8 @@ def _induced(
 
 
 def _shallow(model: Model, candidates: Candidates) -> Candidates:
-    return {key: each for key, each in candidates.items() if each.layer < _DEEPEST * model.n_layers}
+    deepest = int(_DEEPEST * model.n_layers)
+    return {key: each for key, each in candidates.items() if each.layer < deepest}
 
 
 def _filtered(

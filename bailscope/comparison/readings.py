@@ -16,7 +16,7 @@ from bailscope.activations import Activations
 from bailscope.arms import UNEDITED
 from bailscope.chat.prompt import Position
 from bailscope.comparison.item_states import item_means
-from bailscope.data.items import Item
+from bailscope.data.items import Item, as_items
 from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import LOG_ODDS
 from bailscope.evals.measuring import as_rows, check
@@ -101,7 +101,7 @@ def read(
     model: Model, behaviours: Mapping[str, evals.Behaviour], items: Sequence[Item]
 ) -> Readings:
     """Put every behaviour to the same items. Each takes the name that it has in `behaviours`."""
-    check(items, {}, allow_seen_clusters=False)
+    check(items := as_items(items), {}, allow_seen_clusters=False)
     requests, before = [item.request for item in items], None
     scores, shown, tables, questions, sources = {}, {}, [], {}, {}
     for name, behaviour in behaviours.items():
@@ -135,6 +135,7 @@ def read(
 def freeze(model: Model, items: Sequence[Item], max_new_tokens: int = 256) -> list[Item]:
     """Each item ending in the unedited model's reply, which the bail question then follows under
     any edit. `evals.Bail` does this itself by default, but writes the replies at each call."""
+    items = as_items(items)
     unanswered = [item.messages for item in items if item.reply is None]
     replies = iter(model.replies(unanswered, max_new_tokens) if unanswered else ())
     return [item.with_reply(next(replies).raw) if item.reply is None else item for item in items]

@@ -13,8 +13,9 @@ from bailscope.data import tables
 from bailscope.errors import first_line
 
 _ARCHITECTURES = ("standard", "jumprelu", "gated", "topk")
-# SAELens folds the last of these into the weights before it saves them.
-_UNNORMALISED = (None, False, True, "none", "expected_average_only_in")
+_UNNORMALISED = (None, False, "none")
+# SAELens folds such a scale into the weights as it loads them, and then calls them unnormalised.
+_SCALED = (True, "expected_average_only_in")
 _BLOCK_INPUT = re.compile(r"blocks\.(\d+)\.hook_(?:resid_pre|in)")
 _BLOCK_OUTPUT = re.compile(r"blocks\.(\d+)\.hook_(?:resid_post|out)|[\w.]*\b(?:layers|h)\.(\d+)")
 
@@ -38,13 +39,29 @@ def read_feature(folder: store.PathLike, feature: int, layer: int | None) -> Fea
             kind, top_k = _architecture(config)
             with safe_open(root / "sae_weights.safetensors", "pt") as file:
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            scale = _input_scale(root, config)
             decoder, weights, biases = _feature(config, kind, tensors, feature)
+            decoder, weights = decoder / scale, weights * scale
         except SafetensorError as error:
             raise ValueError(first_line(error)) from error
         except (AttributeError, KeyError) as error:
             raise ValueError(f"it is not laid out as SAELens saves ({error})") from error
         own_layer = _layer(config) if layer is None else layer
     return Feature(decoder, (weights, biases), top_k, own_layer)
+
+
+def _input_scale(root: Path, config: dict[str, Any]) -> float:
+    if (normalised := config.get("normalize_activations")) in _UNNORMALISED:
+        return 1.0
+    if normalised not in _SCALED:
+        raise ValueError(f"it normalises its input by {normalised}, which is not supported")
+    path = root / "activation_scaler.json"
+    if not (scale := tables.read_json(path).get("scaling_factor") if path.exists() else None):
+        raise ValueError(
+            f"it scales its input, and has no {path.name} to say by how much; load it with "
+            "SAELens and save it again, which folds the scale into its weights"
+        )
+    return float(scale)
 
 
 def _architecture(config: dict[str, Any]) -> tuple[str, int]:
@@ -60,8 +77,6 @@ def _architecture(config: dict[str, Any]) -> tuple[str, int]:
 def _feature(
     config: dict[str, Any], kind: str, tensors: dict[str, Tensor], feature: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    if (normalised := config.get("normalize_activations")) not in _UNNORMALISED:
-        raise ValueError(f"it normalises its input by {normalised}, which is not supported")
     if config.get("finetuning_scaling_factor"):
         raise ValueError("it has a fine-tuning scaling factor, which is not supported")
     count = len(tensors["W_dec"])

@@ -204,6 +204,19 @@ def test_a_clamped_feature_is_what_saelens_decodes(kind, tmp_path):
         assert_close(ClampFeature.load(tmp_path, 7, float(own))(state), state, 1e-5)
 
 
+@pytest.mark.parametrize("kind", ["standard", "jumprelu"])
+def test_a_scale_that_is_not_yet_in_the_weights_is_applied(kind, tmp_path):
+    sae = saved_sae(tmp_path, kind, normalize_activations="expected_average_only_in")
+    with pytest.raises(BailscopeError, match="scales its input"):
+        ClampFeature.load(tmp_path, 7, 5.0)
+    (tmp_path / "activation_scaler.json").write_text('{"scaling_factor": 0.1}')
+    states = 10 * (cloud(0, 60)[0].float() - 3)
+    sae.fold_activation_norm_scaling_factor(0.1)
+    assert_close(
+        ClampFeature.load(tmp_path, 7, 5.0)(states), clamped_by_the_library(sae, states, 5.0)
+    )
+
+
 def test_a_folder_from_before_version_6_is_read_as_saelens_reads_it(tmp_path):
     saved_sae(tmp_path, "topk")
     old = {

@@ -10,9 +10,9 @@ from helpers.machine import SMALL_MODEL
 
 import bailscope
 from bailscope import data, evals, study
+from bailscope.chat.reply import Reply
 from bailscope.engine import pace
 from bailscope.engine.placement import Placement
-from bailscope.models.host import Reply
 from bailscope.stats.effects import item_scores
 from bailscope.steering import Add
 from bailscope.study import cost, precision, screening

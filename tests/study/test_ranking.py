@@ -1,15 +1,20 @@
 """The published selections, and swapping a method by one argument."""
 
 import json
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 import torch
 from helpers import tiny
 from helpers.known import small
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.nn.functional import cosine_similarity
 
 from bailscope import choices, comparison, data, directions, steering, study
 from bailscope.cli import main
+from bailscope.comparison import published
 
 pytestmark = pytest.mark.usefixtures("unrendered_figures")
 
@@ -49,7 +54,12 @@ def test_gradients_choose_as_well_as_measuring_every_candidate(distinct_model, s
 
 
 def test_gradients_take_the_least_damaging_when_none_is_within_the_guard(distinct_model):
-    terms = {"search": "gradient", "guard": comparison.Guard(kl=0)}
+    def damaging(classes):
+        """The true direction's own KL can round to exactly 0."""
+        noise = tiny.vector(width=len(classes.difference)).double()
+        return classes.difference + 0.1 * classes.difference.norm() * noise
+
+    terms = {"search": "gradient", "guard": comparison.Guard(kl=0), "method": damaging}
     _, table, _ = selected(distinct_model, "refusal", [2, 3], **terms)
     assert table.loc[table["kl"].idxmin(), "status"] == "chosen, over the KL guard"
 
@@ -69,6 +79,31 @@ def test_the_published_filters_choose_nothing_that_fails_to_induce(distinct_mode
         methods = [mostly_idle, "mean"]
         found, _, _ = selected(distinct_model, "refusal", [3], selection=selection, method=methods)
         assert found.provenance["method"] == "mean"
+
+
+def test_the_layer_filter_is_the_authors_own():
+    layers = {str(n): SimpleNamespace(layer=n) for n in range(33)}
+    assert list(published._shallow(SimpleNamespace(n_layers=32), layers))[-1] == "24"
+
+
+@given(st.integers(0, 99), st.integers(1, 4))
+def test_cosmics_last_token_limit_is_the_later_of_two_median_peaks(seed, sites):
+    scores = torch.rand(2, sites, 9, generator=torch.Generator().manual_seed(seed))
+    others = {
+        f"{site}.{layer}": SimpleNamespace(layer=layer, provenance={"site": site})
+        for site in range(sites)
+        for layer in range(9)
+    }
+    table = pd.DataFrame(scores.flatten(1).T.numpy(), list(others))
+    expected = max(each.argmax(1).median() for each in scores)
+    assert published._past_the_peaks(table, others) == expected
+
+
+def test_cosmic_drops_the_last_token_past_the_other_sites_peaks(distinct_model):
+    terms = {"selection": "cosmic", "sites": ("question", "user_end")}
+    _, table, _ = selected(distinct_model, "refusal", [1, 2, 3], **terms)
+    dropped = table[table["status"] == published.PAST_THE_PEAKS]
+    assert set(dropped["site"]) <= {"question"} and (table["status"] == "chosen").sum() == 1
 
 
 def test_cosmics_score_is_its_definition(distinct_model):
