@@ -13,13 +13,14 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from bailscope import store
+from bailscope.arrays import listed
 from bailscope.chat.prompt import Position
 from bailscope.data.conversations import Conversation
 from bailscope.data.items import Item
 from bailscope.engine import runner
 from bailscope.engine.rewrites import Rewriting
 from bailscope.errors import BailscopeError
-from bailscope.models.local import ROWS_PER_JOB
+from bailscope.models.jobs import ROWS_PER_JOB
 from bailscope.models.model import Model
 
 __all__ = ["Activations", "capture", "load"]
@@ -27,6 +28,7 @@ __all__ = ["Activations", "capture", "load"]
 Each = TypeVar("Each")
 
 _INDEX = "activations.json"
+_ORIGIN = "bailscope_origin"
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Activations:
     _rows: Int[np.ndarray, " item"]
     _ids: Sequence[str]
     _owner: object = field(default=None)  # A temporary folder lasts as long as what refers to it.
+    # Each item's cluster and request hash, where they were stored.
+    _seen: Sequence[Sequence[str]] = ()
 
     def __repr__(self) -> str:
         return "Activations({:,} items, {} layers of width {})".format(*self.shape)
@@ -95,6 +99,11 @@ class Activations:
         states = torch.empty(len(self), self.d_model)
         for shard, places, own in self._by_shard():
             states[places] = _read(shard, layer)[own]
+        known = {"model": self.about.get("fingerprint"), "position": self.about.get("position")}
+        origin = {name: value for name, value in known.items() if value is not None}
+        for index, name in enumerate(("clusters", "requests") if self._seen else ()):
+            origin[name] = tuple(sorted({self._seen[row][index] for row in self._rows}))
+        setattr(states, _ORIGIN, (layer, origin))
         return states
 
     def _by_shard(self) -> list[tuple[Shard, np.ndarray, np.ndarray]]:
@@ -118,7 +127,7 @@ def capture(
 
     Plain conversations get their row numbers as ids.
     """
-    if isinstance(items, str) or not items:
+    if not (items := listed(items, "one or more items or conversations")):
         raise BailscopeError("Give a list of one or more items or conversations.")
     root, chosen = Path(folder), model.local.stream.layers(layers)
     about = {
@@ -150,8 +159,10 @@ def capture(
         "shards": [[name, len(batch)] for name, batch in named],
         "ids": [each.id if isinstance(each, Item) else str(row) for row, each in enumerate(items)],
     }
+    known = (each if isinstance(each, Item) else Item.of(each) for each in items)
+    index["seen"] = [[each.cluster, each.request_hash] for each in known]
     with store.locked(root):
-        if (root / _INDEX).exists() and store.read_json(root / _INDEX) != index:
+        if (root / _INDEX).exists() and index | store.read_json(root / _INDEX) != index:
             raise BailscopeError(f"{root} holds other activations; use another folder.")
         list(model.host.map(fill, planned))
         store.write_json(root / _INDEX, index)
@@ -161,7 +172,16 @@ def capture(
 def load(folder: store.PathLike) -> Activations:
     index = store.read_json(Path(folder, _INDEX))
     shards = [Shard(Path(folder, name), items) for name, items in index["shards"]]
-    return from_shards(shards, index["ids"], index["layers"], index["d_model"], index["about"])
+    stored = from_shards(shards, index["ids"], index["layers"], index["d_model"], index["about"])
+    return replace(stored, _seen=index.get("seen", ()))
+
+
+def origin_of(residuals: Tensor, layer: int | None) -> dict[str, Any]:
+    """Where a layer of stored activations came from, as the fields of a direction."""
+    own_layer, origin = getattr(residuals, _ORIGIN, (layer, dict[str, Any]()))
+    if layer not in (None, own_layer):
+        raise BailscopeError(f"These residuals are of layer {own_layer}, and not of {layer}.")
+    return {"layer": own_layer, **origin} if layer is None and origin else origin
 
 
 def from_shards(

@@ -1,7 +1,7 @@
 """Fit a direction by any method, to residuals or to a model's prompts."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -12,7 +12,8 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from bailscope.activations import batches, conversations
+from bailscope.activations import Activations, batches, conversations, origin_of
+from bailscope.arrays import listed, whole
 from bailscope.chat.prompt import Position
 from bailscope.data.conversations import Conversation
 from bailscope.data.items import Item
@@ -35,7 +36,7 @@ _OUTSIZED = 200
 
 
 def from_residuals(
-    residuals: Float[Tensor, "item d_model"],
+    residuals: Float[Tensor, "item d_model"] | Activations,
     labels: ArrayLike,
     *,
     layer: int | np.integer,
@@ -47,24 +48,28 @@ def from_residuals(
     """The direction from the negative class to the positive, worked out in float64.
 
     With `strata` the classes are compared only within each stratum, so that whatever the strata
-    differ in stays out of the direction. `about` sets the `Direction`'s other fields.
+    differ in stays out of the direction. `about` sets the `Direction`'s other fields. Stored
+    activations, and a layer that was read from them, set its model, position and clusters.
     """
+    layer = whole(layer, "A layer")
+    residuals = residuals.at(layer) if isinstance(residuals, Activations) else residuals
+    about = origin_of(residuals, layer) | about
     find, classes = methods.named(method), classes_of(residuals, labels, strata)
     squares = residuals.detach().cpu().double().square().mean(0)
-    _require_difference(classes.difference, squares, int(layer))
+    _require_difference(classes.difference, squares, layer)
     if non_targets:
         if {basis_of(each).shape[1] for each in non_targets} != {len(squares)}:
             raise BailscopeError(f"Every non-target must be {len(squares)} wide, as the stream is.")
         classes = replace(classes, non_targets=torch.cat(list(map(basis_of, non_targets))))
     about["provenance"] = {"method": methods.name_of(method), **about.get("provenance", {})}
     means = classes.negative.mean(0), classes.difference
-    return _direction(torch.atleast_2d(find(classes)).double(), *means, squares, int(layer), about)
+    return _direction(torch.atleast_2d(find(classes)).double(), *means, squares, layer, about)
 
 
 def fit(
     model: Model,
-    positive: Examples,
-    negative: Examples,
+    positive: Iterable[Any],
+    negative: Iterable[Any],
     *,
     layer: int | np.integer,
     method: str | Method = "mean",
@@ -76,7 +81,8 @@ def fit(
 
     For the default method the means accumulate in float64, and no residuals are kept.
     """
-    (layer,) = model.local.stream.layers([int(layer)])
+    (layer,) = model.local.stream.layers([whole(layer, "A layer")])
+    positive, negative = (listed(side, "examples for each class") for side in (positive, negative))
     about = described(model, positive, negative, position, name)
     if methods.named(method) is methods.named("mean"):
         found = _streamed(model, positive, negative, layer, about)
@@ -94,8 +100,7 @@ def described(
     model: Model, positive: Examples, negative: Examples, position: Position, name: str
 ) -> dict[str, Any]:
     """The fields of a direction that is fitted on these examples."""
-    if isinstance(positive, str) or isinstance(negative, str):
-        raise BailscopeError("Give each class as a list; wrap a single conversation in one.")
+    positive, negative = (listed(side, "examples for each class") for side in (positive, negative))
     if not (len(positive) and len(negative)):
         raise one_class(len(positive), len(negative))
     items = (each if isinstance(each, Item) else Item.of(each) for each in (*positive, *negative))

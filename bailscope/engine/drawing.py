@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from bailscope import store
+from bailscope.arrays import whole
 from bailscope.chat.prompt import Prompt
 from bailscope.engine.packing import Key
 from bailscope.errors import BailscopeError
@@ -26,6 +27,7 @@ class Decoding:
     stop_tokens: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "max_new_tokens", whole(self.max_new_tokens, "max_new_tokens"))
         if self.max_new_tokens < 1:
             raise BailscopeError(f"max_new_tokens must be at least 1, not {self.max_new_tokens}.")
         if not self.temperature >= 0:

@@ -252,7 +252,7 @@ class Engine:
             self.remembered[name] = tensor
 
     def once(self, name: str, work: Callable[[], Tensors]) -> Tensors:
-        """Going on from kept prefixes rounds differently, so a repeated call gets its first result."""
+        """Kept prefixes round differently, so a call that is repeated gets its first result."""
         if not self.prefixes or self.network.backend.has_users_hooks():
             return work()
         if (done := self._results.get(name)) is None:

@@ -15,7 +15,7 @@ from bailscope.engine.drawing import Decoding, Draft, Job, Written, choose
 from bailscope.engine.engine import Engine, Wanted
 from bailscope.engine.kv_cache import SeatCache
 from bailscope.engine.network import Pass
-from bailscope.engine.packing import Pack, Row
+from bailscope.engine.packing import Key, Pack, Row
 from bailscope.engine.placement import Placement
 from bailscope.engine.replay import Replays
 from bailscope.engine.row_edits import RowEdits
@@ -118,5 +118,5 @@ class Seats:
 
     @cached_property
     def _edits(self) -> RowEdits:
-        keys = [(0, *job.marks) for job in self._jobs]
+        keys: list[Key] = [(0, *job.marks) for job in self._jobs]
         return RowEdits(self._placement.rewrites, keys, self._device)

@@ -1,12 +1,13 @@
 """What the engine needs to know about an edit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from jaxtyping import Float
 from torch import Tensor
 
+from bailscope.arrays import listed, whole
 from bailscope.chat.prompt import Position, Tokens
 from bailscope.engine.formula import Formula
 from bailscope.errors import BailscopeError
@@ -30,11 +31,13 @@ class Stream:
         count = self.n_layers + 1
         if chosen is None:
             return list(range(count))
-        if not len(chosen) or any(not -count <= layer < count for layer in chosen):
+        given = chosen if isinstance(chosen, Iterable) else [chosen]
+        chosen = [whole(layer, "A layer") for layer in listed(given, "layers")]
+        if not chosen or any(not -count <= layer < count for layer in chosen):
             raise BailscopeError(
                 f"Cannot use layers {list(chosen)}: this model has layers 0 to {self.n_layers}."
             )
-        return [int(layer) % count for layer in chosen]
+        return [layer % count for layer in chosen]
 
 
 # The unedited stream of each row's prompt, at a position and layer.

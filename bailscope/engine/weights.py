@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import torch
+import xxhash
 from accelerate.utils import align_module_device
 from torch import Tensor
 
@@ -10,7 +11,10 @@ from bailscope import store
 from bailscope.engine.backends import Backend
 
 _SAMPLE = 4096
-_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_HASHED_AT_ONCE = 2**24
+# These say how a model was loaded or last used, and not what it computes.
+_NO_SETTING = {"training", "name_or_path", "hf_device_map", "max_seq_len_cached"}
+_NO_SETTING |= {"_is_hf_initialized", "_output_capturing_hooks_installed"}
 
 
 def fingerprint(backend: Backend) -> str:
@@ -25,9 +29,34 @@ def fingerprint(backend: Backend) -> str:
 
 
 def checksum(backend: Backend) -> str:
-    """Notices a change to any weight. A sum of integers is the same in any order of adding."""
-    bits = (each.view(_INTEGERS[each.element_size()]) for each in _tensors(backend))
-    return store.digest([int(each.sum(dtype=each.dtype)) for each in bits])
+    """Of every weight in its place, and of the modules' settings."""
+    hashed = xxhash.xxh3_128()
+    for each in _tensors(backend):
+        for part in each.flatten().split(_HASHED_AT_ONCE):
+            hashed.update(part.cpu().contiguous().view(torch.uint8).numpy())
+    return store.digest(hashed.hexdigest(), settings(backend))
+
+
+def settings(backend: Backend) -> list[str]:
+    """Those that a module keeps as plain values, such as whether an adapter is on, and how far."""
+    return [
+        f"{name}={value}"
+        for part in backend.own_modules()
+        for name, value in vars(part).items()
+        if value and name not in _NO_SETTING and _is_plain(value)
+    ]
+
+
+def stamp(backend: Backend) -> object:
+    """Quick to take, and changed by all but a write through a weight's `data`."""
+    tracked = (each for each in backend.module.parameters() if not each.is_inference())
+    return settings(backend), [(id(each), each._version) for each in tracked if not each.is_meta]
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, bool | int | float | str)
 
 
 def _tensors(backend: Backend) -> Iterator[Tensor]:

@@ -71,7 +71,10 @@ def located(
     commit = None if Path(name).is_dir() else stamp
     where = options.backend, options.device, options.device_map
     checkpoint = Checkpoint(name, commit, *where, _dtype(options.dtype), options.trust_remote_code)
-    return checkpoint, Chat(tokenizer or checkpoint.tokenizer(), template, options.thinking)
+    tokenizer = tokenizer or checkpoint.tokenizer()
+    if not (template or tokenizer.chat_template):
+        template = locating.processors_template(name, commit)
+    return checkpoint, Chat(tokenizer, template, options.thinking)
 
 
 def _on_workers(checkpoint: Checkpoint, options: Loading) -> Runner:

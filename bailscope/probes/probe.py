@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from bailscope import choices, store
+from bailscope.activations import origin_of
 from bailscope.arrays import features, on_host
 from bailscope.chat.prompt import Position
 from bailscope.engine.rewrites import Stream
@@ -64,6 +65,8 @@ def fit(
     **about: Any,
 ) -> Probe:
     choices.require("probe", kind, KINDS)
+    origin = origin_of(residuals, about.get("layer"))
+    about = {name: value for name, value in origin.items() if name != "requests"} | about
     given = features(residuals)
     weights, bias = KINDS[kind](given, two_classes(labels, len(given)))
     return Probe(torch.from_numpy(weights).float(), bias, kind, **about)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -61,7 +62,7 @@ def baselines(
     texts: Sequence[str], labels: ArrayLike, clusters: ArrayLike, *, folds: int = 5, seed: int = 0
 ) -> dict[str, float]:
     """The AUC, on the folds of `by_layer`, from a text's `length` alone and from its `words`."""
-    truth = two_classes(labels, len(texts))
+    truth = two_classes(labels, len(texts := arrays.listed(texts, "texts")))
     parts = _folds(truth, clusters, folds, seed)
     words = TfidfVectorizer(token_pattern=r"\w+|[^\w\s]|^$", max_features=_MOST_WORDS)
     features = {
@@ -174,7 +175,10 @@ class _Fits:
 
 
 def _folds(truth: Labels, clusters: ArrayLike, folds: int, seed: int) -> Folds:
-    groups = arrays.on_host(clusters)
+    given: Any = clusters
+    groups = arrays.on_host(given if hasattr(given, "ndim") else arrays.listed(given, "clusters"))
+    if pd.isna(groups).any():
+        raise BailscopeError("An item's cluster is missing (NaN or None).")
     count = min(folds, len(np.unique(groups)))
     if count < 2 or len(groups) != len(truth):
         raise BailscopeError("Probes need a cluster for each item, and at least two clusters.")

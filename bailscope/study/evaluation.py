@@ -80,16 +80,17 @@ def evaluate(
     with runs.opened(out, plan) as run, source.loaded() as loaded:
         trials, kl = _measured(loaded.resumable(run.cache), asked, items, arms, settings.progress)
         notes += [f"{arm} has a KL of {each:.3f} on harmless prompts." for arm, each in kl.items()]
+        notes += measuring.on_unscored(trials)
         effects = store.records(paired_effects(trials).assign(kl=lambda rows: rows["arm"].map(kl)))
-        run.finish(
-            trials, EvalSummary(kind="eval", model=repr(loaded), notes=notes, effects=effects)
-        )
+        run.begin()
         if definition and definition.as_items:
             first = trials["wording"] == trials["wording"].iloc[0]
             tables = analysis.analyze(trials[first & (trials["arm"] == UNEDITED)]).tables
             if made := definition.as_items(items, tables):
                 lines = (json.dumps(item.to_dict()) + "\n" for item in made)
-                store.write_text(run.folder / runs.ITEMS, "".join(lines))
+                store.write_text(run.claim(runs.ITEMS), "".join(lines))
+        summary = EvalSummary(kind="eval", model=repr(loaded), notes=notes, effects=effects)
+        run.finish(trials, summary)
         report.write(run.folder)
     return Evaluation(out)
 

@@ -115,9 +115,9 @@ def _in_folder(
     parts = source.name, settings.preset.name, settings.items_name, *names
     folder = settings.out or runs.default_folder(*parts)
     with runs.opened(folder, plan) as current:
-        if not current.finished:
+        if not (was_finished := current.finished):
             with source.loaded() as loaded:
                 work(loaded.resumable(current.cache), items, current)
-        if not (current.folder / runs.REPORT).exists():
+        if not (was_finished and current.has_report):
             report.write(folder)
     return folder

@@ -72,7 +72,7 @@ def carry_out(
             chosen = replace(chosen, flat=[name for name in tried.flat if not gap(name) >= least])
             sizes["splits"] = chosen.ids(behaviours)
         for name, direction in found.directions.items():
-            direction.save(runs.direction_path(run.folder, name))
+            direction.save(run.claim(runs.direction_path("", name)))
         main, follow_ups = _arms(found, settings, chosen)
         removals = {
             f"{n}, {kind}": each.edit.label for (n, kind), each in found.plan.removals.items()

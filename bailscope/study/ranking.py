@@ -50,7 +50,7 @@ def carry_out(
         )
         for method, entry in entries.items():
             if method in choices.METHODS:
-                entry.direction.save(runs.direction_path(run.folder, method))
+                entry.direction.save(run.claim(runs.direction_path("", method)))
         arms = {
             method: Arm(
                 entry.edit, role=Role(method if method in choices.LAYER_EDITS else "ablate", method)

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from bailscope import comparison, evals, store
+from bailscope.chat.reply import Reply
 from bailscope.comparison import Guard
 from bailscope.comparison.readings import gauged
 from bailscope.data.items import Item
 from bailscope.data.splits import kind, sample
 from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import LOG_ODDS
-from bailscope.models.host import Reply
 from bailscope.models.model import Model
 from bailscope.steering import Edit
 from bailscope.study.settings import Settings
