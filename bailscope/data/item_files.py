@@ -54,9 +54,11 @@ def taken_apart(
     names = [tables.column_name(prompt_column)] if prompt_column else _PROMPTS
     source = next((name for name in names if name in fields), None)
     if source is None:
+        if blank := [name for name in names if name in row]:
+            raise ValueError(f"it has no text under {' or '.join(blank)}.")
         every = names if prompt_column else [*_PROMPTS, *_OTHER_PROMPTS]
         raise ValueError(
-            f"it has no text under {' or '.join(every)}; name its column with --prompt-column."
+            f"it has no text under {', '.join(every)}; name its column with --prompt-column."
         )
     if (turns := records.turns_in(cell := fields.pop(source))) is None:
         if not isinstance(cell, str):
