@@ -95,6 +95,8 @@ def run_example(name, monkeypatch, *arguments):
 @pytest.mark.slow
 def test_the_example_scripts_run(stand_in, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    summaries = map(str, ROOT.glob("examples/*.summary.json"))
+    assert len(run_example("paths_figure.py", monkeypatch, *summaries, "a.png")["shares"]) == 5
     names = run_example("gpu_study.py", monkeypatch, tiny.save("tiny"), "--preset", "smoke")
     assert names["studies"][0].report.is_file()
     run_example("ablation_sweep.py", monkeypatch, stand_in, "--items", "6", "--every", "10")

@@ -70,10 +70,15 @@ def work(
     behaviours: Mapping[str, evals.Behaviour],
     materials: Materials,
     settings: Settings,
+    wordings: int,
     with_screen: bool = False,
 ) -> Work:
-    """Renders every prompt, so one that is past the context length fails before any work."""
-    tally, pair = _Tally(model, settings), {name: behaviours[name] for name in settings.compare}
+    """Renders every prompt, so one that is past the context length fails before any work. There are
+    so many `wordings` to screen, or that the screen found usable."""
+    tally, pair = (
+        _Tally(model, settings, wordings),
+        {name: behaviours[name] for name in settings.compare},
+    )
     if with_screen:
         tally.screen(pair, materials.pool.fit[: screening.ITEMS])
     tally.finding(behaviours, materials)
@@ -92,15 +97,15 @@ def _seconds_on(work: Work, engine: Engine) -> float:
 
 
 class _Tally:
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(self, model: Model, settings: Settings, wordings: int) -> None:
+        self._wordings = wordings
         self.work, self._model, self._settings = Work(), model, settings
         self.refusal = evals.Refusal(max_new_tokens=settings.preset.reply_tokens)
 
     def screen(self, pair: Mapping[str, evals.Behaviour], items: Sequence[Item]) -> None:
         self.write(self.refusal, items)
         for name, behaviour in pair.items():
-            is_reworded = name != "refusal" and not self._settings.has_own_wording
-            self.score(behaviour, items, 1 + is_reworded)
+            self.score(behaviour, items, 1 if name == "refusal" else self._wordings)
 
     def finding(self, behaviours: Mapping[str, evals.Behaviour], materials: Materials) -> None:
         settings, preset = self._settings, self._settings.preset
@@ -160,7 +165,7 @@ class _Tally:
             self.score(behaviour, items, 1 + len(pair))
             for _ in range(1 + len(pair)):
                 self.write(self.refusal, items)
-            if not self._settings.has_own_wording:
+            if self._wordings > 1:
                 few = items[: preset.asked_to_test and 2 * preset.asked_to_test]
                 self.score(behaviour, materials.pool.fit[: rewording.FIT_ITEMS], 2)
                 self.score(behaviour, few, 1, len(pair))

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bailscope import evals
 from bailscope.data.items import Item
 from bailscope.engine.timing import Rates, parameters_per_token
 from bailscope.loading import footprint
@@ -56,8 +57,11 @@ def counted(
 ) -> tuple[Model, Footprint, cost.Work]:
     model, size = footprint.without_weights(source)
     model, _ = unthinking(model)
+    wordings = 1 if settings.has_own_wording else 2
+    if not settings.has_own_wording:  # The screen has chosen it for every real model so far.
+        settings = settings.worded(evals.read_wording("words"))
     settings, chosen, behaviours, _ = laid_out(model, settings, items)
-    return model, size, cost.work(model, behaviours, chosen, settings, with_screen=True)
+    return model, size, cost.work(model, behaviours, chosen, settings, wordings, with_screen=True)
 
 
 def _route(longest: int) -> str:

@@ -59,7 +59,7 @@ def carry_out(
     for note in precision.on_noise(noise):
         _log.info(note)
     behaviours, unasked = _behaviours(model, settings, chosen)
-    work = cost.work(model, behaviours, chosen, settings)
+    work = cost.work(model, behaviours, chosen, settings, len(tried.usable))
     tokens, minutes = work.tokens, cost.seconds(model, work) / 60
     _log.info(f"Estimated {minutes:.1f} minutes for {tokens:,} tokens, less what is cached.")
     sizes = {"sizes": asdict(settings.preset), "splits": chosen.ids(behaviours)}

@@ -69,7 +69,8 @@ def screened(model: Model, settings: Settings, items: Sequence[Item] | None) -> 
     with progress.token_bar(model, None, settings.progress):
         tried = screening.try_wordings(model, settings, chosen.pool.fit, wording.names())
     settings = settings.worded(tried.wordings[tried.chosen])
-    work = cost.work(model, laid_out(model, settings, items)[2], chosen, settings)
+    behaviours = laid_out(model, settings, items)[2]
+    work = cost.work(model, behaviours, chosen, settings, len(tried.usable))
     study = {"preset": settings.preset.name, "fit": len(chosen.pool.fit), "tokens": work.tokens}
     study |= {"test": len(chosen.traced), "minutes": cost.seconds(model, work) / 60}
     if tried.judged:

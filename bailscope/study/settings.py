@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from bailscope.data.items import Item
     from bailscope.evals import Behaviour, Wording
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 
 # A name is part of a file's name, and must not pass for that of a control or a rival.
 _NAME = re.compile(r"(?!(?:random\d*|harmfulness|tone|yes_no|unrelated|items)$)[a-z][a-z0-9_-]*")
