@@ -111,7 +111,7 @@ class _ThroughRows(torch.autograd.Function):
 def _suits_onednn() -> bool:
     """By the processor and not by timing, so that one machine always rounds alike."""
     has_product = hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return has_product and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_product and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 def _has_fast_bfloat16() -> bool:

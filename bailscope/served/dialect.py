@@ -14,7 +14,7 @@ ROLES = re.compile(r"system (?:role|message|prompt)|roles? must alternate|develo
 _OPTIONAL = ("top_p", "seed", "temperature", *WHOLE_DISTRIBUTION)
 
 
-def changes(sent: Json, complaint: str) -> Iterator[Json]:
+def changes(sent: Json, complaint: str, is_greeting: bool) -> Iterator[Json]:
     """What to try next, the likeliest first. None stands for leaving a parameter out."""
     named = [name for name in _OPTIONAL if name in sent and re.search(rf"\b{name}\b", complaint)]
     if "max_completion_tokens" in complaint and "max_tokens" in sent:
@@ -27,6 +27,9 @@ def changes(sent: Json, complaint: str) -> Iterator[Json]:
             yield dict.fromkeys(names)
     if ROLES.search(complaint) and alternating(sent["messages"]) != sent["messages"]:
         yield {"messages": "alternating"}
+    # Some do not say what they object to. If it is not the prompt, it is likeliest to be these.
+    if is_greeting and (unusual := sent.keys() & WHOLE_DISTRIBUTION):
+        yield dict.fromkeys(unusual)
 
 
 def applied(request: Json, learned: Json) -> Json:

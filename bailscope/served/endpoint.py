@@ -92,13 +92,16 @@ class Endpoint:
             is_bad = status in _BAD_REQUEST or dialect.ROLES.search(words)
             if (is_bad or status == 403) and (found := answers.about_the_prompt(words)):
                 return found
-            change = next((e for e in dialect.changes(sent, words) if e not in tried), None)
+            change = next(
+                (e for e in dialect.changes(sent, words, is_probe) if e not in tried), None
+            )
             if is_bad and change:
                 tried.append(change)
                 self._learned |= change
             elif is_bad and not is_probe:  # If a greeting passes, the fault is this prompt's.
                 self._ask(request | {"messages": as_messages("Hello")}, is_probe=True)
-                return {"unanswered": ["rejected", "rejected by the server"]}
+                if dialect.applied(request, self._learned) == sent:
+                    return {"unanswered": ["rejected", "rejected by the server"]}
             else:
                 raise self._failure(status, words) from None  # Its text may hold the key.
 

@@ -105,8 +105,9 @@ def test_an_addition_lands_only_at_its_positions(cache, position):
 
     model = tiny.model()
     if cache != "tree":
-        model.local.engine.routes.longest_packable = 0
-        model.local.engine.routes.continues_from_cache = cache == "plain"
+        routes = model.local.engine.routes
+        routes.longest_packable, routes.longest_seated, routes.batches = 0, 0, True
+        routes.continues_from_cache = routes.branches_from_cache = cache == "plain"
     edit = Add(vector(), 1.5, 1, positions=position)
     assert_verbs_match(model, edit, Plain(model, add), answers=["YES", "N"])
 
