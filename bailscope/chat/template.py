@@ -64,7 +64,10 @@ class Chat:
 
     @property
     def template(self) -> str:
-        return self.own_template or self.tokenizer.get_chat_template()
+        return self._template_for(None)
+
+    def _template_for(self, tools: Tools) -> str:
+        return self.own_template or self.tokenizer.get_chat_template(tools=tools)
 
     def render(self, conversation: Conversation, tools: Tools = None) -> Prompt:
         """A final assistant turn is the reply so far, left open for the model to continue."""
@@ -88,7 +91,7 @@ class Chat:
         if self.thinking is None or key in self._merges:
             return
         probe = [turn(role, "Hello") for role in dict.fromkeys([messages[0]["role"], "user"])]
-        template = self.own_template or self.tokenizer.get_chat_template(tools=tools)
+        template = self._template_for(tools)
         options = {"tools": tools, "tokenize": False, "add_generation_prompt": True}
         on, off = (self._through(template, probe, each, **options) for each in (True, False))
         if on == off and (self.thinking or self.syntax.opened_by(off)):
@@ -125,7 +128,7 @@ class Chat:
     def syntax(self) -> Syntax:
         def render(reply: Any, tools: Tools) -> str:
             messages = [turn("user", "Hello"), *([reply] if reply else [])]
-            template = self.own_template or self.tokenizer.get_chat_template(tools=tools)
+            template = self._template_for(tools)
             options = {"tools": tools, "tokenize": False, "add_generation_prompt": not reply}
             return self._through(template, messages, self.thinking, **options)
 
@@ -200,7 +203,7 @@ class Chat:
         )
 
     def _apply(self, messages: list[Message], tools: Tools) -> Tokens:
-        template = self.own_template or self.tokenizer.get_chat_template(tools=tools)
+        template = self._template_for(tools)
         return self._remembered(json.dumps([messages, tools]), template, len(self.tokenizer))
 
     @cached_property

@@ -22,8 +22,10 @@ class Prefixes:
     def make_way_for(self, rows: Iterable[Row], placement: Placement) -> None:
         """All or nothing is forgotten. Dropping the oldest slots one by one would, for a call that
         is too large to hold, always drop those that the next call needs first."""
+        if len(self._slots) <= self.most_slots / 2:
+            return
         wanted = {slot for row in rows for slot in self._known(row.keys, placement)}
-        if len(self._slots) > self.most_slots / 2 and len(wanted) < len(self._slots) / 4:
+        if len(wanted) < len(self._slots) / 4:
             self.forget()
 
     def shortened(
