@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bailscope import BailscopeError, data, evals, stats, store
+from bailscope.data import limits
 from bailscope.data.logs import read_logs
 from bailscope.data.settings import read_settings
 from bailscope.evals.reply_tables import read_replies
@@ -193,6 +194,20 @@ def test_a_key_of_endless_parts_is_refused_before_it_is_parsed(tmp_path, key, mo
     (tmp_path / "a.toml").write_text(key)
     with pytest.raises(BailscopeError, match="nested"):
         read_settings(tmp_path / "a.toml")
+
+
+@given(depth=st.integers(1, 3 * limits.NESTING), brackets=st.sampled_from(["[]", "{}"]))
+def test_a_file_is_read_whole_or_refused_by_its_depth_alone(tmp_path_factory, depth, brackets):
+    nested = 1
+    for _ in range(depth):
+        nested = [nested] if brackets == "[]" else {"a": nested}
+    path = tmp_path_factory.mktemp("deep") / "a.json"
+    path.write_text(json.dumps({"a": nested}))
+    if depth < limits.NESTING:
+        assert read_settings(path) == {"a": nested}
+    else:
+        with pytest.raises(BailscopeError, match="nested"):
+            read_settings(path)
 
 
 def test_an_unknown_placeholder_is_an_error(tmp_path):

@@ -9,7 +9,8 @@ import torch
 from helpers import tiny
 from helpers.clouds import cloud, gap, seeds
 from helpers.tiny import Plain, assert_close, vector
-from hypothesis import given
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from safetensors.torch import save_file
 from sklearn.linear_model import LogisticRegression
 
@@ -204,14 +205,16 @@ def test_a_clamped_feature_is_what_saelens_decodes(kind, tmp_path):
         assert_close(ClampFeature.load(tmp_path, 7, float(own))(state), state, 1e-5)
 
 
-@pytest.mark.parametrize("kind", ["standard", "jumprelu"])
-def test_a_scale_that_is_not_yet_in_the_weights_is_applied(kind, tmp_path):
+@settings(max_examples=8)
+@given(kind=st.sampled_from(["standard", "jumprelu"]), scale=st.floats(0.05, 20))
+def test_a_scale_that_is_not_yet_in_the_weights_is_applied(tmp_path_factory, kind, scale):
+    tmp_path = tmp_path_factory.mktemp("sae")
     sae = saved_sae(tmp_path, kind, normalize_activations="expected_average_only_in")
     with pytest.raises(BailscopeError, match="scales its input"):
         ClampFeature.load(tmp_path, 7, 5.0)
-    (tmp_path / "activation_scaler.json").write_text('{"scaling_factor": 0.1}')
-    states = 10 * (cloud(0, 60)[0].float() - 3)
-    sae.fold_activation_norm_scaling_factor(0.1)
+    (tmp_path / "activation_scaler.json").write_text(json.dumps({"scaling_factor": scale}))
+    states = (cloud(0, 60)[0].float() - 3) / scale
+    sae.fold_activation_norm_scaling_factor(scale)
     assert_close(
         ClampFeature.load(tmp_path, 7, 5.0)(states), clamped_by_the_library(sae, states, 5.0)
     )
