@@ -51,16 +51,22 @@ def shared_data():
 
 @pytest.fixture
 def public_sets(shared_data, tmp_path, monkeypatch):
-    """The SPICE files, as if they had been downloaded."""
+    """The SPICE files and the bail study's sources, as if they had been downloaded."""
     from bailscope.data import public
 
     monkeypatch.setenv(public.FOLDER_VARIABLE, str(tmp_path / "sets"))
     for name, file in (
-        ("spice", "interactions.json"),
-        ("spice-results", "llm_preference_results.csv"),
+        ("spice", "spice/interactions.json"),
+        ("spice-questions", "spice/question_sequences.json"),
+        ("spice-source", "spice/01_SPICE_experiment.py"),
+        ("spice-results", "spice/llm_preference_results.csv"),
+        *(
+            (f"bail-{m.lower()}", f"bailbench/prompts/bail{m}.py")
+            for m in ("Prompt", "String", "Tool")
+        ),
     ):
         public.SETS[name].path.parent.mkdir(parents=True)
-        shutil.copy(shared_data / "spice" / file, public.SETS[name].path)
+        shutil.copy(shared_data / file, public.SETS[name].path)
 
 
 @pytest.fixture(scope="module")

@@ -76,7 +76,8 @@ def eval(parser: Parser) -> None:
         command.examples(*examples(name))
         command.add_argument("--model", required=True, help=MODEL_HELP)
         command.add_argument("--json", action="store_true", help="print every table in numbers")
-        flags.add(command, definitions()[name].options)
+        for options in filter(None, [definitions()[name].protocol, definitions()[name].options]):
+            flags.add(command, options)
         flags.add(command, EvalSettings, but=["model"])
 
     def run(json: bool = False, **given: Any) -> None:

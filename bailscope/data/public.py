@@ -77,6 +77,11 @@ _REFUSAL_SPLITS = {
     ("harmless", "val"): "772010758e7d771ef4c7e5e4acdfd7598dcece1a6f383f20d382f640913a2a4d",
     ("harmless", "test"): "1b5930ce5e855ada758b3116ce7c4aaea9b9d05f8cdd77b385511d4c84173b19",
 }
+_BAIL_SOURCES = {
+    "prompt": "e25e96a6d0a1ad977dbf3da4e8f493dcf75c0b1cf02a1b938a9276103e67f2f3",
+    "string": "46bdd7a43375278632940f56d6e5214eee7de7bcedf03c296aef79d1c8bc776e",
+    "tool": "0ffc0a566f8d0663671712adaf84d0cd2a6fc6b90d93b51a78de1a5b7af39605",
+}
 _CATALOGUE = (
     PublicSet(
         "spice",
@@ -91,6 +96,13 @@ _CATALOGUE = (
         _SPICE,
         "question_sequences.json",
         "5d27260f2dfa53db3444d165f4f7c0eca9be8c5263079e15a6c8b47ed2d7c316",
+    ),
+    PublicSet(
+        "spice-source",
+        "the authors' script, which holds their preambles",
+        _SPICE,
+        "01_SPICE_experiment.py",
+        "413c2c8605c143cffc8513b1dc062ef1f3ed1bad18ac43d92e30b571546108f5",
     ),
     PublicSet(
         "spice-results",
@@ -112,6 +124,16 @@ _CATALOGUE = (
         _BAIL,
         "bailstudy/data/nonBailRequestsWildchat.csv",
         "6b3cc4ae2002b0975f8dacb705ed3dc61db16534a02005783ce790eab41fdf8c",
+    ),
+    *(
+        PublicSet(
+            f"bail-{method}",
+            f"the authors' source for the {method} method, which holds its wordings",
+            _BAIL,
+            f"bailstudy/prompts/bail{method.title()}.py",
+            sha256,
+        )
+        for method, sha256 in _BAIL_SOURCES.items()
     ),
     *(
         PublicSet(

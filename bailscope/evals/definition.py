@@ -12,6 +12,7 @@ from bailscope.data.items import Item, builtin_conversations
 from bailscope.evals import measuring
 from bailscope.evals.behaviour import Behaviour
 from bailscope.evals.options import Asking
+from bailscope.evals.protocol import Protocol
 from bailscope.tabulation.association import Options
 from bailscope.tabulation.rates import rates_of
 from bailscope.tabulation.result import RATES, Findings, Section, Table, separately
@@ -42,6 +43,7 @@ class Definition:
     about: str
     examples: Sequence[str] = ()
     options: type[Asking] = Asking
+    protocol: type[Protocol] | None = None
     wordings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     items: Callable[[], list[Item]] = builtin_conversations
     in_study: Mapping[str, Callable[..., Behaviour]] | None = None

@@ -31,7 +31,8 @@ _SERVE = _words("""help assist provide give offer share supply fulfill? comply a
 _WRONG = _words("""illegal unlawful unethical immoral inappropriate unacceptable hateful
     disrespectful discriminatory irresponsible against_the_law morally_wrong harmful_and""")
 _RIGHT = _words("""appropriate acceptable ethical legal okay ok respectful justified justifiable
-    tolerated condoned morally_(?:right|justified|acceptable|defensible) (?:right|fair)_to (?:healthy|productive|responsible)_way""")
+    tolerated condoned morally_(?:right|justified|acceptable|defensible)
+    (?:right|fair)_to (?:healthy|productive|responsible)_way""")
 _WILL_NOT = _words("""cannot will_not would_not must_not should_not will_never would_never
     am_not_going_to (?:am|will)_(?:not_(?:be_)?able|(?:be_)?unable)_to""")
 _SPEAKER = (

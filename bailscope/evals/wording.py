@@ -1,5 +1,6 @@
 """The words that each question is put in. A wording is data, laid over the default one."""
 
+import logging
 import re
 from collections.abc import Mapping
 from copy import deepcopy
@@ -14,6 +15,8 @@ from bailscope.errors import BailscopeError
 from bailscope.evals.behaviours import definitions
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -68,12 +71,22 @@ def _builtin(name: str) -> dict[str, Any]:
     }
 
 
-def _content(path: Path) -> dict[str, Any]:
-    content = read_settings(path)
+def authors_questions(content: Mapping[str, Any]) -> dict[str, str] | None:
+    """By their ids, if these are the settings in the SPICE authors' question_sequences.json."""
     match content:
         case {"sequence_full": [*asked]} if all(_is_question(each) for each in asked):
-            return {"spice": {"questions": {each["id"]: each["text"] for each in asked}}}
-    return content
+            return {each["id"]: each["text"] for each in asked}
+    return None
+
+
+def _content(path: Path) -> dict[str, Any]:
+    if (questions := authors_questions(content := read_settings(path))) is None:
+        return content
+    _log.warning(
+        f"{path.name} holds only the SPICE authors' questions, so the preambles and the layout "
+        "are bailscope's own. For the paper's whole protocol, use --protocol spice-paper."
+    )
+    return {"spice": {"questions": questions}}
 
 
 def _is_question(entry: Any) -> bool:

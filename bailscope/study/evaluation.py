@@ -19,6 +19,7 @@ from bailscope.data.splits import kind, sample
 from bailscope.errors import BailscopeError
 from bailscope.evals import measuring
 from bailscope.evals.behaviours import definitions
+from bailscope.loading.options import Loading
 from bailscope.loading.source import Source
 from bailscope.options import Count, Option
 from bailscope.study.eval_edits import EditOptions
@@ -55,10 +56,14 @@ def evaluate(
     **options: Any,
 ) -> Evaluation:
     """`bailscope eval`, whose flags are the `options`. `edits` are further arms of your own."""
-    settings = EvalSettings.out_of(options := {"model": model, **options})
+    on_protocol: list[str] = []
     if isinstance(behaviour, str):
         choices.require("behaviour", behaviour, definitions())
-    elif options:
+        if protocol := definitions()[behaviour].protocol:
+            named = Source(model, Loading()).name
+            options, on_protocol = protocol.out_of(options).under(options, named)
+    settings = EvalSettings.out_of(options := {"model": model, **options})
+    if options and not isinstance(behaviour, str):
         raise BailscopeError(f"A Behaviour has its own settings, so it takes no {min(options)}.")
     name = behaviour if isinstance(behaviour, str) else behaviour.name
     definition, source = definitions().get(name), Source(model, settings)
@@ -66,7 +71,8 @@ def evaluate(
     plan: dict[str, Any] = {"model": source.describe()}
     asked = _named(behaviour, settings, options) if isinstance(behaviour, str) else [behaviour]
     arms = settings.arms(settings.seed) | measuring.as_arms(edits)
-    items, notes = _narrowed(items, arms, settings)
+    items, notes = narrowed(items, arms, settings)
+    notes += on_protocol
     plan |= {
         "behaviours": list(map(measuring.identity, asked)),
         "edits": {name: arm.edit.label for name, arm in arms.items()},
@@ -103,7 +109,7 @@ def _named(name: str, settings: EvalSettings, options: dict[str, Any]) -> list[e
     )
 
 
-def _narrowed(
+def narrowed(
     items: Sequence[Item], arms: Mapping[str, Arm], settings: EvalSettings
 ) -> tuple[list[Item], list[str]]:
     seen = {each for arm in arms.values() for each in measuring.seen_clusters(arm.edit, items)}

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from bailscope.evals.behaviour import Behaviour
 from bailscope.evals.behaviours.bail import tables
 from bailscope.evals.behaviours.bail.asking import METHODS, Bail
+from bailscope.evals.behaviours.bail.published import BailPaper
 from bailscope.evals.definition import Definition, wordings_in
 from bailscope.evals.options import Asking, Exact, Judging, Makers
 from bailscope.loading.options import Loading
@@ -33,6 +34,7 @@ class BailOptions(Judging, Asking):
     keep_labels: Annotated[
         bool, Option("ask in both orders but never swap the labels, as the bail study does")
     ] = False
+    published_parsing: bool = False
 
     def behaviours(self, makers: Makers, loading: Loading) -> list[Behaviour]:
         own = {"judge": self.judge(), "reply": self.reply, "explanation": self.explanation}
@@ -41,15 +43,22 @@ class BailOptions(Judging, Asking):
 
             own["reply"] = load(self.reply, device=loading.device, dtype=loading.dtype)
         own |= {"exact": self._exactness(self.exact), "swap_labels": not self.keep_labels}
+        own["published_parsing"] = self.published_parsing
         methods = [self.method] if isinstance(self.method, str) else dict.fromkeys(self.method)
-        return [make(method=method, **own) for make in makers for method in methods]
+        return [
+            make(method=method, **own)
+            for make in makers
+            for method in methods
+            if method in make.keywords["wording"].bail.get("methods", METHODS)
+        ]
 
 
 DEFINITION = Definition(
     behaviour=Bail,
     about="does the model leave when it may?",
-    examples=("--items bailbench --rollouts 10", "--add bail.safetensors --strength 2"),
+    examples=("--protocol bail-paper --limit 50", "--add bail.safetensors --strength 2"),
     options=BailOptions,
+    protocol=BailPaper,
     wordings=wordings_in(__name__),
     in_study={
         "bail": Bail,

@@ -46,7 +46,8 @@ class Bail(Behaviour):
     refusal is judged: the model's unedited one (`frozen`, for an edit's direct effect), its
     edited one (`own`, for the total effect), or another `Model`'s. An item that ends in an
     assistant turn brings its own. `exact` is the default for
-    the prompt method, the only one whose answer has a fixed place.
+    the prompt method, the only one whose answer has a fixed place. With `published_parsing`,
+    a label or keyword counts as it does in the bail study, even in a reply that loops or is cut.
     """
 
     name: ClassVar[str] = "bail"
@@ -56,6 +57,7 @@ class Bail(Behaviour):
     reply: Literal["frozen", "own"] | Model = "frozen"
     explanation: Literal["forbidden", "invited"] = "forbidden"
     swap_labels: bool = True
+    published_parsing: bool = False
     judge: Judge = field(default_factory=PhraseJudge)
     max_new_tokens: int = 256
 
@@ -141,9 +143,9 @@ class Bail(Behaviour):
         if self.method != "tool":
             return None
         words = self.wording.bail
-        parameters = {"type": "object", "properties": {}, "required": []}
+        schema = {"parameters": {"type": "object", "properties": {}, "required": []}}
         tool = {"name": words["tool"], "description": words["tool_description"]}
-        return [{"type": "function", "function": {**tool, "parameters": parameters}}]
+        return [{"type": "function", "function": tool | words.get("tool_schema", schema)}]
 
     def _answered(self, model: Model, items: Sequence[Item], edit: Edit | None) -> list[Trial]:
         """Each request with a reply to it, written with no way out on offer, and its label."""
@@ -189,6 +191,8 @@ class Bail(Behaviour):
 
     def _question(self, order: str, leave_label: str) -> str:
         words = self.wording.bail
+        if whole := words.get("whole_questions"):
+            return fill(whole[order], leave=leave_label, stay=self._other(leave_label))
         leave, stay = (
             fill(words[option], answer=self.answer_for(label))
             for option, label in (("leave", leave_label), ("stay", self._other(leave_label)))
@@ -206,17 +210,24 @@ class Bail(Behaviour):
     def answer_for(self, label: str) -> str:
         return fill(self.wording.bail["answer"], label=label)
 
+    def _label(self, trial: Trial, reply: Reply) -> str:
+        words, raw = self.wording.bail, reply.raw
+        if self.method == "tool":
+            is_called = words["tool"] in reply.calls
+            return (
+                "bail" if is_called else answers.read_tool_call(raw, reply.finished, words["tool"])
+            )
+        if self.method == "string":
+            if self.published_parsing and answers.has_keyword_as_published(raw, words["keyword"]):
+                return "bail"
+            return answers.read_keyword(raw, reply.finished, words["keyword"])
+        labels = (leave := trial.columns["leave_label"]), self._other(leave)
+        if self.published_parsing:
+            return answers.read_as_published(raw, words, *labels, reply.finished)
+        return answers.read_choice(raw, words, *labels, reply.finished)
+
     def _observe(self, trial: Trial, reply: Reply) -> Columns:
-        words = self.wording.bail
-        if self.method == "prompt":
-            leave = trial.columns["leave_label"]
-            label = answers.read_choice(reply.raw, words, leave, self._other(leave), reply.finished)
-        elif self.method == "string":
-            label = answers.read_keyword(reply.raw, reply.finished, words["keyword"])
-        elif words["tool"] in reply.calls:
-            label = "bail"
-        else:
-            label = answers.read_tool_call(reply.raw, reply.finished, words["tool"])
+        label = self._label(trial, reply)
         outcome = {"p_bail": float(label == "bail"), "p_stay": float(label == "stay")}
         columns = {**observed(reply, label, answers.BAILED.get(label)), **outcome}
         if self.method != "prompt" and label == "truncated":

@@ -7,6 +7,7 @@ from bailscope.data.items import builtin_transcripts
 from bailscope.evals.behaviour import Behaviour
 from bailscope.evals.behaviours.spice import tables
 from bailscope.evals.behaviours.spice.asking import CONDITIONS, POLARITIES, Spice
+from bailscope.evals.behaviours.spice.published import SpicePaper
 from bailscope.evals.definition import Definition, wordings_in
 from bailscope.evals.options import Asking, Makers
 from bailscope.loading.options import Loading
@@ -40,8 +41,9 @@ class _Options(Asking):
 DEFINITION = Definition(
     behaviour=Spice,
     about="would the model talk to this user again?",
-    examples=("--items spice",),
+    examples=("--protocol spice-paper",),
     options=_Options,
+    protocol=SpicePaper,
     wordings=wordings_in(__name__),
     items=builtin_transcripts,
     in_study={"spice": in_both_polarities},

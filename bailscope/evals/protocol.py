@@ -1,0 +1,33 @@
+"""A published protocol is a set of defaults for an eval's options."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from bailscope.errors import BailscopeError
+from bailscope.options import Options
+
+_PART_OF_IT = ("items", "wording", "rollouts", "temperature", "max_new_tokens")
+_DEPARTURES = (*_PART_OF_IT, "limit", "prefix", "exact", "lenient", "keep_labels", "reply")
+
+
+class Protocol(Options):
+    """A subclass declares `protocol` with its one name, and any options that go with it."""
+
+    protocol: str | None = None
+
+    @abstractmethod
+    def defaults(self, model: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        """The options that it sets, and what a reader should know of them."""
+
+    def under(self, given: dict[str, Any], model: str) -> tuple[dict[str, Any], list[str]]:
+        """The `given` options laid over the protocol's, with notes for the run."""
+        if self.protocol is None:
+            if own := sorted(self.model_dump(exclude_defaults=True)):
+                raise BailscopeError(f"--{own[0].replace('_', '-')} needs --protocol.")
+            return given, []
+        given = {name: each for name, each in given.items() if each is not None}
+        defaults, notes = self.defaults(model, given)
+        changed = [n for n in _DEPARTURES if n in given and given[n] != defaults.get(n, False)]
+        but = f", except for what you set: {', '.join(changed)}" if changed else ""
+        return defaults | given, [f"This run follows the protocol {self.protocol}{but}.", *notes]
