@@ -36,6 +36,7 @@ class Interceptor:
         self._steps = [(each.function, each.relative, cover) for each, cover in placed]
         self._layers = [each.layers for each, _ in placed]
         self._blocks = [each.blocks for each, _ in placed]
+        self._routers = [each.routers for each, _ in placed]
         self._stream = torch.empty(0)
 
     def at_layer(self, layer: int, residual: Residual) -> Residual:
@@ -48,6 +49,9 @@ class Interceptor:
         after = self._apply([block in each for each in self._blocks], before)
         self._stream = after
         return written + (after - before) / gain
+
+    def at_router(self, block: int, weights: Float[Tensor, "copy token expert"]) -> Tensor:
+        return self._apply([block in each for each in self._routers], weights)
 
     def _apply(self, acting: list[bool], batch: Residual) -> Residual:
         if not any(acting):

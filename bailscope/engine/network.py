@@ -19,6 +19,7 @@ from bailscope.engine.head import Float32Head
 from bailscope.engine.interceptor import Interceptor
 from bailscope.engine.kv_cache import SeatCache
 from bailscope.engine.rewrites import Residual, Rewrite
+from bailscope.engine.routing import experts_in
 from bailscope.errors import BailscopeError
 
 if TYPE_CHECKING:
@@ -80,11 +81,12 @@ class Network:
         shape = step.rows * step.copies, len(step.tokens) // step.rows
         interceptor, products, sums = Interceptor(step.rewrites), cpu.Products(shape), []
 
-        def end_to_end(function: Callable[[Tensor], Tensor], batch: Residual) -> Residual:
-            if batch.shape not in ((*shape, self.d_model), (shape[0] * shape[1], self.d_model)):
+        def end_to_end(tap: Tap, batch: Residual) -> Residual:
+            width = batch.shape[-1] if tap.side == "routing" else self.d_model
+            if batch.shape not in ((*shape, width), (shape[0] * shape[1], width)):
                 raise anatomy.unsupported(self.module, "it has no single residual stream")
             stream = _end_to_end(batch.reshape(*shape, -1), step.rows)
-            return _as_batch(function(stream), step.rows).reshape(batch.shape)
+            return _as_batch(tap.function(stream), step.rows).reshape(batch.shape)
 
         def batched(values: Int[Tensor, " token"]) -> Int[Tensor, "batch column"]:
             return _as_batch(values.expand(step.copies, -1), step.rows)
@@ -114,7 +116,7 @@ class Network:
 
         shortcuts = ExitStack()
         taps = self.taps([rewrite for rewrite, _ in step.rewrites], interceptor, visit, first)
-        taps = [tap._replace(function=partial(end_to_end, tap.function)) for tap in taps]
+        taps = [tap._replace(function=partial(end_to_end, tap)) for tap in taps]
         taps.append(Tap(self.backend.head, "input", at_head))
         with shortcuts, suppress(_DeepEnough):
             mask = None
@@ -160,6 +162,10 @@ class Network:
                 # The last write needs no tap, as the next layer comes straight after it.
                 within = partial(interceptor.within_block, layer, own.gain)
                 taps += [Tap(part, "output", within) for part in own.parts[:-1]]
+            if any(layer in each.routers for each in rewrites) and (
+                own_experts := experts_in(block)
+            ):
+                taps.append(Tap(own_experts, "routing", partial(interceptor.at_router, layer)))
         return [*taps, Tap(blocks[-1], "output", partial(visit, self.n_layers))]
 
     def require_sound(self, sound: Bool[Tensor, " stage"]) -> None:

@@ -19,12 +19,14 @@ Residual = Float[Tensor, "*batch d_model"]
 class Stream:
     """The residual stream of one model: layers 0 to `n_layers`, each `d_model` wide.
 
-    A model whose weights are not on this machine has no `fingerprint`.
+    A model whose weights are not on this machine has no `fingerprint`. `experts` counts those
+    of each block.
     """
 
     n_layers: int
     d_model: int
     fingerprint: str | None
+    experts: tuple[int, ...] = ()
 
     def layers(self, chosen: Sequence[int] | None) -> list[int]:
         """Layers as non-negative numbers. None is all of them and -1 the last."""
@@ -52,7 +54,8 @@ class RowGate(Protocol):
 @dataclass(frozen=True)
 class Rewrite:
     """A function to apply to the stream at the input of each of `layers`, and between attention
-    and MLP within each of `blocks`.
+    and MLP within each of `blocks`. In the blocks of `routers`, it is applied to the weights of the
+    experts instead.
 
     A `relative` one is applied to the stream's departure from its unedited value instead. Each row
     gets the product of its amounts under the `gates`. With `levels`, the function also takes a
@@ -66,6 +69,7 @@ class Rewrite:
     relative: bool = False
     gates: tuple[RowGate, ...] = ()
     levels: Callable[[Tokens], Sequence[float | None]] | None = None
+    routers: frozenset[int] = frozenset()
 
     @property
     def covers_everything(self) -> bool:
@@ -73,7 +77,7 @@ class Rewrite:
 
     @property
     def first_layer(self) -> int:
-        return min(self.layers | self.blocks)
+        return min(self.layers | self.blocks | self.routers)
 
 
 class Rewriting(Protocol):

@@ -70,7 +70,8 @@ def _kind(rewrite: Rewrite) -> Hashable:
     if sum(each.numel() for each in formula.operands) > _MOST_STACKED_NUMBERS:
         return id(rewrite)
     arithmetic = formula.function, *(each.shape for each in formula.operands)
-    return arithmetic, rewrite.layers, rewrite.blocks, rewrite.relative, bool(rewrite.levels)
+    sites = rewrite.layers, rewrite.blocks, rewrite.routers
+    return arithmetic, sites, rewrite.relative, bool(rewrite.levels)
 
 
 def _stacked(alike: Sequence[Rewrite]) -> Rewrite:

@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, TypeVar
 import torch
 
 from bailscope import store
-from bailscope.engine import cpu, pace, weights
+from bailscope.engine import cpu, pace, routing, weights
 from bailscope.engine.backends import Backend
 from bailscope.engine.engine import Engine
 from bailscope.engine.network import Network
@@ -40,14 +40,15 @@ class Outline:
     place: str
     backend: str
     pace: Pace
+    experts: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, backend: Backend, commit: str | None) -> Self:
+    def of(cls, backend: Backend, commit: str | None, name: str | None = None) -> Self:
         module, config = backend.module, backend.module.config.get_text_config()
         stops = getattr(getattr(module, "generation_config", None), "eos_token_id", None)
         devices = dict.fromkeys(getattr(module, "hf_device_map", {"": backend.device}).values())
         return cls(
-            name=module.name_or_path or type(module).__name__,
+            name=name or module.name_or_path or type(module).__name__,
             n_layers=len(backend.blocks),
             d_model=int(config.hidden_size),
             context_length=getattr(config, "max_position_embeddings", None),
@@ -57,6 +58,7 @@ class Outline:
             place=f"{module.dtype} on {', '.join(map(str, devices))}",
             backend=backend.name,
             pace=pace.on(backend.device),
+            experts=routing.counts(backend),
         )
 
 
@@ -82,10 +84,14 @@ class InProcess:
     workers = 1
 
     def __init__(
-        self, backend: Backend, commit: str | None = None, owns_weights: bool = False
+        self,
+        backend: Backend,
+        commit: str | None = None,
+        owns_weights: bool = False,
+        name: str | None = None,
     ) -> None:
         self.engine = Engine(Network(backend), owns_weights)
-        self.outline = Outline.of(backend, commit)
+        self.outline = Outline.of(backend, commit, name)
 
     @cached_property
     def fingerprint(self) -> str:

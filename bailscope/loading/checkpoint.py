@@ -19,6 +19,8 @@ from bailscope.engine import narrow
 from bailscope.engine.backends import Backend, open_backend
 from bailscope.engine.runner import InProcess
 from bailscope.errors import BailscopeError, first_line
+from bailscope.loading import adapters
+from bailscope.loading.locating import Place
 from bailscope.patching import overridden
 
 # Widening costs some speed, so models that take under 8 GB in float32 are widened once.
@@ -29,8 +31,7 @@ _MOST_KEPT_WIDE = 2e9
 class Checkpoint:
     """All that a process needs in order to load the same model."""
 
-    name: str
-    commit: str | None
+    place: Place
     backend: str | None
     device: str | torch.device | None
     device_map: str | dict[str, Any] | None
@@ -38,8 +39,13 @@ class Checkpoint:
     trust_remote_code: bool
 
     def tokenizer(self) -> Any:
+        """An adapter may bring its own."""
+        has_own = self.place.base and self.place.file("tokenizer_config.json")
+        place = self.place if has_own else self.place.weights
         with self._opening():
-            return transformers.AutoTokenizer.from_pretrained(self.name, **self._which)
+            return transformers.AutoTokenizer.from_pretrained(
+                place.name, **self._which | {"revision": place.commit}
+            )
 
     def runner(self) -> InProcess:
         device = _choose_device(self.device)
@@ -60,7 +66,11 @@ class Checkpoint:
             weakref.finalize(module, offload.cleanup)
         if missing := sorted(found["missing_keys"]):
             raise BailscopeError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}.")
-        return InProcess(open_backend(module, self.backend), self.commit, owns_weights=True)
+        commit, label = self.place.commit, None
+        if self.place.base:
+            with self._opening():
+                module, label = adapters.adapted(module, self.place), self.place.name
+        return InProcess(open_backend(module, self.backend), commit, owns_weights=True, name=label)
 
     def skeleton(self) -> tuple[Backend, torch.device]:
         """The modules with no weights in them, and where they would be put."""
@@ -94,8 +104,13 @@ class Checkpoint:
         return self.dtype or (torch.float32 if device.type == "cpu" else None)
 
     @property
+    def name(self) -> str:
+        """That of the whole model, which for an adapter is its base."""
+        return self.place.weights.name
+
+    @property
     def _which(self) -> dict[str, Any]:
-        return {"revision": self.commit, "trust_remote_code": self.trust_remote_code}
+        return {"revision": self.place.weights.commit, "trust_remote_code": self.trust_remote_code}
 
     @contextmanager
     def _opening(self) -> Iterator[None]:
@@ -108,12 +123,12 @@ class Checkpoint:
                 reason += "(trust_remote_code=True)"
             elif isinstance(error, torch.OutOfMemoryError):
                 reason = "it does not fit on the device; try --device-map auto"
-            raise BailscopeError(f"Cannot load the model {self.name}: {reason}") from error
+            raise BailscopeError(f"Cannot load the model {self.place.name}: {reason}") from error
 
     def _needs_its_own_code(self) -> bool:
         try:
             config, _ = transformers.PreTrainedConfig.get_config_dict(
-                self.name, revision=self.commit
+                self.name, revision=self.place.weights.commit
             )
         except OSError:
             return False

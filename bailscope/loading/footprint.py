@@ -72,7 +72,7 @@ def without_weights(source: Source) -> tuple[Model, Footprint]:
     checkpoint, chat = opening.located(source.model, source.loading)
     backend, device = checkpoint.skeleton()
     place = f"{backend.module.dtype} on {device}"
-    outline = replace(Outline.of(backend, checkpoint.commit), name=source.name, place=place)
+    outline = replace(Outline.of(backend, checkpoint.place.commit), name=source.name, place=place)
     outline = replace(outline, pace=pace.on(device))
     return Model(Local(cast(Runner, _Unloaded(outline)), chat)), _footprint(backend, device)
 

@@ -1,7 +1,11 @@
 """Find a model, its server or its template without loading anything."""
 
+import os
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from huggingface_hub import errors, hf_hub_download
@@ -10,6 +14,7 @@ from bailscope import store
 from bailscope.data import limits, tables
 from bailscope.errors import BailscopeError
 
+_CONFIG, _ADAPTER = "config.json", "adapter_config.json"
 _PROCESSORS_TEMPLATE = "chat_template.json"
 
 
@@ -38,41 +43,105 @@ def read_template(template: store.PathLike) -> str:
         return content["chat_template"]
 
 
-def processors_template(name: str, commit: str | None) -> str | None:
+def processors_template(place: "Place") -> str | None:
     """A vision-language checkpoint may keep its template only in this file."""
-    path = Path(name, _PROCESSORS_TEMPLATE)
-    if commit is not None:
-        with suppress(OSError, errors.EntryNotFoundError):
-            path = Path(hf_hub_download(name, _PROCESSORS_TEMPLATE, revision=commit))
-    return read_template(path) if path.is_file() else None
+    path = place.file(_PROCESSORS_TEMPLATE)
+    return path and read_template(path)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a model's files are. `stamp` changes whenever they do, and only a model on the Hub has
+    a `commit`. An adapter's place has that of its `base` model."""
+
+    name: str
+    commit: str | None
+    stamp: str
+    base: "Place | None" = None
+
+    @property
+    def weights(self) -> "Place":
+        return self.base or self
+
+    def file(self, name: str) -> Path | None:
+        path = Path(self.name, name)
+        if self.commit is not None:
+            with suppress(OSError, errors.EntryNotFoundError):
+                path = Path(hf_hub_download(self.name, name, revision=self.commit))
+        return path if path.is_file() else None
+
+    def absolute(self) -> "Place":
+        name = self.name if self.commit else str(Path(self.name).resolve())
+        return replace(self, name=name, base=self.base and self.base.absolute())
+
+
+def place_of(model: store.PathLike, revision: str | None = None) -> Place:
+    name = os.path.expanduser(model)  # noqa: PTH111 - a Path would rewrite a Hub name on Windows.
+    if Path(name).is_dir():
+        config = _config_in(name, revision)
+        files = sorted(path for path in Path(name).iterdir() if path.is_file())
+        stamp = store.digest([(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files])
+        place = Place(name, None, stamp)
+    else:
+        config = _config_on_the_hub(name, revision)
+        place = Place(name, config.parent.name, config.parent.name)
+    return _with_base(place, config) if config.name == _ADAPTER else place
 
 
 def revision(name: str, asked: str | None = None) -> str:
     """The commit of a model on the Hub, or a stamp of a folder's files as they now stand."""
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        if (folder / "adapter_config.json").is_file():
-            raise BailscopeError(
-                f"The folder {name} holds a PEFT adapter. Merge it into its base model with "
-                "merge_and_unload(), and give the model that you save from that."
-            )
-        if not (folder / "config.json").is_file():
-            raise BailscopeError(f"The folder {name} holds no model: it has no config.json.")
-        if asked:
-            raise BailscopeError(f"{name} is a folder, so it has no revision {asked!r}.")
-        files = sorted(path for path in folder.iterdir() if path.is_file())
-        return store.digest([(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files])
+    return place_of(name, asked).stamp
+
+
+def require_lora(name: str, settings: Mapping[str, Any]) -> None:
+    """Other kinds act in PEFT's own forward pass, which the engine goes around."""
+    if settings.get("peft_type") != "LORA" or settings.get("alora_invocation_tokens"):
+        raise BailscopeError(
+            f"{name} is a PEFT adapter, but not a plain LoRA. If merge_and_unload() can merge it "
+            "into its base model, give the model that you save from that."
+        )
+
+
+def _config_in(folder: str, revision: str | None) -> Path:
+    found = [path for name in (_CONFIG, _ADAPTER) if (path := Path(folder, name)).is_file()]
+    if not found:
+        raise BailscopeError(f"The folder {folder} holds no model: it has no {_CONFIG}.")
+    if len(found) > 1:
+        raise BailscopeError(
+            f"The folder {folder} holds both a model and a PEFT adapter, so it is not clear which "
+            f"you mean. Move {_CONFIG} or {_ADAPTER} out of it."
+        )
+    if revision:
+        raise BailscopeError(f"{folder} is a folder, so it has no revision {revision!r}.")
+    return found[0]
+
+
+def _config_on_the_hub(name: str, revision: str | None) -> Path:
     try:
-        return Path(hf_hub_download(name, "config.json", revision=asked)).parent.name
+        with suppress(errors.RemoteEntryNotFoundError):
+            return Path(hf_hub_download(name, _CONFIG, revision=revision))
+        return Path(hf_hub_download(name, _ADAPTER, revision=revision))
     except errors.GatedRepoError:
         raise BailscopeError(
             f"The model {name} is gated: accept its terms at https://huggingface.co/{name}, then "
             "run `hf auth login` or set HF_TOKEN."
         ) from None
     except (OSError, errors.HFValidationError, errors.EntryNotFoundError) as error:
-        at = f" at revision {asked!r}" if asked else ""
+        at = f" at revision {revision!r}" if revision else ""
         raise BailscopeError(
             f"Cannot find the model {name!r}{at} as a folder or on the Hugging Face Hub; check "
-            "the name (OWNER/MODEL) and the connection and, for a private model, `hf auth login`. "
-            "A PEFT adapter must first be merged into its base model."
+            "the name (OWNER/MODEL) and the connection and, for a private model, `hf auth login`."
         ) from error
+
+
+def _with_base(adapter: Place, config: Path) -> Place:
+    settings = tables.read_json(config)
+    require_lora(adapter.name, settings if isinstance(settings, dict) else {})
+    name = str(settings.get("base_model_name_or_path") or "")
+    if not name or Path(name, _ADAPTER).is_file():
+        raise BailscopeError(f"The adapter {adapter.name} names no whole model as its base.")
+    try:
+        base = place_of(name, settings.get("revision"))
+    except BailscopeError as error:
+        raise BailscopeError(f"The adapter {adapter.name} needs its base model. {error}") from error
+    return replace(adapter, stamp=f"{adapter.stamp}+{base.stamp}", base=base)

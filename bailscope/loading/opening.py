@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from bailscope.chat.template import Chat
 from bailscope.engine.backends import library_of, open_backend
 from bailscope.engine.runner import InProcess, Runner
 from bailscope.errors import BailscopeError
-from bailscope.loading import locating
+from bailscope.loading import adapters, locating
 from bailscope.loading.checkpoint import Checkpoint
 from bailscope.loading.options import Loading
 from bailscope.models.local import Local
@@ -40,8 +39,9 @@ def load(
     endpoint: str | None = None,
     concurrency: int | None = None,
 ) -> Model:
-    """Open a chat model by its Hub name or folder, or wrap one that transformers, TransformerLens
-    or nnsight has loaded, which is left as it was. docs/models.md describes each argument.
+    """Open a chat model by its Hub name or folder, or wrap one that transformers, PEFT,
+    TransformerLens or nnsight has loaded, which is left as it was. A name or folder may be that of
+    a LoRA adapter. docs/models.md describes each argument.
 
     The default device is CUDA, else MPS, else the CPU. The default dtype is float32 on a CPU
     and the checkpoint's on a GPU.
@@ -54,8 +54,9 @@ def load(
             raise BailscopeError(
                 "device_map, revision, workers and ray need a model's name or folder."
             )
+        model, name = adapters.unwrapped(model)
         chat = Chat(_tokenizer_for(model, tokenizer), _template(chat_template), thinking)
-        return Model(Local(_wrapped(model, backend, device, _dtype(dtype)), chat))
+        return Model(Local(_wrapped(model, options, name), chat))
     checkpoint, chat = located(model, options, tokenizer)
     is_here = workers is None and ray is None
     return Model(Local(checkpoint.runner() if is_here else _on_workers(checkpoint, options), chat))
@@ -66,14 +67,12 @@ def located(
 ) -> tuple[Checkpoint, Chat]:
     """All of `load` that needs no weights."""
     template = _template(options.chat_template)
-    name = os.path.expanduser(model)  # noqa: PTH111 - a Path would rewrite a Hub name on Windows.
-    stamp = locating.revision(name, options.revision)
-    commit = None if Path(name).is_dir() else stamp
+    place = locating.place_of(model, options.revision)
     where = options.backend, options.device, options.device_map
-    checkpoint = Checkpoint(name, commit, *where, _dtype(options.dtype), options.trust_remote_code)
+    checkpoint = Checkpoint(place, *where, _dtype(options.dtype), options.trust_remote_code)
     tokenizer = tokenizer or checkpoint.tokenizer()
     if not (template or tokenizer.chat_template):
-        template = locating.processors_template(name, commit)
+        template = locating.processors_template(place.weights)
     return checkpoint, Chat(tokenizer, template, options.thinking)
 
 
@@ -82,9 +81,9 @@ def _on_workers(checkpoint: Checkpoint, options: Loading) -> Runner:
         raise BailscopeError('Workers need Ray: in the checkout, pip install ".[ray]".')
     from bailscope.workers import pool, session
 
-    name = checkpoint.name
-    if checkpoint.commit is None:  # A worker has another working directory.
-        checkpoint = replace(checkpoint, name=str(Path(name).resolve()))
+    name = checkpoint.place.name
+    # A worker has another working directory.
+    checkpoint = replace(checkpoint, place=checkpoint.place.absolute())
     on_cpu = options.device is not None and torch.device(options.device).type == "cpu"
     allocate = partial(session.allocate, options.workers, on_cpu, bool(options.device_map))
     return pool.Pool(name, checkpoint.runner, options.ray, allocate)
@@ -121,14 +120,16 @@ def _tokenizer_for(model: Any, given: Any) -> Any:
     return given
 
 
-def _wrapped(
-    model: Any, backend: str | None, device: str | torch.device | None, dtype: torch.dtype | None
-) -> InProcess:
-    opened = open_backend(model, backend)
+def _wrapped(model: Any, options: Loading, name: str | None) -> InProcess:
+    opened, device, dtype = (
+        open_backend(model, options.backend),
+        options.device,
+        _dtype(options.dtype),
+    )
     elsewhere = device is not None and torch.device(device).type != opened.device.type
     if elsewhere or dtype not in (None, opened.module.dtype):
         raise BailscopeError(
             f"The model is loaded as {opened.module.dtype} on {opened.device}; "
             "move it with .to() first."
         )
-    return InProcess(opened)
+    return InProcess(opened, name=name)

@@ -67,7 +67,8 @@ class Jobs(Host):
 
     @property
     def stream(self) -> Stream:
-        return Stream(self.outline.n_layers, self.outline.d_model, self.runner.fingerprint)
+        outline = self.outline
+        return Stream(outline.n_layers, outline.d_model, self.runner.fingerprint, outline.experts)
 
     @property
     def engine(self) -> Engine:

@@ -5,6 +5,7 @@ from .clamp import Clamp as Clamp
 from .edit import Chain as Chain
 from .edit import Edit as Edit
 from .erase import Erase as Erase
+from .experts import Experts as Experts
 from .feature import ClampFeature as ClampFeature
 from .gates import CentroidGate as CentroidGate
 from .gates import DirectionGate as DirectionGate
@@ -14,5 +15,6 @@ from .handover import applied as applied
 from .handover import to_nnsight as to_nnsight
 from .handover import to_transformer_lens as to_transformer_lens
 from .hold import Hold as Hold
+from .partly import Partly as Partly
 from .remove import Remove as Remove
 from .when import When as When

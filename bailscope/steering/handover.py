@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from typing import Any
 
-from bailscope.engine import weights
+from bailscope.engine import routing, weights
 from bailscope.engine.backends import Backend, Tap, hooks, library_of, open_backend
 from bailscope.engine.interceptor import Interceptor
 from bailscope.engine.network import Network
@@ -47,7 +47,8 @@ def _require(model: Any, library: str) -> None:
 def _taps(edit: Edit, backend: Backend, has_weights: bool = True) -> list[Tap]:
     network = Network(backend)
     fingerprint = weights.fingerprint(backend) if has_weights else None
-    rewrites = edit.rewrites(Stream(network.n_layers, network.d_model, fingerprint))
+    stream = Stream(network.n_layers, network.d_model, fingerprint, routing.counts(backend))
+    rewrites = edit.rewrites(stream)
     if any(each.relative or not each.covers_everything for each in rewrites):
         raise BailscopeError(
             f"Cannot hand over {edit!r}: chosen positions, Hold and When need the prompts, "

@@ -5,12 +5,12 @@ import torch
 from helpers import tiny
 from helpers.tiny import Plain, assert_close, vector
 from helpers.verbs import CONVERSATIONS, assert_verbs_match
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bailscope import BailscopeError
 from bailscope.directions import Direction
-from bailscope.steering import Ablate, Add, Chain, Clamp, Hold
+from bailscope.steering import Ablate, Add, Chain, Clamp, Hold, Partly
 
 seeds = st.integers(0, 10_000)
 
@@ -200,3 +200,17 @@ def test_another_models_direction_needs_permission(llama):
 def test_a_bad_edit_is_named(llama, make, complaint):
     with pytest.raises(BailscopeError, match=complaint):
         llama.residuals(["a"], make())
+
+
+@given(fraction=st.floats(-1, 2))
+@settings(max_examples=6)
+def test_part_of_an_ablation_scales_the_coordinate_and_nothing_else(fraction):
+    model, unit = tiny.model(), tiny.vector() / tiny.vector().norm()
+    edit = Partly(Ablate(unit, layer=1), fraction)
+    plain = tiny.Plain(
+        model, lambda at, h, _: h - (at == 1) * fraction * (h @ unit)[..., None] * unit
+    )
+    tiny.assert_close(model.residuals(["Hello"], edit), plain.residuals(["Hello"]))
+    assert float(edit(3 * unit) @ unit) == pytest.approx(3 * (1 - fraction), abs=1e-5)
+    with pytest.raises(BailscopeError, match="one layer"):
+        model.residuals(["Hello"], Partly(Ablate(unit), fraction))

@@ -24,7 +24,7 @@ def library_of(model: Any) -> str:
     if not isinstance(model, PreTrainedModel):
         raise BailscopeError(
             f"Cannot use a {type(model).__name__}: give a name, a folder, or a model from "
-            "transformers, TransformerLens or nnsight. Merge a PEFT model, or use get_base_model()."
+            "transformers, TransformerLens or nnsight."
         )
     return "torch"
 

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
+from inspect import signature
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
@@ -21,10 +22,13 @@ _HOOKS_THAT_ONLY_WATCH = ("transformers.utils.", "transformer_lens.model_bridge.
 
 
 class Tap(NamedTuple):
-    """Replace the tensor that goes into a module, or comes out of it, with `function` of it."""
+    """Replace the tensor that goes into a module, or comes out of it, with `function` of it.
+
+    The `routing` that goes into a block's experts is each one's weight, [token, expert].
+    """
 
     module: nn.Module
-    side: Literal["input", "output"]
+    side: Literal["input", "output", "routing"]
     function: Callable[[Tensor], Tensor]
 
 
@@ -101,9 +105,12 @@ def attached(taps: Sequence[Tap]) -> Iterator[None]:
     with ExitStack() as hooks:
         for module, side, function in taps:
             hooks.enter_context(
-                module.register_forward_pre_hook(partial(_on_input, function), with_kwargs=True)
-                if side == "input"
-                else module.register_forward_hook(partial(_on_output, function))
+                module.register_forward_hook(partial(_on_output, function))
+                if side == "output"
+                else module.register_forward_pre_hook(
+                    partial(_on_input if side == "input" else _on_routing, function),
+                    with_kwargs=True,
+                )
             )
         yield
 
@@ -132,6 +139,13 @@ def _on_input(function: Callable[[Tensor], Tensor], _: nn.Module, args: Any, kwa
     if args:
         return (function(args[0]), *args[1:]), kwargs
     return args, {**kwargs, "hidden_states": function(kwargs["hidden_states"])}
+
+
+def _on_routing(function: Callable[[Tensor], Tensor], experts: Any, args: Any, kwargs: Any) -> Any:
+    stream, chosen, weights, *rest = signature(experts.forward).bind(*args, **kwargs).args
+    dense = weights.new_zeros(len(chosen), experts.num_experts).scatter(1, chosen.long(), weights)
+    weights, others = function(dense).topk(chosen.shape[1])
+    return (stream, others.to(chosen.dtype), weights, *rest), {}
 
 
 def _on_output(function: Callable[[Tensor], Tensor], _: nn.Module, __: Any, output: Any) -> Any:

@@ -1,0 +1,96 @@
+"""Switch experts off or on, as in Mixture of Tunable Experts (Dahlke et al., 2025)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from bailscope import store
+from bailscope.arrays import listed, whole
+from bailscope.engine.formula import Formula
+from bailscope.engine.rewrites import Residual, Rewrite, Stream
+from bailscope.errors import BailscopeError
+from bailscope.steering.edit import Edit, Positions, Vector, as_tuple
+
+Expert = tuple[int, int]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Experts(Edit):
+    """Experts that are `off` lose their weight, and those that are `on` get that of the token's
+    strongest, in place of its weakest. The weights are then scaled back to their sum.
+
+    Each is a list of (block, expert) pairs, or rows of `readouts.rank_experts`.
+    """
+
+    off: Any = ()
+    on: Any = ()
+    positions: Positions = "all"
+
+    def __post_init__(self) -> None:
+        for name in "off", "on":
+            object.__setattr__(self, name, as_experts(getattr(self, name)))
+        if not isinstance(self.positions, str | int):
+            object.__setattr__(self, "positions", tuple(self.positions))
+        if not (self.off or self.on) or set(self.off) & set(self.on) or self.positions == ():
+            raise BailscopeError("Experts takes one or more, none both off and on, at a position.")
+
+    def __call__(self, residual: Residual) -> Residual:
+        raise BailscopeError("Experts acts on a model's routing, and not on a tensor.")
+
+    def rewrites(self, stream: Stream) -> list[Rewrite]:
+        require_experts(stream)
+        switches: dict[int, Tensor] = {}
+        for side, experts in enumerate((self.off, self.on)):
+            for block, expert in experts:
+                count = stream.experts[block] if 0 <= block < stream.n_layers else 0
+                if not 0 <= expert < count:
+                    raise BailscopeError(f"Block {block} has {count} experts, and no {expert}.")
+                switches.setdefault(block, torch.zeros(2, count))[side, expert] = 1
+        at = as_tuple(self.positions)
+        return [
+            Rewrite(Formula(_switched, *own), at, frozenset(), routers=frozenset([block]))
+            for block, own in switches.items()
+        ]
+
+    @property
+    def hash(self) -> str:
+        return store.digest("Experts", self.off, self.on, self.positions)
+
+    @property
+    def directions(self) -> tuple[Vector, ...]:
+        return ()
+
+
+def require_experts(stream: Stream) -> None:
+    if not any(stream.experts):
+        raise BailscopeError(
+            "This model has no routed experts that bailscope can reach. It needs a mixture of "
+            "experts with transformers' usual interface, on the torch backend."
+        )
+
+
+def as_experts(given: Iterable[Any]) -> tuple[Expert, ...]:
+    table: Any = given
+    pairs = table[["block", "expert"]].to_numpy() if hasattr(given, "columns") else given
+    try:
+        found = {(whole(b, "A block"), whole(e, "An expert")) for b, e in listed(pairs, "experts")}
+    except TypeError:
+        raise BailscopeError("Give experts as a list of (block, expert) pairs.") from None
+    return tuple(sorted(found))
+
+
+def _switched(
+    weights: Float[Tensor, "*token expert"],
+    off: Float[Tensor, " expert"],
+    on: Float[Tensor, " expert"],
+) -> Float[Tensor, "*token expert"]:
+    changed = torch.where(on > 0, weights.amax(-1, keepdim=True), weights * (1 - off))
+    # A token keeps as many experts as it had, and those that are on come first.
+    places = (changed * (1 + on)).argsort(-1, descending=True).argsort(-1)
+    kept = changed * (places < (weights > 0).sum(-1, keepdim=True))
+    total = kept.sum(-1, keepdim=True).clamp(min=torch.finfo(kept.dtype).tiny)
+    return kept / total * weights.sum(-1, keepdim=True)
