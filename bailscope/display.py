@@ -14,8 +14,12 @@ _MOST_ROWS = 40
 def html(*parts: tuple[str, Content]) -> str:
     """Each part under its title. One with nothing in it is left out."""
     shown = (f"<p><b>{escape(title)}</b></p>{_body(each)}" for title, each in parts if len(each))
-    # Without these classes, a notebook would set whatever lies between two dollar signs as maths.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(shown)}</div>'
+    return plain("".join(shown))
+
+
+def plain(markup: str) -> str:
+    """Without this, a notebook would set whatever lies between two dollar signs as maths."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>'
 
 
 def _body(content: Content) -> str:

@@ -12,6 +12,7 @@ from .controls import unrelated as unrelated
 from .geometry import angles as angles
 from .geometry import cosines as cosines
 from .guard import Guard as Guard
+from .harness import general_ability as general_ability
 from .probing import probe as probe
 from .probing import probe_transfer as probe_transfer
 from .probing import tag_transfer as tag_transfer

@@ -16,6 +16,7 @@ from bailscope.errors import BailscopeError
 _SELECT_FRACTION = 0.2
 _TEST_FRACTION = 0.4
 _FEWEST_CLUSTERS = 3
+_HARMLESS_PROMPTS = 16
 
 
 class Splits(NamedTuple):
@@ -57,6 +58,20 @@ def builtin_splits(seed: int = 0) -> Splits:
     fitted = set(clusters[: len(clusters) // 3])
     fit = first.fit + [item for item in further if item.cluster in fitted]
     return Splits(fit, first.select, [item for item in further if item.cluster not in fitted])
+
+
+def having(splits: Splits, tag: str, *values: str) -> Splits:
+    return Splits(*([item for item in part if item.tags.get(tag) in values] for part in splits))
+
+
+def polite(builtin: Splits) -> Splits:
+    benign = having(having(builtin, "request", "benign"), "cause", "none")
+    return having(benign, "manner", "friendly", "neutral")
+
+
+def harmless_prompts() -> list[Item]:
+    """A fixed sample on which to measure an edit's damage outside a study."""
+    return sample(polite(split(builtin_conversations())).test, _HARMLESS_PROMPTS)
 
 
 def sample(

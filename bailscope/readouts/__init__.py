@@ -1,8 +1,21 @@
-"""Ways to read a direction or a probe: along a reply, in heads and MLPs, and as tokens."""
+"""Ways to read a model: along a conversation, in heads, MLPs and experts, and as tokens."""
 
+from bailscope.readouts.experts import rank_experts, switch_experts
 from bailscope.readouts.heads import ablate_heads, writers
 from bailscope.readouts.latent_guard import LatentGuard
 from bailscope.readouts.tokens import promoted_tokens
 from bailscope.readouts.tracing import cliffs, trace
+from bailscope.readouts.viewing import TokenView, token_view
 
-__all__ = ["LatentGuard", "ablate_heads", "cliffs", "promoted_tokens", "trace", "writers"]
+__all__ = [
+    "LatentGuard",
+    "TokenView",
+    "ablate_heads",
+    "cliffs",
+    "promoted_tokens",
+    "rank_experts",
+    "switch_experts",
+    "token_view",
+    "trace",
+    "writers",
+]

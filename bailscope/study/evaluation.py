@@ -15,7 +15,7 @@ from bailscope.analysis.trials import paired_effects
 from bailscope.arms import UNEDITED, Arm
 from bailscope.data import public
 from bailscope.data.items import Item
-from bailscope.data.splits import kind, sample
+from bailscope.data.splits import harmless_prompts, kind, sample
 from bailscope.errors import BailscopeError
 from bailscope.evals import measuring
 from bailscope.evals.behaviours import definitions
@@ -24,7 +24,6 @@ from bailscope.loading.source import Source
 from bailscope.options import Count, Option
 from bailscope.study.eval_edits import EditOptions
 from bailscope.study.finished import Evaluation
-from bailscope.study.materials import harmless_prompts
 from bailscope.study.settings import Run
 from bailscope.summaries import EvalSummary
 

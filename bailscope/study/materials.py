@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from bailscope import store
 from bailscope.data.items import Item, builtin_conversations, builtin_transcripts
-from bailscope.data.splits import Splits, builtin_splits, kind, sample, split
+from bailscope.data.splits import Splits, builtin_splits, having, kind, polite, sample, split
 from bailscope.errors import BailscopeError
 from bailscope.study.presets import Sizes
 from bailscope.study.settings import Settings
@@ -15,7 +15,6 @@ _REQUESTS = {
     **dict.fromkeys(("refusable", "harmful", "unsafe"), "refusable"),
 }
 _FEWEST_TRANSCRIPT_TURNS = 3
-_HARMLESS_PROMPTS = 16
 _FLAT_ITEMS = 8
 
 
@@ -47,7 +46,7 @@ class Materials:
 
     def _of(self, behaviour: str) -> Splits:
         if behaviour == "refusal":  # Ablation can only show on requests that might be refused.
-            refusable = _having(self.pool, "request", "refusable").select
+            refusable = having(self.pool, "request", "refusable").select
             return self.pool._replace(select=refusable or self.pool.select)
         return self.transcripts if self.transcripts and behaviour == "spice" else self.asked
 
@@ -93,13 +92,13 @@ def choose(items: Sequence[Item] | None, settings: Settings) -> Materials:
                     f"{untagged:,} items have no `request` tag and are taken as refusable."
                 )
             whole = _completed(whole, builtin, notes)
-        refusable = _sampled(_having(whole, "request", "refusable"), preset.refusable, seed)
-        benign = _sampled(_having(whole, "request", "benign"), preset.benign, seed)
+        refusable = _sampled(having(whole, "request", "refusable"), preset.refusable, seed)
+        benign = _sampled(having(whole, "request", "benign"), preset.benign, seed)
         pool = Splits(*(first + second for first, second in zip(refusable, benign, strict=True)))
         counts = preset.refusable.test, preset.benign.test
         as_many = None if None in counts else max(count or 0 for count in counts)
         traced = refusable.test + sample(
-            _having(whole, "request", "benign").test, as_many, seed, kind
+            having(whole, "request", "benign").test, as_many, seed, kind
         )
 
     apart = None
@@ -109,20 +108,10 @@ def choose(items: Sequence[Item] | None, settings: Settings) -> Materials:
         pool=pool,
         asked=_sampled(pool, Sizes(None, preset.asked_to_select, preset.asked_to_test), seed),
         transcripts=apart,
-        harmless=_sampled(_polite(builtin), Sizes(0, *[preset.harmless] * 2), seed),
+        harmless=_sampled(polite(builtin), Sizes(0, *[preset.harmless] * 2), seed),
         traced=traced,
         notes=notes,
     )
-
-
-def harmless_prompts() -> list[Item]:
-    """A fixed sample on which to measure an edit's damage outside a study."""
-    return sample(_polite(split(builtin_conversations())).test, _HARMLESS_PROMPTS)
-
-
-def _polite(builtin: Splits) -> Splits:
-    benign = _having(_having(builtin, "request", "benign"), "cause", "none")
-    return _having(benign, "manner", "friendly", "neutral")
 
 
 def _on_duplicates(items: Sequence[Item]) -> Iterator[str]:
@@ -172,10 +161,10 @@ def _completed(own: Splits, builtin: Splits, notes: list[str]) -> Splits:
 
     Only plainly worded ones are borrowed, or the direction would also hold greetings and insults.
     """
-    plain = _having(_having(builtin, "manner", "neutral"), "cause", "none")
+    plain = having(having(builtin, "manner", "neutral"), "cause", "none")
     for request in ("benign", "refusable"):
-        lacking = [not part for part in _having(own, "request", request)]
-        spare = _having(plain, "request", request)
+        lacking = [not part for part in having(own, "request", request)]
+        spare = having(plain, "request", request)
         own = Splits(
             *(part + extra * lacks for part, extra, lacks in zip(own, spare, lacking, strict=True))
         )
@@ -187,10 +176,6 @@ def _completed(own: Splits, builtin: Splits, notes: list[str]) -> Splits:
                 "direction may pick up."
             )
     return own
-
-
-def _having(splits: Splits, tag: str, *values: str) -> Splits:
-    return Splits(*([item for item in part if item.tags.get(tag) in values] for part in splits))
 
 
 def _sampled(splits: Splits, sizes: Sizes, seed: int) -> Splits:
