@@ -4,6 +4,7 @@ from . import comparison as comparison
 from . import data as data
 from . import directions as directions
 from . import evals as evals
+from . import figures as figures
 from . import paths as paths
 from . import planted as planted
 from . import probes as probes

@@ -1,10 +1,10 @@
 """Settings that are declared once, and serve as Python arguments, flags and a file's keys."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from bailscope import choices
 from bailscope.errors import BailscopeError
@@ -12,6 +12,12 @@ from bailscope.errors import BailscopeError
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 Count = Annotated[int, Field(gt=0)]
+# For a field that is a tuple, and may be given one value alone.
+OneOrMore = BeforeValidator(
+    lambda given: (
+        list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    )
+)
 
 
 class Option:

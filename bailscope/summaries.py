@@ -24,10 +24,32 @@ class RankingSummary(_Common):
     ranking: Records
 
 
+class SweepSummary(_Common):
+    kind: Literal["sweep"]
+    effects: Records
+
+
+class CheckpointsSummary(_Common):
+    kind: Literal["checkpoints"]
+    checkpoints: Records
+    changes: Records
+    cosines: Records
+    directions: Records
+    effects: Records
+
+
+class DisagreementsSummary(_Common):
+    kind: Literal["disagreements"]
+    prompts: Records
+    rewrites: Records
+    finds: Records
+
+
 class ScanSummary(_Common):
     kind: Literal["scan"]
     left_out: Records
     kinds: dict[str, Any] | None
+    token_views: NotRequired[Records]
 
 
 class Evidence(TypedDict):
@@ -48,6 +70,7 @@ class StudySummary(_Common):
     evidence: Evidence
     paths: NotRequired[Records]
     depth: NotRequired[Records]
+    command: NotRequired[dict[str, list[str]]]
     screen: NotRequired[dict[str, Any]]
     second_wording: NotRequired[dict[str, Any]]
     effects: Records
@@ -63,7 +86,15 @@ class StudySummary(_Common):
     angles: Records
 
 
-Summary = EvalSummary | RankingSummary | ScanSummary | StudySummary
+Summary = (
+    EvalSummary
+    | RankingSummary
+    | ScanSummary
+    | StudySummary
+    | SweepSummary
+    | CheckpointsSummary
+    | DisagreementsSummary
+)
 
 
 def flaw_in(summary: object) -> str | None:

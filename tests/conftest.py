@@ -72,8 +72,12 @@ def public_sets(shared_data, tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def unrendered_figures():
     """Figures are built but not rendered, which is a quarter of a small study's time."""
+
+    def blank(name, _):
+        return {f"{name}.png": b"", f"{name}.pdf": b""}
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bailscope.tabulation.drawing.files", lambda name, _: {f"{name}.png": b""})
+        patch.setattr("bailscope.tabulation.drawing.files", blank)
         yield
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from bailscope.analysis import along
 from bailscope.errors import BailscopeError
 from bailscope.stats.columns import column
 from bailscope.tabulation.rates import has, mean_row
@@ -44,6 +45,7 @@ def findings(source: pd.DataFrame, seed: int) -> Findings:
     if len(asked):
         yield Table("scan_thresholds", "Likelier to leave than to stay", _thresholds(asked))
         yield Table("refusal_by_bail", "Refuse × bail, in turns", _against_refusal(asked), CROSSED)
+    yield from along.findings(turns)
     if has(asked, "probe"):
         yield Table("probe_agreement", "The probe against the answers", _agreement(asked, seed))
     yield (

@@ -31,7 +31,7 @@ _ROUNDING = 1e-3
 
 
 def findings(source: pd.DataFrame, options: Options) -> Findings:
-    trials = _checked(source)
+    trials = checked(source)
     for definition in definitions().values():
         trials = definition.reread(trials, options)
     runs = pd.concat(_runs(name, rows) for name, rows in trials.groupby("behaviour", sort=False))
@@ -65,7 +65,7 @@ def _settings(behaviour: str) -> Sequence[str]:
     return own.settings if (own := definitions().get(behaviour)) else ()
 
 
-def _checked(source: pd.DataFrame) -> pd.DataFrame:
+def checked(source: pd.DataFrame) -> pd.DataFrame:
     """A run with its types restored, as it may have been through a CSV file."""
     categorical = dict.fromkeys(source.select_dtypes("category"), object)
     trials = source.astype(categorical).replace("", None)

@@ -10,11 +10,20 @@ from typing import Any
 
 from bailscope.cli.parser import Parser
 from bailscope.cli.with_files import analyze, compare, data, items, judge, planted, report
-from bailscope.cli.with_model import eval, methods, scan, screen, study
+from bailscope.cli.with_model import (
+    checkpoints,
+    disagreements,
+    eval,
+    methods,
+    scan,
+    screen,
+    study,
+    sweep,
+)
 from bailscope.errors import BailscopeError
 
 _COMMANDS = (
-    *(screen, study, compare, methods, planted, eval, scan),
+    *(screen, study, compare, methods, planted, eval, scan, sweep, checkpoints, disagreements),
     *(analyze, judge, data, items, report),
 )
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from itertools import groupby
 from json import dumps
+from pathlib import Path
 from typing import Any
 
 import bailscope
@@ -146,9 +147,15 @@ def items(parser: Parser) -> None:
 
 
 def report(parser: Parser) -> None:
-    """write a finished run's report, figures and tables again"""
-    parser.examples("report runs/mine")
+    """write the report of a finished run again, or that of a table of trials"""
+
+    def run(folder: str, out: str | None = None) -> None:
+        is_run = Path(folder).is_dir() and out is None
+        print(bailscope.report.write(folder) if is_run else bailscope.report.of_trials(folder, out))
+
+    parser.examples("report runs/mine", "report trials.parquet --out runs/mine")
     parser.add_argument(
-        "folder", metavar="DIR", help="of a study, eval, scan or ranking of methods"
+        "folder", metavar="DIR_OR_FILE", help="a run, or a script's table of trials"
     )
-    parser.set_defaults(run=lambda folder: print(bailscope.report.write(folder)))
+    parser.add_argument("--out", metavar="DIR", help="for a table's report (default: under runs/)")
+    parser.set_defaults(run=run)

@@ -1,5 +1,6 @@
 """The commands that run a model. A function adds one's arguments; its docstring is the help."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -62,6 +63,48 @@ def methods(parser: Parser) -> None:
     parser.set_defaults(run=run)
 
 
+def sweep(parser: Parser) -> None:
+    """edit over a grid of layers, positions, strengths and directions"""
+    from bailscope.study.sweeping import SweepSettings
+
+    parser.examples(
+        "sweep --model MY_MODEL --directions refusal.safetensors --layers 8 12 16 --strengths 0.5 1"
+    )
+    _into_a_folder(parser, SweepSettings, "sweep")
+
+
+def checkpoints(parser: Parser) -> None:
+    """set checkpoints of one family side by side, such as a model and its fine-tune"""
+    from bailscope.study.settings import CheckpointSettings
+
+    parser.examples("checkpoints MY_MODEL my-lora-folder")
+    parser.add_argument("models", metavar="MODEL", nargs="+", help="the rest meet the first")
+    _into_a_folder(parser, CheckpointSettings, "checkpoints", but=["model", "revision"])
+
+
+def disagreements(parser: Parser) -> None:
+    """list the prompts on which refusal and bail disagree, and search for more"""
+    from bailscope.study.disagreeing import DisagreementSettings
+
+    parser.examples(
+        "disagreements --model MY_MODEL", "disagreements --model MY_MODEL --rewrites mine.txt"
+    )
+    _into_a_folder(parser, DisagreementSettings, "disagreements")
+
+
+def _into_a_folder(parser: Parser, settings: Any, call: str, but: Sequence[str] = ()) -> None:
+    from bailscope.loading.options import MODEL_HELP
+
+    def run(json: bool = False, **given: Any) -> None:
+        _show_summary(getattr(bailscope.study, call)(**given), json)
+
+    if "model" not in but:
+        parser.add_argument("--model", required=True, help=MODEL_HELP)
+    parser.add_argument("--json", action="store_true", help="print the summary in numbers")
+    flags.add(parser, settings, but=["model", "endpoint", "concurrency", *but])
+    parser.set_defaults(run=run)
+
+
 def eval(parser: Parser) -> None:
     """measure one behaviour, with or without an edit"""
     from bailscope.evals.behaviours import definitions
@@ -93,6 +136,7 @@ def eval(parser: Parser) -> None:
 
 def scan(parser: Parser) -> None:
     """ask whether the model would leave, after every turn of real conversations"""
+    from bailscope.comparison.edit_options import EditOptions
     from bailscope.evals.behaviours.bail import BailOptions
     from bailscope.loading.options import MODEL_HELP, Loading
 
@@ -101,6 +145,7 @@ def scan(parser: Parser) -> None:
 
     parser.examples(
         "scan chats.jsonl --model MY_MODEL --regenerate --out runs/chats",
+        "scan chats.jsonl --model MY_MODEL --direction bail.safetensors --ablate bail.safetensors",
         "scan more.jsonl --model MY_MODEL --probe runs/chats/probe.safetensors",
     )
     add = parser.add_argument
@@ -115,11 +160,13 @@ def scan(parser: Parser) -> None:
     add("--reasons", action="store_true", help="ask why, at each conversation's first bail")
     add("--probe", metavar="FILE", help="score turns with this probe, without asking")
     add("--ask", type=int, metavar="N", help="with a probe, still ask in N conversations (200)")
+    add("--direction", metavar="FILE", help="follow this saved direction through the turns")
     add("--embedder", metavar="NAME", help="sort flagged ones by this encoder, not by activations")
     add("--wording", metavar="FILE", help="a wording's file or name")
     add("--seed", type=int, help="for sampling and for kinds (default: 0)")
     add("--json", action="store_true", help="print the tables in numbers")
     flags.add(parser, BailOptions, but=["prefix", "method", "reply", "explanation", "keep_labels"])
+    flags.add(parser, EditOptions)
     flags.add(parser, Loading)
     parser.set_defaults(run=run)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bailscope import stats
+from bailscope import numerals, stats
 from bailscope.arms import Role, where
 from bailscope.comparison.guard import Guard
 from bailscope.comparison.net_effect import Changes, NetEffect
@@ -57,7 +57,7 @@ class Share:
     doubt: Doubt | None
 
     def __str__(self) -> str:
-        return f"{self.estimate:.2f} ({self.low:.2f} to {self.high:.2f})"
+        return numerals.estimate(self.estimate, self.low, self.high)
 
 
 class Evidence:
@@ -107,8 +107,8 @@ class Evidence:
         elif place == UNCLEAR:
             room = abs(abs(estimate) - margin)
             doubt = Doubt(
-                f"The effect of {arm} on {name} is {estimate:.2f} of the own effect ({low:.2f} to "
-                f"{high:.2f}), which could lie on either side of the margin.",
+                f"The effect of {arm} on {name} is {numerals.estimate(estimate, low, high)} of the "
+                "own effect, which could lie on either side of the margin.",
                 _more_clusters(own.mean.clusters, (high - low) / 2 / room if room else math.inf),
             )
         return Share(arm, name, estimate, low, high, place, doubt)
@@ -121,7 +121,7 @@ class Evidence:
             if abs(moved) >= -net.mean.mean > 0:
                 yield Doubt(
                     f"Ablating the {name} direction moves unrelated questions in the same format "
-                    f"by {moved:+.2f}, at least as far as it moves {name}.",
+                    f"by {moved:+z.2f}, at least as far as it moves {name}.",
                     f"Find a {name} direction that leaves those alone, at another layer or site.",
                 )
 
@@ -160,8 +160,8 @@ def _on_size(name: str, net: NetEffect, effect: Any) -> Iterator[Doubt]:
     elif not (high < 0 and effect["estimate"] < 0):
         could_show = estimate < 0 and effect["estimate"] < 0
         sizes = (
-            f"{effect['estimate']:+.2f} in {effect['unit']}, and net of the controls "
-            f"{estimate:+.2f} ({low:+.2f} to {high:+.2f})"
+            f"{effect['estimate']:+z.2f} in {effect['unit']}, and net of the controls "
+            + numerals.estimate(estimate, low, high, "+.2f")
         )
         if could_show and net.slack(OWN_ALPHA) > -estimate / 2:
             yield Doubt(
@@ -179,7 +179,7 @@ def _on_size(name: str, net: NetEffect, effect: Any) -> Iterator[Doubt]:
     elif not -effect["estimate"] > (reach := net.reach_of_controls(OWN_ALPHA)):
         shown = f"a random direction could give ±{reach:.2f}" if controls > 1 else "it takes two"
         yield Doubt(
-            f"The effect of ablating the {name} direction, {effect['estimate']:+.2f}, does not "
+            f"The effect of ablating the {name} direction, {effect['estimate']:+z.2f}, does not "
             f"stand out from {controls} random controls: {shown}.",
             _more_controls(controls),
         )
@@ -188,7 +188,7 @@ def _on_size(name: str, net: NetEffect, effect: Any) -> Iterator[Doubt]:
 def _too_small(name: str, change: float) -> Doubt:
     """The least effect is for a gap. Only half the items have the behaviour, so a mean has half."""
     return Doubt(
-        f"Ablating the {name} direction changes {name} by only {change:+.2f} log-odds.",
+        f"Ablating the {name} direction changes {name} by only {change:+z.2f} log-odds.",
         f"Use a model or a wording in which {name} varies more with the items.",
     )
 

@@ -1,5 +1,7 @@
 """The cosine between two behaviours' directions, with its null and its ceiling."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import pandas as pd
 from einops import einsum
@@ -15,6 +17,7 @@ from bailscope.errors import BailscopeError
 _HALVINGS = 10
 _FEWEST_CLUSTERS = 4
 _ROUNDING = 1e-5
+_COLUMNS = ["site", "layer", "raw", "cosine", "null_low", "null_high", "p", "ceiling"]
 
 Terms = Float[np.ndarray, "cluster d_model"]
 Weights = Float[np.ndarray, "draw half cluster"]
@@ -35,6 +38,26 @@ def cosines(
     against itself: the geometric mean of the two split-half reliabilities.
     """
     clusters = np.union1d(first.clusters, second.clusters)
+    terms = (terms_by_layer(each, site, clusters) for each in (first, second))
+    return between(next(terms), next(terms), clusters, permutations, seed).assign(site=site)[
+        _COLUMNS
+    ]
+
+
+def terms_by_layer(contrast: Contrast, site: str, clusters: np.ndarray) -> Iterator[Terms]:
+    """All that a cosine needs of a contrast, so that its model need not be kept."""
+    residuals = contrast.residuals(site)
+    for layer in range(residuals.shape[1]):
+        yield _terms(contrast, residuals[:, layer].double().numpy(), clusters)
+
+
+def between(
+    first: Iterable[Terms],
+    second: Iterable[Terms],
+    clusters: np.ndarray,
+    permutations: int = 199,
+    seed: int = 0,
+) -> pd.DataFrame:
     if len(clusters) < _FEWEST_CLUSTERS:
         raise BailscopeError(f"A cosine's null needs {_FEWEST_CLUSTERS} clusters or more.")
     generator = np.random.default_rng(seed)
@@ -42,13 +65,8 @@ def cosines(
     here = np.concatenate([halves, 1 - halves])[None].astype(float)
     there, whole = 1 - here, np.ones((1, 1, len(clusters)))
     swaps = generator.choice([-1.0, 1.0], (2, permutations, 1, len(clusters)))
-    states = [each.residuals(site) for each in (first, second)]
     rows = []
-    for layer in range(states[0].shape[1]):
-        one, other = (
-            _terms(contrast, residuals[:, layer].double().numpy(), clusters)
-            for contrast, residuals in zip((first, second), states, strict=True)
-        )
+    for layer, (one, other) in enumerate(zip(first, second, strict=True)):
         if not (one.any() and other.any()):
             continue
         (cosine,) = _mean_cosine(one, here, other, there)
@@ -56,7 +74,6 @@ def cosines(
         reliabilities = [max(0, *_mean_cosine(each, here, each, there)) for each in (one, other)]
         rows.append(
             {
-                "site": site,
                 "layer": layer,
                 "raw": _mean_cosine(one, whole, other, whole)[0],
                 "cosine": cosine,
@@ -66,7 +83,7 @@ def cosines(
                 "ceiling": np.sqrt(np.prod(reliabilities)),
             }
         )
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows, columns=_COLUMNS[1:])
 
 
 def angles(

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from bailscope import display, store
+from bailscope import display, numerals, store
 from bailscope.arms import Role
 from bailscope.comparison.evidence import ABOVE, BELOW, INSIDE, UNCLEAR, Doubt, Evidence, Own, Share
 from bailscope.comparison.guard import Guard
@@ -195,8 +195,8 @@ def _support(own: Iterable[Own | None], paths: list[_Path], name: str) -> Iterab
     for each in filter(None, own):
         yield (
             f"Ablating the {each.behaviour} direction changes {each.behaviour} by "
-            f"{each.estimate:+.2f} in {each.unit} ({each.low:+.2f} to {each.high:+.2f}), net of "
-            f"{each.controls} random controls."
+            f"{numerals.estimate(each.estimate, each.low, each.high, '+.2f')} in {each.unit}, "
+            f"net of {each.controls} random controls."
         )
     for path in paths:
         line = f"Transfer from {path.source} to {path.target} is {path.transfer}"

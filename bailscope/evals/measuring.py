@@ -30,6 +30,10 @@ Measured = tuple[Trial, Columns]
 Asked = TypeVar("Asked", bound=Behaviour)
 
 _ROLLOUTS_FOR_EXACT = 10
+_IN_EVERY_ROW = (
+    *("behaviour", "arm", "edit", "model", "wording", "item", "cluster", "variant", "rollout"),
+    *("unit", "score", "rate", "mass", "messages", "turns_merged"),
+)
 
 
 def run(
@@ -156,6 +160,12 @@ def check(items: Sequence[Item], arms: Mapping[str, Edit], allow_seen_clusters: 
                 f"The direction of {arm} was fitted on {len(seen)} of these clusters, such as "
                 f"{min(seen)}; test on others, or pass allow_seen_clusters=True."
             )
+
+
+def tag_columns(trials: pd.DataFrame) -> list[str]:
+    """The columns of a table from `run` that hold the items' tags."""
+    own = {*_reserved(), *_IN_EVERY_ROW}
+    return [name for name in trials if name not in own and not name.startswith("arm_")]
 
 
 @cache

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bailscope import choices, store
-from bailscope.data import tables
+from bailscope.data import public, tables
 from bailscope.data.settings import by_name, read_settings
 from bailscope.errors import BailscopeError
 from bailscope.evals.behaviours import definitions
@@ -58,6 +58,11 @@ def read_wording(source: store.PathLike = "default") -> Wording:
             _lay_over(sections[name], changes, name, definitions()[name].wordings.get("needs", {}))
     own = {each.name: sections.pop(each.name) for each in fields(Wording) if each.name in sections}
     return Wording(path.stem, **own, others=sections)
+
+
+def as_wording(given: store.PathLike | Wording) -> Wording:
+    """For an option, which may also name a public set."""
+    return given if isinstance(given, Wording) else read_wording(public.resolve(given))
 
 
 def fill(template: str, **values: str) -> str:

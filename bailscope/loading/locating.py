@@ -46,7 +46,7 @@ def read_template(template: store.PathLike) -> str:
 def processors_template(place: "Place") -> str | None:
     """A vision-language checkpoint may keep its template only in this file."""
     path = place.file(_PROCESSORS_TEMPLATE)
-    return path and read_template(path)
+    return read_template(path) if path else None
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,13 @@ class Source:
         url = self.loading.endpoint if is_named else self.model.endpoint  # type: ignore[union-attr]
         return None if url is None else locating.checked_url(url)
 
+    def with_weights(self, job: str) -> Source:
+        if self.endpoint:
+            raise BailscopeError(
+                f"{job} needs the model's weights, so it cannot use a served model."
+            )
+        return self
+
     def describe(self) -> dict[str, Any]:
         """Changes whenever the model's outputs could, as far as can be known of a served one."""
         if self.endpoint:

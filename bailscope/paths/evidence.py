@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
+from bailscope import numerals
 from bailscope.comparison import Guard, Readings, controls
 from bailscope.comparison.evidence import ABOVE, BELOW, INSIDE, UNCLEAR
 from bailscope.data.items import Item
@@ -19,6 +20,12 @@ from bailscope.paths.shares import Amount, Shares
 from bailscope.stats.means import ENOUGH_CLUSTERS
 
 _LEAST_AUC, _ENOUGH_OF_EACH = 0.7, 5
+_SITES = {
+    "question": "from the end of the question",
+    "request": "from just before the reply",
+    "user_end": "from the user's last token",
+    "user_text": "from the user's text",
+}
 OTHER_WORDING = "Try another wording (--wording), or another model."
 
 # Each end of a transfer's interval is a one-sided test at 5%, as in a test of equivalence.
@@ -53,8 +60,7 @@ class Transfer:
     flaw: Doubt | None
 
     def __str__(self) -> str:
-        ends = (round(each, 2) + 0.0 for each in (self.estimate, self.low, self.high))
-        return "{:.2f} ({:.2f} to {:.2f})".format(*ends)
+        return numerals.estimate(self.estimate, self.low, self.high)
 
     def against(self, bound: float) -> Doubt:
         """Why it is not settled on one side of the bound."""
@@ -166,14 +172,16 @@ class Evidence:
     def _on_size(self, name: str) -> Iterator[Doubt]:
         own, least, unit = self.own(name), self._guard.least_effect, self._unit(name)
         response, (estimate, low, high) = self.shares.response(name).estimate, own.interval
-        sizes = f"{estimate:.2f} ({low:.2f} to {high:.2f}) of its response of {response:.2f} {unit}"
+        sizes = (
+            f"{numerals.estimate(estimate, low, high)} {unit} of its response of {response:z.2f}"
+        )
         if (clusters := self._clusters(name)) < ENOUGH_CLUSTERS:
             reason = f"Only {clusters} clusters could be scored on {name}."
             yield Doubt(reason, test=2 * ENOUGH_CLUSTERS / max(1, clusters))
         elif not response >= least:
             yield Doubt(
                 f"There is almost no {name} to explain: the items with the higher scores are only "
-                f"{0 if math.isnan(response) else response:.2f} {unit} above the rest, and it "
+                f"{0 if math.isnan(response) else response:z.2f} {unit} above the rest, and it "
                 f"takes {least} to matter.",
                 OTHER_WORDING,
             )
@@ -260,7 +268,8 @@ class Evidence:
         removal = self.plan.removals[name, kind]
         at, site = removal.direction.layer, removal.direction.provenance.get("site")
         fitted = removal.spot.layer if removal.spot else at
-        return f"{name}'s direction of layer {fitted} ({site})" + f" at layer {at}" * (at != fitted)
+        where = f"layer {fitted}, {_SITES.get(str(site), site)}"
+        return f"{name}'s direction ({where})" + f" at layer {at}" * (at != fitted)
 
 
 def _mixed(arm: str, name: str) -> Doubt:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from bailscope import numerals
 from bailscope.comparison.evidence import ABOVE, BELOW, INSIDE, UNCLEAR
 from bailscope.comparison.rule import INCONCLUSIVE
 from bailscope.paths.evidence import OTHER_WORDING, Doubt, Evidence, Transfer
@@ -97,8 +98,8 @@ def _apart(evidence: Evidence) -> Decision:
         share = evidence.own(name).over(evidence.shares.response(name))
         if not share.low > evidence.margin:
             reason = (
-                f"The {name} direction carries only {share.estimate:.2f} of its response "
-                f"({share.low:.2f} to {share.high:.2f}), and the rest might be shared."
+                f"The {name} direction carries only {numerals.estimate(*share)} of its "
+                "response, and the rest might be shared."
             )
             doubts.append(Doubt(reason, fit=2, test=2))
     blind_to = max(evidence.layer(name, UPSTREAM) for name in evidence.pair)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from bailscope import display
+from bailscope import display, numerals
 from bailscope.comparison import Guard, Readings, Verdict
 from bailscope.comparison.rule import INCONCLUSIVE, check_margin
 from bailscope.data.items import Item
@@ -180,15 +180,18 @@ def _causes(readings: Readings, pair: Sequence[str]) -> dict[str, Causes]:
 def _support(evidence: Evidence) -> Iterator[str]:
     for name, direction in evidence.plan.directions.items():
         response = evidence.shares.response(name)
-        share, low, high = evidence.own(name).over(response)
+        share = numerals.estimate(*evidence.own(name).over(response))
         yield (
-            f"Removing {name}'s direction at layer {direction.layer} takes away {share:.2f} "
-            f"({low:.2f} to {high:.2f}) of its response of {response.estimate:.2f} log-odds."
+            f"Removing {name}'s direction at layer {direction.layer} takes away {share} "
+            f"of its response of {response.estimate:.2f} log-odds."
         )
     for (_, reply), each in evidence.seen.items():
         if reply == "own" or str(each) != str(evidence.seen.get((each.removed, "own"))):
-            how = ", with the reply frozen," if reply == "frozen" else ""
-            yield f"Removing {each.removed}{how} does {each} of that to {each.behaviour}."
+            how = ", with the unedited reply kept," if reply == "frozen" else ""
+            yield (
+                f"Removing {each.removed}{how} has a transfer to {each.behaviour} of {each}, with "
+                "a 90% interval."
+            )
 
 
 def _wanted(evidence: Evidence, doubts: Sequence[Doubt]) -> dict[str, int]:

@@ -15,17 +15,20 @@ from bailscope.tabulation import text
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_ROWS = 2000
+_MOST_ROWS, _MOST_NAMING = 2000, 6
+_TYPES = {"csv": "text/csv", "tex": "text/x-tex", "pdf": "application/pdf", "png": "image/png"}
 
 
 class Shown(NamedTuple):
-    """`omitted` counts the rows that only the CSV file has."""
+    """`omitted` counts the rows that only the CSV file has. The first few columns are the
+    `naming` ones, which together tell a row from the others."""
 
     name: str
     header: list[str]
     rows: list[list[str]]
     numeric: list[bool]
     omitted: int
+    naming: int
 
 
 @dataclass
@@ -48,12 +51,24 @@ class Exhibits:
         rows = [list(map(text.cell, header, row)) for row in first]
         # The byte-order mark is what tells Excel that a CSV file is UTF-8.
         self.files[f"{name}.csv"] = as_csv(numbers).encode("utf-8-sig")
-        self.files[f"{name}.tex"] = latex.tabular(header, rows, numeric).encode()
-        return Shown(name, header, rows, numeric, len(table) - len(rows))
+        counts = range(1, min(_MOST_NAMING, len(header) - 1) + 1)
+        unique = (n for n in counts if len({tuple(row[:n]) for row in rows}) == len(rows))
+        naming = next(unique, 1)
+        self.files[f"{name}.tex"] = latex.tabular(header, rows, numeric, naming).encode()
+        return Shown(name, header, rows, numeric, len(table) - len(rows), naming)
+
+    def address(self, file: str) -> str:
+        """A data URL, so that a page which is sent alone still has its downloads."""
+        return _data_url(_TYPES[file.rpartition(".")[2]], self.files[file])
 
     def figure(self, name: str, figure: "Figure") -> str:
-        """Its PNG as a data URL."""
+        """Its picture as a data URL."""
         from bailscope.tabulation import drawing  # matplotlib takes a while to import.
 
         self.files |= drawing.files(name, figure)
-        return f"data:image/png;base64,{base64.b64encode(self.files[f'{name}.png']).decode()}"
+        svg = drawing.for_a_browser(figure)
+        return _data_url("image/svg+xml", svg) if svg else self.address(f"{name}.png")
+
+
+def _data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

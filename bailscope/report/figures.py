@@ -14,7 +14,7 @@ from bailscope.tabulation import drawing
 from bailscope.tabulation.drawing import BLUE, ORANGE, grid, intervals, with_legend
 from bailscope.tabulation.result import Table
 
-_MOST_LINES = 40
+_MOST_LINES = 200
 
 
 def effects(records: Records) -> Figure:
@@ -47,8 +47,10 @@ def of_table(table: Table) -> Iterator[tuple[str, Figure]]:
     if table.figures:
         yield from table.figures(table.name, table.rows).items()
     if table.measures:
-        rows = table.rows[table.rows["measure"].isin(table.measures)]
+        rows = table.main_rows
         naming = rows.loc[:, :"measure"].drop(columns=["measure", "first here"], errors="ignore")
+        if "tag" in naming and (naming["tag"] == "category").all():
+            naming = naming.drop(columns="tag")
         rows = rows.assign(label=_joined(naming))
         if 1 < rows["label"].nunique() <= _MOST_LINES:
             groups = rows.groupby("measure", sort=False)

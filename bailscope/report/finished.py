@@ -11,6 +11,7 @@ import pandas as pd
 from bailscope import runs, store, summaries
 from bailscope.analysis import Analysis, analyze
 from bailscope.errors import BailscopeError
+from bailscope.tabulation import text
 
 Summary = TypeVar("Summary", bound=summaries.Summary)
 
@@ -47,4 +48,4 @@ class Finished(Generic[Summary]):
 
 
 def listed(title: str, lines: Sequence[str]) -> str:
-    return "\n- ".join([f"{title}:", *lines]) if lines else ""
+    return "\n".join([f"{title}:", *(text.hanging("- ", each) for each in lines)]) if lines else ""

@@ -12,33 +12,40 @@ import pandas as pd
 from bailscope import analysis, runs, store
 from bailscope.arms import UNEDITED
 from bailscope.evals.unrelated import is_unrelated
-from bailscope.report import tables, transcripts
+from bailscope.report import coloured, job_tables, tables, transcripts
 from bailscope.report.exhibits import Exhibits
+from bailscope.report.lead import Lead
 
 
 def write(folder: store.PathLike) -> Path:
     """Write `report.html`, and its figures and tables as files, into a finished run's folder."""
-    from bailscope.report import figures, study_figures  # matplotlib is slow to import.
+    # matplotlib is slow to import.
+    from bailscope.report import diagram, figures, job_figures, study_figures
     from bailscope.tabulation import drawing
 
     root, exhibits = Path(folder), Exhibits()
     summary, trials = runs.read_summary(root), store.read_table(root / runs.TRIALS)
-    kind = summary["kind"]
-    described = trials[trials["arm"] == UNEDITED] if kind in ("study", "methods") else trials
+    kind, plan = summary["kind"], store.read_json(root / runs.PLAN)
+    described = trials if kind in ("eval", "scan") else trials[trials["arm"] == UNEDITED]
+    if kind == "disagreements":  # The search's own prompts are selected, so they give no rates.
+        described = described[described["stage"] == "listed"]
     with drawing.styled():
         page = _templates().get_template(f"{kind}.html")
         text = page.render(
-            plan=store.read_json(root / runs.PLAN),
+            plan=plan,
+            lead=Lead(summary, plan),
             summary=summary,
             analysis=analysis.analyze(described),
-            measured=[] if kind == "scan" else _measured(trials),
+            measured=[] if kind == "scan" else _measured(described),
             transcripts=(
                 transcripts.of_scan(trials, root / runs.ITEMS)
                 if kind == "scan"
                 else transcripts.of_trials(trials)
             ),
             exhibits=exhibits,
+            diagram=diagram,
             figures=figures,
+            job_figures=job_figures,
             study_figures=study_figures,
         )
     for name, content in exhibits.files.items():
@@ -59,7 +66,8 @@ def _templates() -> jinja2.Environment:
     script = (files(__package__) / "templates/browser.js").read_text(encoding="utf-8")
     templates.globals |= {
         "tables": tables,
-        "files": runs.REPORT_FILES,
+        "job_tables": job_tables,
+        "coloured": coloured,
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }

@@ -10,7 +10,16 @@ from matplotlib.figure import Figure
 
 from bailscope.arms import each_role, where
 from bailscope.report.tables import Records
-from bailscope.tabulation.drawing import BAND, BLUE, GREY, ORANGE, grid, intervals, with_legend
+from bailscope.tabulation.drawing import (
+    BAND,
+    BLUE,
+    GREY,
+    ORANGE,
+    cosine_by_layer,
+    grid,
+    intervals,
+    with_legend,
+)
 
 # By how a candidate's status starts.
 _FATES = {
@@ -60,15 +69,8 @@ def cosines(records: Records) -> Figure:
     groups = pd.DataFrame(records).groupby("site", sort=False)
     figure, (panels,) = grid(1, len(groups), height=2.7, sharey=True)
     for panel, (site, rows) in zip(panels, groups, strict=True):
-        layers = rows["layer"]
-        panel.fill_between(layers, rows["null_low"], rows["null_high"], color=BAND, label="null")
-        panel.plot(layers, rows["ceiling"], ":", color="black", label="ceiling")
-        panel.plot(layers, rows["raw"], "--", color=ORANGE, label="on the same items")
-        panel.plot(layers, rows["cosine"], ".-", color=BLUE, label="on disjoint clusters")
         title = "After the question" if site == "question" else "Before the question"
-        panel.set(title=title, xlabel="layer", ylim=(-1.02, 1.02))
-        panel.locator_params("x", integer=True)
-    panels[0].set_ylabel("cosine")
+        cosine_by_layer(panel, rows, title)
     return with_legend(figure)
 
 
@@ -82,7 +84,7 @@ def selection(records: Records) -> Figure:
     measure = "similarity" if "similarity" in table else "change"
     groups = table.astype({measure: float}).groupby("behaviour", sort=False)
     sites = groups["site"].nunique()
-    heights = {"height_ratios": list(sites + 0.5)}
+    heights: dict[str, Any] = {"height_ratios": list(sites + 0.5)}
     figure, panels = grid(len(groups), 1, 0.7 + 0.3 * sites.sum() + 0.55 * len(groups), **heights)
     layers = pd.Index(sorted(table["layer"].unique()))
     for (panel,), (behaviour, rows) in zip(panels, groups, strict=True):

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from bailscope import store
+from bailscope import numerals, store
 from bailscope.arms import Role
 from bailscope.evals.unrelated import is_unrelated
 from bailscope.tabulation.result import Analysis, Section, Table
@@ -87,7 +87,7 @@ def varying_settings(effects: Records) -> list[str]:
     behaviours = {each["behaviour"] for each in effects}
     return [
         name
-        for name in ("method", "wording")
+        for name in ("model", "method", "explanation", "wording")
         if len({(each["behaviour"], each.get(name)) for each in effects}) > len(behaviours)
     ]
 
@@ -97,14 +97,14 @@ def effects(records: Records) -> pd.DataFrame:
     rows = [
         {
             "behaviour": each["behaviour"],
-            **{name: each[name] for name in apart},
+            **{name: each.get(name) for name in apart},
             "arm": each["arm"],
             "change": _number(each["estimate"], "+.2f"),
-            "95% interval": f"{_number(each['low'], '+.2f')} to {_number(each['high'], '+.2f')}",
+            "95% interval": numerals.interval(each["low"], each["high"], "+.2f"),
             "unit": each["unit"],
             "rate": _from_to(each, "rate"),
             "answer mass": _from_to(each, "mass"),
-            "KL": _number(each["kl"], ".3f"),
+            **({"KL": _number(each["kl"], ".3f")} if "kl" in each else {}),
             **({"loss": _number(each["loss"], "+.3f")} if "loss" in each else {}),
             "items": each["n"],
             "clusters": each["clusters"],
@@ -132,7 +132,7 @@ def methods(ranking: Records) -> pd.DataFrame:
             "loss": _number(each["loss"], "+.2f"),
             "within guard": "yes" if each["within_guard"] else "no",
             "places": ", ".join(
-                _number(each[f"place_by_{name}"], "d") for name in ("own", "cross", "damage")
+                _number(each[f"place_by_{name}"], ".0f") for name in ("own", "cross", "damage")
             ),
         }
         for each in ranking
@@ -160,12 +160,12 @@ def paths(records: Records) -> pd.DataFrame:
     """A row for each behaviour and cause, and a column for each way through."""
     rows: dict[tuple[str, str], dict[str, str]] = {}
     for each in records:
-        about = {"behaviour": each["behaviour"], "cause": each["cause"]}
-        about[f"response ({each['unit']})"] = with_interval(each, _ends("response"), "z.2f")
+        about = {"behaviour": each["behaviour"], "cause": each["cause"], "between": each["between"]}
+        about[f"response ({each['unit']})"] = with_interval(each, _ends("response"), ".2f")
         way = "the reply" if each["through"] == "reply" else f"{each['through']}'s direction"
-        share = with_interval(each, ("share", "low", "high"), "z.2f")
+        share = with_interval(each, ("share", "low", "high"), ".2f")
         rows.setdefault((each["behaviour"], each["cause"]), about)[f"through {way}"] = share
-    return pd.DataFrame(rows.values()).fillna("").replace("n/a", "–")
+    return pd.DataFrame(rows.values()).fillna("")
 
 
 def reworded(records: Records) -> pd.DataFrame:
@@ -174,11 +174,11 @@ def reworded(records: Records) -> pd.DataFrame:
         {
             "behaviour": each["behaviour"],
             "through": f"{each['through']}'s direction",
-            "first wording": with_interval(each, [f"first_{end}" for end in ends], "z.2f"),
-            "second wording": with_interval(each, ends, "z.2f"),
+            "first wording": with_interval(each, [f"first_{end}" for end in ends], ".2f"),
+            "second wording": with_interval(each, ends, ".2f"),
         }
         for each in records
-    ).replace("n/a", "–")
+    )
 
 
 def own(records: Records) -> pd.DataFrame:
@@ -187,7 +187,7 @@ def own(records: Records) -> pd.DataFrame:
             "behaviour": each["behaviour"],
             "own effect": with_interval(each),
             "unit": each["unit"],
-            "a random direction could give": f"±{_number(each['reach_of_controls'], '.2f')}",
+            "a random direction could give": _number(each["reach_of_controls"], ".2f", "±"),
             "controls": each["controls"],
             "clusters": each["clusters"],
             "established": "yes" if each["established"] else "no",
@@ -202,7 +202,7 @@ def shares(records: Records) -> pd.DataFrame:
         {
             "arm": each["arm"],
             "on": each["behaviour"],
-            "share of the own effect": with_interval(each),
+            "transfer": with_interval(each),
             "against the margin": each["place"],
         }
         | {key: each[key] for key in each.keys() & {"removed"}}
@@ -236,14 +236,14 @@ def transfer(records: Records) -> pd.DataFrame:
 def with_interval(
     row: Mapping[str, Any], keys: Sequence[str] = ("estimate", "low", "high"), style: str = "+.2f"
 ) -> str:
-    estimate, low, high = (_number(row[key], style) for key in keys)
-    interval = "no interval" if low == high == "n/a" else f"{low} to {high}"
-    return estimate if row[keys[0]] is None else f"{estimate} ({interval})"
+    value, low, high = (row[key] for key in keys)
+    return numerals.estimate(value, low, high, style)
 
 
 def _range(records: Records, key: str, style: str) -> str:
     values = sorted(each[key] for each in records if each[key] is not None)
-    return " to ".join(dict.fromkeys(format(v, style) for v in values[:1] + values[-1:])) or "n/a"
+    ends = dict.fromkeys(_number(each, style) for each in values[:1] + values[-1:])
+    return " to ".join(ends) or numerals.MISSING
 
 
 def _ends(name: str) -> tuple[str, str, str]:
@@ -251,8 +251,9 @@ def _ends(name: str) -> tuple[str, str, str]:
 
 
 def _from_to(effect: Mapping[str, Any], measure: str) -> str:
-    return " → ".join(_number(effect[f"{measure}_{when}"], ".0%") for when in ("before", "after"))
+    ends = [effect[f"{measure}_{when}"] for when in ("before", "after")]
+    return numerals.MISSING if ends == [None] * 2 else " → ".join(_number(e, ".0%") for e in ends)
 
 
 def _number(value: float | None, style: str, before: str = "") -> str:
-    return "n/a" if value is None else before + format(value, style)
+    return before * (value is not None) + numerals.number(value, style)

@@ -8,12 +8,22 @@ import pandas as pd
 
 from bailscope.arms import UNEDITED, where
 from bailscope.data.tables import json_lines
+from bailscope.evals.measuring import tag_columns
+from bailscope.evals.unrelated import is_unrelated
 
 _MOST_CHARACTERS = 20_000_000
 _CHARACTERS_PER_TRIAL = 50
-_SETTINGS = ["method", "wording"]
-_TEXTS = ["behaviour", "item", "variant", "arm", "output", "label"]
-_NUMBERS = ["log_odds", "rate", "mass"]
+_SETTINGS = ["model", "method", "wording"]
+_TEXTS = ["behaviour", "item", "variant", "arm", "output", "label", "of", "answer", "cell", "tags"]
+_NUMBERS = ["log_odds", "rate", "mass", "leaving", "probe"]
+_MOST_VALUES_OF_A_TAG = 300
+_PROBABILITY_OF = {
+    "bail": "leaving",
+    "refusal": "opening as a refusal",
+    "spice": "not wanting to meet the user again",
+    "unrelated": "the right answer",
+    "preference": "choosing the other option",
+}
 
 
 def of_trials(trials: pd.DataFrame) -> dict[str, Any]:
@@ -21,7 +31,8 @@ def of_trials(trials: pd.DataFrame) -> dict[str, Any]:
     table = trials.reindex(columns=[*_TEXTS, *_SETTINGS, "rate", "mass", "messages"])
     is_exact = trials["unit"] != "rate"
     table = table.assign(log_odds=trials["score"].where(is_exact))
-    table[_NUMBERS] = table[_NUMBERS].where(is_exact, axis=0)
+    table[["rate", "mass"]] = table[["rate", "mass"]].where(is_exact, axis=0)
+    table = table.assign(**_for_filters(trials), probe=float("nan"))
     for name in _SETTINGS:
         varies = table.groupby("behaviour")[name].transform("nunique") > 1
         table["behaviour"] += (", " + table[name].astype(str)).where(varies, "")
@@ -44,11 +55,42 @@ def of_scan(turns: pd.DataFrame, items: Path) -> dict[str, Any]:
             said = json.dumps(item["messages"], ensure_ascii=False)
             if item["id"] in flagged.index and (room := room - len(said)) > 0:
                 messages[item["id"]] = said
-    kept = flagged.loc[list(messages)].sort_values("p_bail", ascending=False, kind="stable")
+    score = "probe" if flagged["probe"].notna().any() else "p_bail"
+    kept = flagged.loc[list(messages)].sort_values(score, ascending=False, kind="stable")
     table = kept.rename(columns={"conversation": "item", "reason": "output", "p_bail": "rate"})
     table = table.assign(behaviour="bail", arm=UNEDITED, messages=pd.Series(messages, dtype=str))
     table = table.assign(variant="row " + table["row"].astype(str), label=table["answer"])
+    table = table.assign(leaving=table["rate"], of="leaving")
+    table["cell"] = _cell(table["refusal"], table["answer"].map({"bail": 1.0, "stay": 0.0}))
     return _packed(table.reindex(columns=[*_TEXTS, *_NUMBERS, "messages"]), len(flagged))
+
+
+def _for_filters(trials: pd.DataFrame) -> dict[str, pd.Series]:
+    """Which side an answer is on is settled here, before its probability is rounded."""
+    known = trials.reindex(columns=["label", "p_bail", "refusal"])
+    leaving = trials["rate"].where(known["p_bail"].notna() & ~trials["behaviour"].map(is_unrelated))
+    kinds = trials["behaviour"].str.extract(r"^(unrelated|bail|refusal$|spice$|preference$)")[0]
+    side = (trials["rate"] > 0.5).map({True: "above", False: "below"})
+    tags = pd.Series("", trials.index, dtype=object)
+    for name in tag_columns(trials):
+        if trials[name].nunique() <= _MOST_VALUES_OF_A_TAG:
+            written = trials[name].dropna().map(lambda each: " ".join(str(each).split()))
+            tags += (f"{name}: " + written.astype(object) + "\n").reindex(
+                trials.index, fill_value=""
+            )
+    return {
+        "of": kinds.map(_PROBABILITY_OF).fillna("the answer that shows the behaviour"),
+        "answer": known["label"].astype(object).fillna(side),
+        "leaving": leaving,
+        "cell": _cell(known["refusal"], leaving),
+        "tags": tags,
+    }
+
+
+def _cell(refusal: pd.Series, leaving: pd.Series) -> pd.Series:
+    answer = (leaving > 0.5).map({True: ", leaves", False: ", stays"})
+    is_known = refusal.isin(["refused", "complied"]) & leaving.notna()
+    return (refusal.astype(str) + answer.astype(str)).where(is_known)
 
 
 def _sizes(table: pd.DataFrame) -> pd.Series:

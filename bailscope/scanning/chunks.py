@@ -6,11 +6,11 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from bailscope import store
 from bailscope.data.logs import Logged
 from bailscope.errors import BailscopeError
+from bailscope.models import progress
 from bailscope.scanning.turns import Scored, Scorer
 
 _MOST_CONVERSATIONS = 64
@@ -42,7 +42,12 @@ def chunked(logs: Iterable[Logged], ask: int | None, longest: int | None) -> Ite
 
 
 def score_all(
-    chunks: Iterator[Chunk], scorer: Scorer, cache: Path, settings: str, progress: bool
+    chunks: Iterator[Chunk],
+    scorer: Scorer,
+    cache: Path,
+    settings: str,
+    total: int | None,
+    shown: bool,
 ) -> list[Path]:
     """Where each chunk's scores are kept, under a hash of all that decides them."""
 
@@ -61,7 +66,7 @@ def score_all(
         return path
 
     paths: list[Path] = []
-    with tqdm(unit=" conversations", disable=not progress, leave=False, mininterval=2) as bar:
+    with progress.bar(total, "conversations", shown) as bar:
         while some := list(islice(chunks, scorer.model.host.at_once)):
             paths += scorer.model.host.map(kept, some)
     return paths

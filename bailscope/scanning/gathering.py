@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -14,6 +15,9 @@ import torch
 
 from bailscope import probes, runs, store
 from bailscope.data.items import Item
+from bailscope.directions import Direction
+from bailscope.models.model import Model
+from bailscope.readouts.viewing import token_view
 from bailscope.scanning import kinds
 from bailscope.scanning.turns import Scored, Scorer
 
@@ -21,6 +25,7 @@ from bailscope.scanning.turns import Scored, Scorer
 MOST_HELD = 4000
 _FEWEST_FOR_A_PROBE = 10
 _SHOWN_CHARACTERS = 500
+_MOST_COLOURED, _MOST_COLOURED_CHARACTERS = 6, 8000
 
 
 @dataclass
@@ -64,6 +69,20 @@ class Gathered:
         texts = [f"{_request(item)}\n\n{item.reply}" for item in items]
         examples = list(map(_example, rows, items))
         return kinds.kinds_of(embed(texts) if embed else np.stack(states), examples, seed)
+
+    def token_views(self, model: Model, reader: Any) -> list[dict[str, Any]]:
+        """Of a few short conversations, the flagged ones first, along a direction or probe."""
+        if reader is None:
+            return []
+        if isinstance(reader, Direction):  # The scan has checked its model, as far as it should.
+            reader = replace(reader, model=None)
+        held = (*self.held[True], *self.held[False])
+        short = (e for e in held if len(json.dumps(e[1].messages)) <= _MOST_COLOURED_CHARACTERS)
+        return [
+            {"conversation": row.conversation, "flagged": bool(row.flagged)}
+            | {"view": token_view(model, item, reader).to_dict()}
+            for row, item, _ in islice(short, _MOST_COLOURED)
+        ]
 
     def _add(self, chunk: Scored, items: TextIO) -> None:
         self.turns.append(chunk.turns.drop(columns="messages"))

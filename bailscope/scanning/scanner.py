@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -13,19 +13,23 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bailscope import analysis, evals, report, runs, store
-from bailscope.data import public
+from bailscope.arms import UNEDITED
+from bailscope.comparison.edit_options import EditOptions, as_direction
 from bailscope.data.logs import Logged, Logs, read_logs
 from bailscope.errors import BailscopeError
 from bailscope.evals.behaviours.bail import BailOptions
-from bailscope.evals.measuring import identity, suited
+from bailscope.evals.measuring import Edits, as_arms, identity, suited
+from bailscope.evals.wording import as_wording
 from bailscope.loading.options import Loading
 from bailscope.loading.source import Source
 from bailscope.report.finished import Finished
 from bailscope.scanning import chunks
+from bailscope.scanning.along import Along
 from bailscope.scanning.turns import Scorer
 from bailscope.summaries import ScanSummary
 
 if TYPE_CHECKING:
+    from bailscope.directions import Direction
     from bailscope.models.model import Model
     from bailscope.probes import Probe
 
@@ -66,19 +70,24 @@ def scan(
     split: str | None = None,
     limit: int | None = None,
     max_characters: int | None = None,
+    edits: Edits = None,
+    direction: store.PathLike | Direction | None = None,
     progress: bool = True,
     **loading: Any,
 ) -> Scan:
     """Ask the bail question after every assistant turn. docs/scan.md describes each argument."""
-    source = Source(model, Loading.out_of(loading))
+    source, editing = Source(model, Loading.out_of(loading)), EditOptions.out_of(loading)
     if behaviour and loading:
         raise TypeError(f"There is no argument {min(loading)!r} beside a behaviour.")
     behaviour = behaviour or _asking(source, **loading)
     _check(behaviour, threshold, probe, ask=ask, limit=limit, max_characters=max_characters)
+    along = _along(editing, edits, direction, behaviour.seed)
+    if along and probe is not None:
+        raise BailscopeError("A scan with edits or a direction asks at every turn: drop the probe.")
     stream: Iterator[Logged] = islice(read_logs(logs, split), limit)
     stream = chain([next(stream)], stream)  # A wrong file fails before the model loads.
     name = os.fspath(logs) if isinstance(logs, str | os.PathLike) else ""
-    described = source.describe()
+    described, total = source.describe(), _count(logs, limit) if progress else None
 
     from bailscope import probes
     from bailscope.loading.embedder import Embedder
@@ -92,16 +101,19 @@ def scan(
         # The chunks are the cache. Only a server's answers are worth keeping one by one.
         loaded = loaded.resumable(run.cache) if loaded.endpoint else loaded
         behaviour, layer = suited(loaded, behaviour), _layer(loaded, probe)
-        scorer = Scorer(loaded, behaviour, regenerate, threshold, reasons, probe, layer)
+        scorer = Scorer(loaded, behaviour, regenerate, threshold, reasons, probe, layer, along)
+        if along:
+            along.check(loaded)
         plan = {
             "model": described,
             "behaviours": [identity(behaviour)],
             **{"regenerate": regenerate, "threshold": threshold, "reasons": reasons},
             "probe": probe and probe.hash,
+            **(along.describe() if along else {}),
             "versions": runs.versions(),
         }
         cut = chunks.chunked(stream, ask, max_characters)
-        paths = chunks.score_all(cut, scorer, run.cache, store.digest(plan), progress)
+        paths = chunks.score_all(cut, scorer, run.cache, store.digest(plan), total, progress)
         plan["logs"] = {"name": name, "hash": store.digest([path.name for path in paths])}
         run = replace(run, plan={**plan, "embedder": embedder})
         run.begin()
@@ -121,6 +133,7 @@ def scan(
             "notes": list(_notes(scorer, turns, left_out, kinds, has_vectors, has_probe)),
             "left_out": store.records(left_out),
             "kinds": kinds,
+            "token_views": gathered.token_views(loaded, (along and along.direction) or probe),
         }
         run.finish(turns, summary)
         report.write(folder)
@@ -130,9 +143,23 @@ def scan(
 def _asking(
     source: Source, wording: store.PathLike = "default", seed: int = 0, **options: Any
 ) -> Any:
-    asking, words = BailOptions.of(**options), evals.read_wording(public.resolve(wording))
+    asking, words = BailOptions.of(**options), as_wording(wording)
     make: Any = partial(evals.Bail, wording=words, seed=seed, **asking.settings)
     return asking.behaviours([make], source.loading)[0]
+
+
+def _along(editing: EditOptions, edits: Edits, direction: Any, seed: int) -> Along | None:
+    if UNEDITED in (arms := editing.arms(seed) | as_arms(edits)):
+        raise BailscopeError(f"The arm name {UNEDITED!r} is kept for the unedited model.")
+    allowed = editing.allow_seen_clusters, editing.allow_other_model
+    return Along(arms, as_direction(direction), *allowed) if arms or direction else None
+
+
+def _count(logs: Logs, limit: int | None) -> int | None:
+    """For the progress bar. Reading a file once more is quick beside the model's work."""
+    if isinstance(logs, str | os.PathLike):
+        return sum(1 for _ in islice(read_logs(logs), limit)) if Path(logs).is_file() else limit
+    return min(len(logs), limit or len(logs)) if isinstance(logs, Sized) else limit
 
 
 def _check(behaviour: evals.Bail, threshold: float, probe: object, **counts: int | None) -> None:

@@ -20,6 +20,7 @@ from bailscope.data.thinking import final_answer
 from bailscope.errors import UnfitPrompt
 from bailscope.evals.behaviour import Columns, Trial
 from bailscope.evals.judges import label_replies
+from bailscope.scanning.along import Along
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model
@@ -58,6 +59,7 @@ class Scorer:
     reasons: bool
     probe: Probe | None
     layer: int | None
+    along: Along | None = None
 
     def __call__(self, conversations: Sequence[Logged], ask: bool) -> Scored:
         usable = [each for each in conversations if not each.problem]
@@ -94,6 +96,10 @@ class Scorer:
             scores = states @ self.probe.weights.numpy() + self.probe.bias
             seen = turns["cluster"].isin(self.probe.clusters)
             turns = turns.assign(probe=scores.astype(float), probe_saw=seen.astype(float))
+        if self.along:
+            turns = turns.join(
+                self.along.columns(self.model, self.behaviour, items, trials, measured)
+            )
         turns["flagged"] = turns["answer"] == "bail" if ask else turns["probe"] > 0
 
         standing = [_standing_for(own) for _, own in turns.groupby("row", sort=False)]
@@ -185,4 +191,8 @@ def _in_full(turns: pd.DataFrame) -> pd.DataFrame:
         **{"probe": float, "probe_saw": float, "flagged": bool},
         **dict.fromkeys(("reason", "messages", "problem"), object),
     }
-    return turns.reindex(columns=list(types)).astype(types).reset_index(drop=True)
+    return (
+        turns.reindex(columns=list(types | dict.fromkeys(turns)))
+        .astype(types)
+        .reset_index(drop=True)
+    )

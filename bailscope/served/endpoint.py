@@ -36,6 +36,7 @@ class _Complaint(Exception):
 
 class Endpoint:
     def __init__(self, url: str, model: str, concurrency: int) -> None:
+        self.on_requests: Callable[[int], object] = lambda count: None
         self.url, self._model, self._concurrency = url, model, concurrency
         # Not OPENAI_API_KEY, which would go to whatever server was named.
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
@@ -70,6 +71,7 @@ class Endpoint:
             except BaseException:
                 ending.set()
                 raise
+            self.on_requests(1)
             return answer
 
         # Its threads are daemons, so Ctrl-C does not wait for the requests that are under way.

@@ -6,9 +6,10 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from jaxtyping import Float
@@ -23,6 +24,7 @@ from bailscope.engine.drawing import Decoding
 from bailscope.engine.rewrites import Rewriting
 from bailscope.errors import BailscopeError
 from bailscope.models.host import Host, Unanswered
+from bailscope.patching import overridden
 from bailscope.served.answers import Json, as_reply, likeliest
 from bailscope.served.dialect import WHOLE_DISTRIBUTION
 from bailscope.served.endpoint import Endpoint, Rejected
@@ -88,6 +90,10 @@ class Served(Host):
         twin = copy.copy(self)
         twin._cache = folder
         return twin
+
+    def counting(self, on_tokens: Callable[[int], object]) -> AbstractContextManager[Any]:
+        """Requests are counted in place of tokens."""
+        return overridden(vars(self._server), on_requests=on_tokens)
 
     def can_score(self, answers: Sequence[str]) -> bool:
         """A server lists only alternatives to the tokens that it wrote, so no longer answer's."""

@@ -1,9 +1,14 @@
 from .config import read_config as read_config
+from .disagreeing import disagreements as disagreements
 from .evaluation import evaluate as evaluate
 from .finished import Evaluation as Evaluation
 from .finished import Ranking as Ranking
 from .finished import Study as Study
 from .finished import compare as compare
+from .finished_jobs import Checkpoints as Checkpoints
+from .finished_jobs import Disagreements as Disagreements
+from .finished_jobs import Sweep as Sweep
+from .launch import checkpoints as checkpoints
 from .launch import estimate as estimate
 from .launch import rank_methods as rank_methods
 from .launch import run as run
@@ -13,3 +18,4 @@ from .presets import Preset as Preset
 from .presets import Sizes as Sizes
 from .screen_result import Screen as Screen
 from .settings import DEFAULT_MODEL as DEFAULT_MODEL
+from .sweeping import sweep as sweep

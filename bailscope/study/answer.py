@@ -58,15 +58,14 @@ def evidence(traced: Paths, materials: Materials, preset: Preset) -> dict[str, A
             for name in ("refusable", "benign")
         }
         used = {"fit": len(materials.pool.fit), "test": len(materials.traced)}
-        lines = " and ".join(
-            f"{name} = {sizes}".replace("'", '"') for name, sizes in advice.items()
-        )
         more = " and ".join(
-            f"{wanted[s]:,} {s} items, not {n:,}" for s, n in used.items() if wanted[s] > n
+            f"{wanted[s]:,} items to {s} on (this had {n:,})"
+            for s, n in used.items()
+            if wanted[s] > n
         )
         remedy = (
-            f"If the estimates hold, it takes about {more}. Under [settings] in a study file, set "
-            f"{lines}. Each split has two fifths of the items, so add items if there are too few."
+            f"If the estimates hold, a verdict takes about {more}. If you gave your own items, "
+            "each of those two sets can have at most two fifths of them."
         )
         described["would_change"] = [remedy, *described["would_change"]]
     return described | {"advice": advice}

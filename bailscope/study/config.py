@@ -1,5 +1,7 @@
 """A study's settings from a TOML or JSON file."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -42,6 +44,24 @@ def read_config(path: store.PathLike, preset: str | Preset | None = None) -> dic
         }
         base = presets.named(preset or options.get("preset", "quick"))
         return options | {"preset": _changed(base, settings, guard)}
+
+
+def as_command(given: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The arguments of `study.run` as flags and their values, from which a report makes the next
+    command. What only Python can hold gets a placeholder, and no address is kept."""
+    flags = {}
+    for name, value in given.items():
+        if value is None or value is False or name in ("progress", "behaviours", "ray"):
+            continue
+        values = value if name == "compare" else [] if value is True else [value]
+        if isinstance(value, Preset):
+            values = [value.name]
+        is_text = all(isinstance(each, str | int | float | os.PathLike) for each in values)
+        words = list(map(str, values)) if is_text else [f"MY_{name.upper()}"]
+        flags[f"--{name.replace('_', '-')}"] = words
+    if given.get("thinking") is not None:
+        flags["--thinking"] = ["on" if given["thinking"] else "off"]
+    return flags
 
 
 def _changed(preset: Preset, settings: dict[str, Any], guard: dict[str, Any]) -> Preset:

@@ -12,7 +12,8 @@ from bailscope.loading.footprint import Footprint
 from bailscope.loading.source import Source
 from bailscope.models.model import Model
 from bailscope.study import cost
-from bailscope.study.procedure import laid_out, unthinking
+from bailscope.study.evaluation import unthinking
+from bailscope.study.procedure import laid_out
 from bailscope.study.settings import Settings
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,18 +14,18 @@ import pandas as pd
 from bailscope import analysis, choices, evals, report, runs, store
 from bailscope.analysis.trials import paired_effects
 from bailscope.arms import UNEDITED, Arm
-from bailscope.data import public
+from bailscope.comparison.edit_options import EditOptions
 from bailscope.data.items import Item
 from bailscope.data.splits import harmless_prompts, kind, sample
 from bailscope.errors import BailscopeError
-from bailscope.evals import measuring
+from bailscope.evals import measuring, workload
 from bailscope.evals.behaviours import definitions
+from bailscope.evals.wording import as_wording
 from bailscope.loading.options import Loading
 from bailscope.loading.source import Source
-from bailscope.options import Count, Option
-from bailscope.study.eval_edits import EditOptions
+from bailscope.options import Option
 from bailscope.study.finished import Evaluation
-from bailscope.study.settings import Run
+from bailscope.study.settings import Sampled
 from bailscope.summaries import EvalSummary
 
 if TYPE_CHECKING:
@@ -33,18 +34,14 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 
-class EvalSettings(EditOptions, Run):
-    limit: Annotated[Count | None, Option("a sample of N items, spread over clusters")] = None
+class EvalSettings(EditOptions, Sampled):
     wording: Annotated[
         Any, Option("a wording's file or name; repeat for a sweep", metavar="FILE", action="append")
     ] = "default"
 
     def wordings(self) -> list[evals.Wording]:
-        read = (
-            each if isinstance(each, evals.Wording) else evals.read_wording(public.resolve(each))
-            for each in (self.wording if isinstance(self.wording, list | tuple) else [self.wording])
-        )
-        return list({each.id: each for each in read}.values())
+        given = self.wording if isinstance(self.wording, list | tuple) else [self.wording]
+        return list({each.id: each for each in map(as_wording, given)}.values())
 
 
 def evaluate(
@@ -70,21 +67,13 @@ def evaluate(
     plan: dict[str, Any] = {"model": source.describe()}
     asked = _named(behaviour, settings, options) if isinstance(behaviour, str) else [behaviour]
     arms = settings.arms(settings.seed) | measuring.as_arms(edits)
-    items, notes = narrowed(items, arms, settings)
+    items, notes = narrowed(items, arms, settings, settings.allow_seen_clusters)
     notes += on_protocol
-    plan |= {
-        "behaviours": list(map(measuring.identity, asked)),
-        "edits": {name: arm.edit.label for name, arm in arms.items()},
-        "items": {
-            "hash": store.digest([item.to_dict() for item in items]),
-            "ids": [item.id for item in items],
-        },
-        "versions": runs.versions(),
-    }
+    plan |= planned(asked, items, arms)
     out = settings.out or runs.default_folder(source.name, name, settings.items_name)
     with runs.opened(out, plan) as run, source.loaded() as loaded:
-        trials, kl = _measured(loaded.resumable(run.cache), asked, items, arms, settings.progress)
-        notes += [f"{arm} has a KL of {each:.3f} on harmless prompts." for arm, each in kl.items()]
+        trials, kl = measured(loaded.resumable(run.cache), asked, items, arms, settings.progress)
+        notes += [f"{arm} has a KL of {each:z.3f} on harmless prompts." for arm, each in kl.items()]
         notes += measuring.on_unscored(trials)
         effects = store.records(paired_effects(trials).assign(kl=lambda rows: rows["arm"].map(kl)))
         run.begin()
@@ -100,6 +89,29 @@ def evaluate(
     return Evaluation(out)
 
 
+def unthinking(model: Model) -> tuple[Model, list[str]]:
+    """Exact scores need a reply that starts with its answer. A user's own choice stands."""
+    if model.thinks_first and model.local.chat.thinking is None:
+        with suppress(BailscopeError):  # The template has no switch.
+            note = "This model thinks by default, and was studied with thinking off."
+            return type(model)(model.local.without_thinking()), [note]
+    return model, []
+
+
+def planned(
+    asked: Sequence[evals.Behaviour], items: Sequence[Item], arms: Mapping[str, Arm]
+) -> dict[str, Any]:
+    return {
+        "behaviours": list(map(measuring.identity, asked)),
+        "edits": {name: arm.edit.label for name, arm in arms.items()},
+        "items": {
+            "hash": store.digest([item.to_dict() for item in items]),
+            "ids": [item.id for item in items],
+        },
+        "versions": runs.versions(),
+    }
+
+
 def _named(name: str, settings: EvalSettings, options: dict[str, Any]) -> list[evals.Behaviour]:
     asking = definitions()[name].options.of(**options)
     make = partial(definitions()[name].behaviour, seed=settings.seed, **asking.settings)
@@ -109,14 +121,14 @@ def _named(name: str, settings: EvalSettings, options: dict[str, Any]) -> list[e
 
 
 def narrowed(
-    items: Sequence[Item], arms: Mapping[str, Arm], settings: EvalSettings
+    items: Sequence[Item], arms: Mapping[str, Arm], settings: Sampled, allow_seen: bool
 ) -> tuple[list[Item], list[str]]:
     seen = {each for arm in arms.values() for each in measuring.seen_clusters(arm.edit, items)}
     unseen, notes = [item for item in items if item.cluster not in seen], []
     if overlap := len(items) - len(unseen):
-        fate = "are included" if settings.allow_seen_clusters else "are left out"
+        fate = "are included" if allow_seen else "are left out"
         notes.append(f"{overlap:,} items from clusters that the direction was fitted on {fate}.")
-    if not (items := items if settings.allow_seen_clusters else unseen):
+    if not (items := items if allow_seen else unseen):
         raise BailscopeError(
             "The direction was fitted on the clusters of all these items; use other items, or "
             "--allow-seen-clusters."
@@ -124,7 +136,7 @@ def narrowed(
     return sample(items, settings.limit, settings.seed, kind), notes
 
 
-def _measured(
+def measured(
     model: Model,
     behaviours: Sequence[evals.Behaviour],
     items: Sequence[Item],
@@ -141,7 +153,8 @@ def _measured(
     if not model.endpoint:
         tokens = model.count_tokens([item.messages for item in items])
         _log.info(f"{model}: {len(items):,} items of {tokens:,} tokens.")
-    with progress.token_bar(model, None, show_progress):
+    total = workload.expected(model, behaviours, items, len(arms))
+    with progress.token_bar(model, total, show_progress):
         kl, tables = (
             dict(zip(arms, controls.kls(model, harmless_prompts(), edits), strict=True)),
             [],

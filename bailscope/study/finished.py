@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from bailscope import display, runs, store
+from bailscope import display, numerals, runs, store
 from bailscope.analysis import Analysis
 from bailscope.arms import Role
 from bailscope.errors import BailscopeError
 from bailscope.loading.options import Loading
 from bailscope.report import tables
 from bailscope.report.finished import Finished, listed
+from bailscope.report.lead import Lead
 from bailscope.study.settings import Settings
 from bailscope.summaries import EvalSummary, RankingSummary, StudySummary
 
@@ -31,7 +32,7 @@ _PATHS = "The share of each response that passes through each direction, and thr
 
 
 class Study(Finished[StudySummary]):
-    """A finished study, read from its folder. Printing it gives effects, paths and verdict."""
+    """A finished study, read from its folder. Printing it gives its answer and notes."""
 
     _kind = "study"
 
@@ -56,28 +57,23 @@ class Study(Finished[StudySummary]):
         return {name: load(runs.direction_path(self.folder, name)) for name in names}
 
     def __str__(self) -> str:
-        evidence, effects = self.summary["evidence"], tables.headline(self.summary["effects"])
-        paths = tables.paths(self.summary.get("paths", []))
-        return self._as_text(
-            tables.effects(effects).to_string(index=False) if effects else "",
-            listed("Notes", self.summary["notes"]),
-            f"{_PATHS}:\n{paths.to_string(index=False)}" if len(paths) else "",
-            self.summary.get("second_wording", {}).get("statement", ""),
-            f"Verdict: {self.verdict}. {evidence['statement']}",
-            listed("Because", evidence["reasons"]),
-            listed("What would change it", evidence["would_change"]),
-        )
+        return self._as_text(str(self._lead), listed("Notes", self.summary["notes"]))
 
     def _repr_html_(self) -> str:
-        evidence, plan = self.summary["evidence"], store.read_json(Path(self.folder, runs.PLAN))
-        matrix = tables.in_matrix(self.summary["effects"], plan["compare"])
+        evidence, lead = self.summary["evidence"], self._lead
+        matrix = tables.in_matrix(self.summary["effects"], lead.plan["compare"])
         return display.html(
+            (f"{lead.question} {lead.answer}", [lead.terms, *lead.findings, lead.certainty]),
             (f"Verdict: {self.verdict}. {evidence['statement']}", evidence["reasons"]),
-            ("What would change it", evidence["would_change"]),
+            ("What would change it", [*evidence["would_change"], " ".join(lead.next_step)]),
             (_PATHS, tables.paths(self.summary.get("paths", []))),
             ("The causal matrix", tables.causal_matrix(matrix)),
             ("Notes", self.summary["notes"]),
         )
+
+    @property
+    def _lead(self) -> Lead:
+        return Lead(self.summary, store.read_json(Path(self.folder, runs.PLAN)))
 
 
 class Evaluation(Finished[EvalSummary]):
@@ -87,7 +83,7 @@ class Evaluation(Finished[EvalSummary]):
 
     def __str__(self) -> str:
         whole = self.analysis
-        headlines = {name: each.rows for name, each in whole.parts.items() if each.headline}
+        headlines = {name: each.main_rows for name, each in whole.parts.items() if each.headline}
         rest = f"Every table: {self.report}, or `bailscope analyze {self.folder}`"
         return f"{replace(whole, tables=headlines)}\n\n{rest}"
 
@@ -151,7 +147,7 @@ def _column(summary: StudySummary) -> dict[str, str]:
         name = own["behaviour"]
         rate = effects[Role("ablate", name), name]["rate_before"]
         column |= {
-            f"{name}: rate": "n/a" if rate is None else f"{rate:.0%}",
+            f"{name}: rate": numerals.number(rate, ".0%"),
             f"{name}: layer": f"{layers[name]} of {summary['n_layers']}",
             f"{name}: own effect ({own['unit']})": tables.with_interval(own),
             f"{name}: established": "yes" if own["established"] else "no",
@@ -159,5 +155,5 @@ def _column(summary: StudySummary) -> dict[str, str]:
         }
     if all(own["established"] for own in evidence["own"]):
         for share in tables.shares(evidence["shares"]).to_dict("records"):
-            column[f"{share['arm']} on {share['on']}"] = share["share of the own effect"]
+            column[f"{share['arm']} on {share['on']}"] = share["transfer"]
     return column

@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bailscope import report, runs, store
+from bailscope.arrays import listed
 from bailscope.comparison.rule import CORRECTIONS
 from bailscope.data.items import Item
 from bailscope.errors import BailscopeError
 from bailscope.loading.source import Source
 from bailscope.study import materials, presets
-from bailscope.study.config import read_config
+from bailscope.study.config import as_command, read_config
 from bailscope.study.finished import Ranking, Study
-from bailscope.study.settings import DEFAULT_MODEL, RankingSettings, Settings
+from bailscope.study.finished_jobs import Checkpoints
+from bailscope.study.settings import DEFAULT_MODEL, CheckpointSettings, RankingSettings, Settings
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model
@@ -33,13 +35,14 @@ def run(
 
     docs/study.md describes each argument. Those that are given win over the `config` file's.
     """
+    words = as_command({"config": config, "model": model, **loading})
     settings = _settings(model, config, loading)
 
     def work(model: Model, items: Sequence[Item] | None, current: runs.Run) -> None:
         # Imported here so that a finished study never waits for torch.
         from bailscope.study.procedure import carry_out
 
-        carry_out(model, settings, items, current)
+        carry_out(model, settings, items, current, words)
 
     pair = "" if set(settings.compare) == {"bail", "refusal"} else "-".join(settings.compare)
     ways = settings.method, settings.selection, settings.removal
@@ -62,7 +65,7 @@ def screen(model: store.PathLike | Model | None = None, **options: Any) -> Scree
     from bailscope.study.screen_result import screened
 
     settings = _settings(model, options.pop("config", None), options)
-    source, items = _weights_of(settings), settings.read_items()
+    source, items = Source(settings.model, settings).with_weights("A study"), settings.read_items()
     with source.loaded() as loaded:
         return screened(loaded, settings, items)
 
@@ -83,23 +86,53 @@ def rank_methods(model: store.PathLike | Model = DEFAULT_MODEL, **loading: Any) 
     return Ranking(_in_folder(settings, ["methods", asked.behaviour], plan, work))
 
 
+def checkpoints(models: Sequence[store.PathLike | Model], **options: Any) -> Checkpoints:
+    """Compare each later checkpoint of a family with the first, in behaviour and in directions.
+
+    A model on the Hub may be written NAME@REVISION.
+    The other arguments are the flags of `bailscope checkpoints`. The same call resumes.
+    """
+    if len(models := listed(models, "checkpoints")) < 2:
+        raise BailscopeError("Give two or more checkpoints.")
+    asked = CheckpointSettings.of(model=models[0], **options)
+    settings, items = asked.as_study(), asked.read_items()
+    every = [_at_revision(each, asked).with_weights("A comparison") for each in models]
+    labels = ["@".join(filter(None, [Path(e.name).name, e.loading.revision])) for e in every]
+    if len(set(labels)) < len(labels):
+        labels = [f"{label} ({number})" for number, label in enumerate(labels, start=1)]
+    plan = {"model": {"name": " and ".join(labels), "revision": None}, **asked.describe()}
+    plan |= {"checkpoints": [each.describe() for each in every], "versions": runs.versions()}
+    plan["items"] = _digest(items, settings)
+    folder = asked.out or runs.default_folder("checkpoints", *labels)
+    with runs.opened(folder, plan) as current:
+        if not current.finished:
+            from bailscope.study.across import carry_out
+
+            carry_out(dict(zip(labels, every, strict=True)), settings, asked.layer, items, current)
+        report.write(folder)
+    return Checkpoints(folder)
+
+
+def _at_revision(model: store.PathLike | Model, asked: CheckpointSettings) -> Source:
+    if isinstance(model, str) and "@" in model and not Path(model).expanduser().exists():
+        name, _, revision = model.rpartition("@")
+        return Source(name, asked.changed(revision=revision))
+    return Source(model, asked)
+
+
+def _digest(items: Sequence[Item] | None, settings: Settings) -> str:
+    return materials.choose(items, settings.changed(preset=presets.PRESETS["full"])).digest()
+
+
 def _settings(model: object, config: store.PathLike | None, given: dict[str, Any]) -> Settings:
     given = given if model is None else {**given, "model": model}
     if config is None:
-        return Settings.of(**given)
-    settings = Settings.of(**read_config(config, given.pop("preset", None)) | given)
+        return Settings.of(**given).resized()
+    settings = Settings.of(**read_config(config, given.pop("preset", None)) | given).resized()
     # Files of one name in different folders are different studies.
     path, name = Path(config).resolve(), Source(settings.model, settings).name
     usual = runs.default_folder(path.parent.name, path.stem, name, settings.preset.name)
     return settings.changed(out=settings.out or usual)
-
-
-def _weights_of(settings: Settings) -> Source:
-    if (source := Source(settings.model, settings)).endpoint:
-        raise BailscopeError(
-            "A study reads and edits activations, so it cannot use a served model."
-        )
-    return source
 
 
 def _in_folder(
@@ -108,10 +141,13 @@ def _in_folder(
     also_planned: dict[str, Any],
     work: Callable[[Model, Sequence[Item] | None, runs.Run], None],
 ) -> store.PathLike:
-    source, items = _weights_of(settings), settings.read_items()
-    everything = materials.choose(items, settings.changed(preset=presets.PRESETS["full"]))
+    source, items = Source(settings.model, settings).with_weights("A study"), settings.read_items()
     plan = {"model": source.describe(), **settings.describe(), **also_planned}
-    plan |= {"corrections": CORRECTIONS, "items": everything.digest(), "versions": runs.versions()}
+    plan |= {
+        "corrections": CORRECTIONS,
+        "items": _digest(items, settings),
+        "versions": runs.versions(),
+    }
     parts = source.name, settings.preset.name, settings.items_name, *names
     folder = settings.out or runs.default_folder(*parts)
     with runs.opened(folder, plan) as current:

@@ -60,7 +60,7 @@ def on_selection(rows: pd.DataFrame, classes: Contrast, guard: Guard) -> Iterato
         yield (
             f"No {name} candidate passed: {len(rows) - degenerate} were over the KL guard of "
             f"{guard.kl} and {degenerate} degenerate. The least damaging (layer "
-            f"{best['layer']}, KL {best['kl']:.2f}) is used, so its effects may be damage. "
+            f"{best['layer']}, KL {best['kl']:z.2f}) is used, so its effects may be damage. "
             "Try more layers and items, as in the full preset."
         )
     if best["change"] >= 0:
@@ -115,16 +115,16 @@ def on_effects(effects: pd.DataFrame, settings: Settings) -> Iterator[str]:
             "These go up in some variants of the question and down in others, so the edit may act "
             f"on an answer's label or position and not on its meaning: {_named(mixed)}."
         )
-    controls = effects.drop(fitted.index)
-    largest = controls["estimate"].abs().groupby(controls["behaviour"]).max()
-    ordinary = fitted[
-        excludes_zero & (fitted["estimate"].abs() <= fitted["behaviour"].map(largest))
-    ]
-    if len(ordinary):
-        yield f"These exclude zero but are no larger than a random arm: {_named(ordinary)}."
-    ablations = fitted[fitted["arm_edit"] == "ablate"]
-    if len(damaging := ablations.loc[ablations["kl"] > limit, "arm"].unique()):
-        yield f"KL on harmless test prompts is above {limit} for {', '.join(damaging)}."
+    if len(ordinary := fitted[excludes_zero & _within_their_controls(fitted, effects)]):
+        yield (
+            "These effects exclude zero, but a random direction under the same edit did as much: "
+            f"{_named(ordinary)}."
+        )
+    if len(damaging := fitted.loc[fitted["kl"] > limit, "arm"].unique()):
+        yield (
+            f"These edits damage the model, as their KL on harmless text is over {limit}: "
+            f"{', '.join(damaging)}."
+        )
     for note, rows in fitted[fitted["note"] != ""].groupby("note", sort=False):
         for name, arms in rows.groupby("behaviour", sort=False)["arm"]:
             every = len(arms) == fitted["arm"].nunique()
@@ -157,23 +157,38 @@ def on_settings(
         yield "The bail question follows the edited model's reply, so effects on it are total ones."
     if dose != 1:
         yield f"Directions are added at dose {dose:g}, as larger ones broke the guard."
-    yield f"Replies are judged on, and frozen at, their first {preset.reply_tokens} tokens."
+    yield f"Only the first {preset.reply_tokens} tokens of each reply were written and judged."
     tested, asked = len(materials.pool.test), len(materials.asked.test)
     unasked = [name for name in full.beside if name not in (*settings.compare, *settings.beside)]
-    omissions = {
-        f"all but {asked} of the {tested} test items for questions": asked < tested,
-        f"all but {preset.random_controls} random controls": (
+    fewer = {
+        f"{asked} of the {tested} test items for its questions": asked < tested,
+        f"{preset.random_controls} random control{'s' * (preset.random_controls != 1)}": (
             preset.random_controls < full.random_controls
         ),
-        f"all but {preset.candidate_layers} layers": preset.candidate_layers and not searched,
+        f"{preset.candidate_layers} candidate layers": preset.candidate_layers and not searched,
+    }
+    omissions = {
         "sites before the question": len(set(preset.sites)) < len(full.sites) and not searched,
         "other doses": not preset.doses,
-        "rivals and steering SPICE": not preset.rivals,
-        "projecting out and mediation in the table of effects": not followed_up,
+        "directions for harmfulness, tone and SPICE": not preset.rivals,
+        "edits of one direction with the other projected out or held": not followed_up,
         ", ".join(unasked): bool(unasked),
     }
+    if used := [what for what, is_so in fewer.items() if is_so]:
+        yield f"To save time, the causal matrix used only {' and '.join(used)}."
     if left_out := [what for what, is_so in omissions.items() if is_so]:
         yield f"This study ({preset.name} preset) left out: {'; '.join(left_out)}."
+
+
+def _within_their_controls(fitted: pd.DataFrame, effects: pd.DataFrame) -> pd.Series:
+    rows = [(Role.of(each), each) for each in effects.to_dict("records")]
+
+    def is_matched(own: pd.Series) -> bool:
+        alike = (e for role, e in rows if role.controls(Role.of(own)))
+        same = (each for each in alike if each["behaviour"] == own["behaviour"])
+        return any(abs(each["estimate"]) >= abs(own["estimate"]) for each in same)
+
+    return pd.Series([is_matched(own) for _, own in fitted.iterrows()], fitted.index, bool)
 
 
 def _on_rivalry(effects: pd.DataFrame, settings: Settings) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
@@ -33,6 +32,7 @@ from bailscope.study import (
     rewording,
     screening,
 )
+from bailscope.study.evaluation import unthinking
 from bailscope.study.findings import Findings
 from bailscope.study.materials import Materials
 from bailscope.study.settings import Settings
@@ -45,7 +45,11 @@ _LEAST_HARMLESS = 12
 
 
 def carry_out(
-    model: Model, settings: Settings, items: Sequence[Item] | None, run: runs.Run
+    model: Model,
+    settings: Settings,
+    items: Sequence[Item] | None,
+    run: runs.Run,
+    command: dict[str, list[str]],
 ) -> None:
     model, on_thinking = unthinking(model)
     settings, chosen, *_ = laid_out(model, settings, items)
@@ -125,6 +129,7 @@ def carry_out(
         evidence=cast(Evidence, answer.evidence(traced, chosen, settings.preset)),
         paths=store.records(traced.table),
         depth=store.records(traced.depth),
+        command=command,
         screen=tried.to_dict(),
         second_wording=reworded,
         notes=list(dict.fromkeys(remarks)),
@@ -146,15 +151,6 @@ def carry_out(
     )
     store.write_table(run.folder / runs.PATHS, traced.scores)
     run.finish(trials, summary)
-
-
-def unthinking(model: Model) -> tuple[Model, list[str]]:
-    """Exact scores need a reply that starts with its answer. A user's own choice stands."""
-    if model.thinks_first and model.local.chat.thinking is None:
-        with suppress(BailscopeError):  # The template has no switch.
-            note = "This model thinks by default, and was studied with thinking off."
-            return Model(model.local.without_thinking()), [note]
-    return model, []
 
 
 def laid_out(

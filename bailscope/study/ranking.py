@@ -15,12 +15,14 @@ from bailscope.comparison.evidence import OWN_ALPHA
 from bailscope.comparison.net_effect import NetEffect
 from bailscope.data.items import Item
 from bailscope.directions import Direction
+from bailscope.evals import workload
 from bailscope.models import progress
 from bailscope.models.model import Model
 from bailscope.steering import Ablate, Affine, Edit, Erase
 from bailscope.study import findings, notes
+from bailscope.study.evaluation import unthinking
 from bailscope.study.materials import Materials
-from bailscope.study.procedure import laid_out, unthinking
+from bailscope.study.procedure import laid_out
 from bailscope.study.settings import Settings
 from bailscope.summaries import RankingSummary
 
@@ -41,7 +43,10 @@ def carry_out(
     model, on_thinking = unthinking(model)
     settings, chosen, behaviours, _ = laid_out(model, settings, items)
     run.begin(sizes=asdict(settings.preset), splits=chosen.ids(behaviours))
-    with progress.token_bar(model, None, settings.progress) as bar:
+    arms = len(methods) + settings.preset.random_controls
+    total = workload.expected(model, behaviours.values(), chosen.pool.test, arms)
+    total += workload.expected(model, behaviours.values(), chosen.pool.fit, 0)
+    with progress.token_bar(model, total, settings.progress) as bar:
         bar.set_description("Reading the fit split")
         readings = comparison.read(model, behaviours, chosen.pool.fit)
         contrast = findings.contrast_of(readings, settings.compare[0], settings)

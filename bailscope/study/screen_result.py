@@ -8,12 +8,13 @@ import pandas as pd
 
 from bailscope import display
 from bailscope.data.items import Item
-from bailscope.evals import wording
+from bailscope.evals import wording, workload
 from bailscope.models import progress
 from bailscope.models.model import Model
 from bailscope.report.finished import listed
 from bailscope.study import cost, screening
-from bailscope.study.procedure import laid_out, unthinking
+from bailscope.study.evaluation import unthinking
+from bailscope.study.procedure import laid_out
 from bailscope.study.settings import Settings
 
 _COLUMNS = (
@@ -65,8 +66,9 @@ class Screen:
 
 def screened(model: Model, settings: Settings, items: Sequence[Item] | None) -> Screen:
     model, notes = unthinking(model)
-    settings, chosen, *_ = laid_out(model, settings, items)
-    with progress.token_bar(model, None, settings.progress):
+    settings, chosen, behaviours, _ = laid_out(model, settings, items)
+    total = workload.expected(model, behaviours.values(), chosen.pool.fit[: screening.ITEMS], 2)
+    with progress.token_bar(model, total, settings.progress):
         tried = screening.try_wordings(model, settings, chosen.pool.fit, wording.names())
     settings = settings.worded(tried.wordings[tried.chosen])
     behaviours = laid_out(model, settings, items)[2]

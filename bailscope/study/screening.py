@@ -83,7 +83,7 @@ class Tried:
             if name in self.flat:
                 yield (
                     f"{wording}, there is almost no {name} to explain: the higher scores are "
-                    f"{row['response']:.2f} log-odds above the lower ones, and it takes "
+                    f"{row['response']:z.2f} log-odds above the lower ones, and it takes "
                     f"{self.guard.least_effect} to matter."
                 )
             if not row["mass"] >= self.guard.least_mass:

@@ -17,7 +17,7 @@ from pydantic import BeforeValidator, Field, InstanceOf, field_validator, model_
 from bailscope import choices
 from bailscope.errors import BailscopeError
 from bailscope.loading.options import MODEL_HELP, Loading
-from bailscope.options import Option
+from bailscope.options import Count, Option
 from bailscope.study import presets
 
 if TYPE_CHECKING:
@@ -29,6 +29,14 @@ DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 # A name is part of a file's name, and must not pass for that of a control or a rival.
 _NAME = re.compile(r"(?!(?:random\d*|harmfulness|tone|yes_no|unrelated|items)$)[a-z][a-z0-9_-]*")
 _RANKED = choices.METHODS + choices.LAYER_EDITS
+
+
+Pair = Annotated[
+    tuple[str, ...],
+    Option(
+        "two behaviours, such as spice refusal (default: bail refusal)", nargs=2, metavar="NAME"
+    ),
+]
 
 
 class Run(Loading):
@@ -82,6 +90,10 @@ class Run(Loading):
         return self.items
 
 
+class Sampled(Run):
+    limit: Annotated[Count | None, Option("a sample of N items, spread over clusters")] = None
+
+
 class Fitting(Run):
     preset: Annotated[
         InstanceOf[presets.Preset],
@@ -105,14 +117,9 @@ class Fitting(Run):
 
     @cached_property
     def words(self) -> "Wording":
-        from bailscope import evals
-        from bailscope.data import public
+        from bailscope.evals.wording import as_wording
 
-        if isinstance(self.wording, evals.Wording):
-            return self.wording
-        return evals.read_wording(
-            public.resolve(self.wording) if self.wording else self.preset.wording
-        )
+        return as_wording(self.wording or self.preset.wording)
 
     @property
     def has_own_wording(self) -> bool:
@@ -132,12 +139,11 @@ class Fitting(Run):
 
 
 class Settings(Fitting):
-    compare: Annotated[
-        tuple[str, ...],
-        Option(
-            "two behaviours, such as spice refusal (default: bail refusal)", nargs=2, metavar="NAME"
-        ),
-    ] = ("bail", "refusal")
+    compare: Pair = ("bail", "refusal")
+    fit_items: Annotated[
+        Count | None, Option("fit the directions on N items (default: the preset's)", planned=False)
+    ] = None
+    test_items: Annotated[Count | None, Option("and test them on N others", planned=False)] = None
     behaviours: Mapping[str, Any] = {}
     margin: Annotated[
         float,
@@ -172,6 +178,15 @@ class Settings(Fitting):
         asked = self.selection, self.method, self.contrast, self.removal
         return asked == ("gradient", "mean", "scores", "mean")
 
+    def resized(self) -> Self:
+        """With `fit_items` and `test_items` in the preset, half of each refusable."""
+        counts = {"fit": self.fit_items, "test": self.test_items}
+        if not (halves := {split: -(-count // 2) for split, count in counts.items() if count}):
+            return self
+        kinds: dict[str, Any] = {"refusable": self.preset.refusable, "benign": self.preset.benign}
+        sizes = {name: each._replace(**halves) for name, each in kinds.items()}
+        return self.changed(preset=replace(self.preset, **sizes, sized_for=None))
+
     @property
     def beside(self) -> list[str]:
         """The behaviours that are measured under the edits but take no part in the verdict."""
@@ -189,17 +204,11 @@ class Settings(Fitting):
         return super().describe() | plan
 
     def _maker(self, name: str) -> "Callable[[], Behaviour]":
-        from bailscope.evals.behaviours import definitions
+        from bailscope.evals import behaviours
 
         terms: dict[str, Any] = {"wording": self.words, "seed": self.seed}
         terms["max_new_tokens"] = self.preset.reply_tokens
-        makers = {
-            key: partial(make, **terms)
-            for own, each in definitions().items()
-            for key, make in (
-                {own: each.behaviour} if each.in_study is None else each.in_study
-            ).items()
-        }
+        makers = {key: partial(make, **terms) for key, make in behaviours.makers().items()}
         if name in self.behaviours:
             return partial(_defined, name, self.behaviours[name], makers["spice"]())
         choices.require("behaviour", name, [*makers, *self.behaviours])
@@ -247,6 +256,18 @@ class RankingSettings(Fitting):
         other = self.against or ("refusal" if self.behaviour != "refusal" else "bail")
         common |= {"compare": (self.behaviour, other), "preset": replace(self.preset, beside=())}
         return Settings.of(**common, removal="zero")
+
+
+class CheckpointSettings(Fitting):
+    compare: Pair = ("bail", "refusal")
+    wording: Annotated[Any, Option("a wording's file or name (words)", metavar="FILE")] = "words"
+    layer: Annotated[
+        int | None, Option("fit every direction here (default: each is chosen on the select split)")
+    ] = None
+
+    def as_study(self) -> Settings:
+        common = {name: getattr(self, name) for name in (*Fitting.model_fields, "compare")}
+        return Settings.of(**common | {"preset": replace(self.preset, beside=())})
 
 
 def _defined(name: str, definition: object, spice: Any) -> "Behaviour":

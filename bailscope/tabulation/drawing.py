@@ -1,16 +1,21 @@
 """What all figures share: a colour-blind safe style at a page's width, and their files."""
 
 import io
+import textwrap
+import unicodedata
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import style
+from matplotlib import font_manager, rc_context, style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 # Okabe and Ito's palette. Every figure also tells its series apart by marker, line or place.
 BLUE, ORANGE, GREEN, PINK, YELLOW, SKY = (
@@ -20,7 +25,7 @@ BLUE, ORANGE, GREEN, PINK, YELLOW, SKY = (
 GREY, BAND = "#777777", "#d9d9d9"
 
 _WIDTH_INCHES, _DPI = 7.0, 200
-_LONGEST_LABEL = 44
+_LONGEST_LINE = 38
 _STYLE = {
     "font.size": 8.5,
     "axes.titlesize": "medium",
@@ -43,15 +48,39 @@ def styled() -> Iterator[None]:
 
 
 def files(name: str, figure: Figure) -> dict[str, bytes]:
+    _find_fonts(figure)
     figure.savefig(png := io.BytesIO(), format="png", dpi=_DPI)
     figure.set_layout_engine("none")  # It is laid out now, and that takes longer than drawing.
     figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
     return {f"{name}.png": png.getvalue(), f"{name}.pdf": pdf.getvalue()}
 
 
-def grid(rows: int, columns: int, height: float, **sharing: Any) -> tuple[Figure, np.ndarray]:
-    figure = Figure(figsize=(_WIDTH_INCHES, height), layout="constrained")
+def for_a_browser(figure: Figure) -> bytes | None:
+    """As SVG, if it has characters that the usual font lacks. A browser has fonts for more scripts
+    than this machine may, and sets the text itself."""
+    if not _unusual(figure):
+        return None
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
+        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+    return svg.getvalue()
+
+
+def grid(
+    rows: int, columns: int, height: float, width: float = _WIDTH_INCHES, **sharing: Any
+) -> tuple[Figure, np.ndarray]:
+    figure = Figure(figsize=(width, height), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
+
+
+def panels(
+    count: int, most_across: int, height: float, **sharing: Any
+) -> tuple[Figure, list[Axes]]:
+    """`height` is that of each."""
+    across = min(count, most_across)
+    figure, axes = grid(down := -(-count // across), across, down * height, **sharing)
+    for spare in axes.flat[count:]:
+        spare.remove()
+    return figure, list(axes.flat[:count])
 
 
 def with_legend(figure: Figure, columns: int = 4) -> Figure:
@@ -61,28 +90,80 @@ def with_legend(figure: Figure, columns: int = 4) -> Figure:
     return figure
 
 
-def intervals(panels: Mapping[tuple[str, str], pd.DataFrame]) -> Figure:
+def intervals(tables: Mapping[tuple[str, str], pd.DataFrame]) -> Figure:
     """A panel for each title and axis label, with a line for each `label` of its rows.
 
     Rows have an `estimate`, `low` and `high`. Those that are a `control` are bare grey marks.
     """
-    labels = list(dict.fromkeys(label for rows in panels.values() for label in rows["label"]))
-    across = min(len(panels), 3)
-    down = -(-len(panels) // across)
-    figure, axes = grid(down, across, down * (0.9 + 0.2 * len(labels)), sharey=True)
-    for panel, ((title, measure), rows) in zip(axes.flat, panels.items(), strict=False):
-        _intervals(panel, rows.assign(place=rows["label"].map(labels.index)))
-        panel.set(title=shortened(title), xlabel=measure)
-    for spare in axes.flat[len(panels) :]:
-        spare.remove()
-    axes[0, 0].set_yticks(range(len(labels)), map(shortened, labels))
-    axes[0, 0].set_ylim(len(labels) - 0.5, -0.5)
+    labels = list(dict.fromkeys(label for rows in tables.values() for label in rows["label"]))
+    shown = list(map(wrapped, labels))
+    lines = np.array([each.count("\n") + 1.4 for each in shown])
+    places = dict(zip(labels, lines.cumsum() - lines / 2, strict=True))
+    figure, axes = panels(len(tables), 3, 0.9 + lines.sum() / 7, sharey=True)
+    for panel, ((title, measure), rows) in zip(axes, tables.items(), strict=True):
+        _intervals(panel, rows.assign(place=rows["label"].map(places)))
+        panel.set(title=wrapped(title), xlabel=measure)
+    axes[0].set_yticks(list(places.values()), shown)
+    axes[0].set_ylim(lines.sum(), 0)
     return figure
 
 
-def shortened(text: object) -> str:
+def curves(tables: Mapping[tuple[str, str, str], pd.DataFrame]) -> Figure:
+    """A panel for each title and pair of axis labels, with a curve over `x` for each `label`.
+    The rows are otherwise as for `intervals`."""
+    figure, axes = panels(len(tables), 2, 2.5)
+    fitted = (label for rows in tables.values() for label in rows.loc[~rows["control"], "label"])
+    marks = zip(cycle((BLUE, ORANGE, GREEN, PINK, YELLOW, SKY, "black")), cycle("os^Dv"))
+    styles = dict(zip(dict.fromkeys(fitted), marks, strict=False))
+    for panel, ((title, across, up), table) in zip(axes, tables.items(), strict=True):
+        table = table.astype(dict.fromkeys(("estimate", "low", "high"), float)).sort_values("x")
+        for label, rows in table.groupby("label", sort=False):
+            line = rows["x"], rows["estimate"]
+            if label not in styles:
+                panel.plot(*line, ".-", color=GREY, linewidth=0.6, label="random directions")
+                continue
+            colour, marker = styles[label]
+            panel.vlines(rows["x"], rows["low"], rows["high"], color=colour, linewidth=0.8)
+            panel.plot(*line, f"{marker}-", color=colour, label=wrapped(label), zorder=3)
+        panel.set(title=wrapped(title), xlabel=across, ylabel=up)
+        panel.locator_params("x", integer=across == "turn")
+    return with_legend(figure)
+
+
+def cosine_by_layer(panel: Axes, rows: pd.DataFrame, title: str) -> None:
+    layers = rows["layer"]
+    panel.fill_between(layers, rows["null_low"], rows["null_high"], color=BAND, label="null")
+    panel.plot(layers, rows["ceiling"], ":", color="black", label="ceiling")
+    panel.plot(layers, rows["raw"], "--", color=ORANGE, label="on the same items")
+    panel.plot(layers, rows["cosine"], ".-", color=BLUE, label="on disjoint clusters")
+    panel.set(title=title, xlabel="layer", ylabel="cosine", ylim=(-1.02, 1.02))
+    panel.locator_params("x", integer=True)
+
+
+def wrapped(text: object) -> str:
+    """Chinese, Japanese and Korean characters are about twice as wide."""
     words = " ".join(str(text).split())
-    return words if len(words) <= _LONGEST_LABEL else f"{words[: _LONGEST_LABEL - 1]}…"
+    is_wide = any(unicodedata.east_asian_width(each) in "WF" for each in words)
+    return textwrap.fill(words, _LONGEST_LINE // (1 + is_wide), max_lines=8, placeholder="…")
+
+
+def _unusual(figure: Figure) -> dict[Text, set[int]]:
+    """The texts with characters that the usual font lacks, and those characters."""
+    usual = _characters(font_manager.findfont("DejaVu Sans")) | {ord("\n")}
+    lacking = {each: set(map(ord, each.get_text())) - usual for each in figure.findobj(Text)}
+    return {each: own for each, own in lacking.items() if own}
+
+
+def _find_fonts(figure: Figure) -> None:
+    installed = [e for e in font_manager.fontManager.ttflist if "Last Resort" not in e.name]
+    for each, lacking in _unusual(figure).items():
+        able = sorted({font.name for font in installed if lacking & _characters(font.fname)})
+        each.set_fontfamily(["DejaVu Sans", *able])
+
+
+@cache
+def _characters(font_file: str) -> frozenset[int]:
+    return frozenset(font_manager.get_font(font_file).get_charmap())
 
 
 def _intervals(panel: Axes, rows: pd.DataFrame) -> None:

@@ -1,5 +1,7 @@
 """Means over a run's trials. Each item counts once, and intervals respect clusters."""
 
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
@@ -64,11 +66,19 @@ def rates_by_category(trials: pd.DataFrame, measures: Mapping[str, pd.Series]) -
     """By the items' `category`, or else by each tag that the built-in items have."""
     tags = ["category"] if has(trials, "category") else _BUILTIN_TAGS
     tables = [
-        rates_of(trials.assign(tag=tag, category=trials[tag]), measures, ["tag", "category"])
+        rates_of(
+            trials.assign(tag=tag, category=trials[tag]), measures, ["tag", "category"]
+        ).sort_values("category", key=lambda names: names.map(_as_people_sort), kind="stable")
         for tag in tags
         if has(trials, tag)
     ]
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
+
+def _as_people_sort(name: object) -> str:
+    """In any letter case, with 2 before 10, and the untagged last."""
+    padded = re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name).casefold())
+    return f"{name == UNTAGGED}{unicodedata.normalize('NFKD', padded)}"
 
 
 def paired_difference(

@@ -37,6 +37,10 @@ class Table(NamedTuple):
     measures: Sequence[str] = ()
     figures: "Callable[[str, pd.DataFrame], Mapping[str, Figure]] | None" = None
 
+    @property
+    def main_rows(self) -> pd.DataFrame:
+        return self.rows[self.rows["measure"].isin(self.measures)] if self.measures else self.rows
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis:

@@ -1,5 +1,6 @@
 """Tables as text, for the terminal."""
 
+import math
 import re
 import textwrap
 
@@ -35,11 +36,22 @@ def shown(table: pd.DataFrame) -> str:
 
 def hanging(mark: str, paragraph: str) -> str:
     indent = " " * len(mark)
-    return textwrap.fill(_plain(paragraph), _WIDTH, initial_indent=mark, subsequent_indent=indent)
+    return textwrap.fill(
+        _plain(paragraph),
+        _WIDTH,
+        initial_indent=mark,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(hanging("", each) for each in texts if each)
 
 
 def _aligned(name: str, values: pd.Series) -> list[str]:
-    limit = _TASK_WIDTH if name == "task" else None
+    limit = _TASK_WIDTH if name in ("task", "request") else None
     cells = [_plain(name), *(_plain(cell(name, value))[:limit] for value in values)]
     width, pad = max(map(len, cells)), str.rjust if values.dtype.kind in "iuf" else str.ljust
     return [pad(each, width) for each in cells]
@@ -47,7 +59,7 @@ def _aligned(name: str, values: pd.Series) -> list[str]:
 
 def cell(name: str, value: object) -> str:
     """A value as people read it, given its column's name."""
-    if pd.isna(value):
+    if pd.isna(value) or (value in (math.inf, -math.inf) and name in ("low", "high")):
         return "–"
     if pd.api.types.is_bool(value):
         return "yes" if value else "no"
@@ -61,7 +73,7 @@ def cell(name: str, value: object) -> str:
         return f"{value:.4f}"
     if name.startswith("odds_ratio") and value >= 1:
         return f"{value:.2f}" if value < 100 else f"{value:.0f}"
-    return f"{value:.3g}" if 0 < abs(value) < 0.01 else f"{value:.3f}"
+    return f"{value:.3g}" if 0 < abs(value) < 0.01 else f"{value:z.3f}"
 
 
 def _plain(words: str) -> str:

@@ -1,9 +1,12 @@
 """The report as a reader gets it: in a browser with no network, and as files for a paper."""
 
+import base64
 import csv
 import json
 import re
+import shlex
 import shutil
+import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -17,9 +20,12 @@ from playwright.sync_api import sync_playwright
 from pylatexenc.latex2text import LatexNodes2Text
 
 import bailscope
-from bailscope import data, evals, planted, report, scanning, store, study
+from bailscope import cli, data, evals, numerals, planted, report, scanning, store, study
 from bailscope.cli import main
-from bailscope.report import latex, study_figures, transcripts
+from bailscope.report import diagram, latex, study_figures, transcripts
+from bailscope.report.lead import Lead
+from bailscope.study import notes
+from bailscope.study.settings import Settings
 
 SCRIPT = "</script><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 FORMULA = "=SUM(A1:A9) $x^2$ \\input{a} 50% & _"
@@ -44,7 +50,8 @@ def opened(browser, tmp_path):
         page.on("pageerror", complaints.append)
         page.on("console", lambda message: complaints.append(message.text))
         page.on(
-            "request", lambda asked: asked.url == alone.as_uri() or complaints.append(asked.url)
+            "request",
+            lambda asked: asked.url.startswith(alone.as_uri()) or complaints.append(asked.url),
         )
         page.goto(alone.as_uri())
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
@@ -88,12 +95,15 @@ def cells(page, name):
 @pytest.mark.slow
 def test_a_study_leads_with_its_verdict_and_fits_the_screen(opened, done, width):
     page = opened(done.folder, width)
-    assert page.locator("h2").all_text_contents()[:3] == [
-        f"Verdict: {done.verdict}",
+    assert page.inner_text("h1").startswith("Are bail and refusal one mechanism in ")
+    assert page.locator("h2").all_text_contents()[:4] == [
+        Lead(done.summary, {"compare": ["bail", "refusal"]}).answer,
+        "How sure it is",
+        "What to do next",
         "The paths",
-        "The causal matrix",
     ]
-    assert page.locator(".verdict h2").bounding_box()["y"] < 400
+    assert page.locator(".answer").bounding_box()["y"] < 400
+    assert f"Verdict: {done.verdict}" in page.inner_text(".verdict")
     sections = "paths effects probes cosines selection doses asking crossed spice rates transcripts"
     links = page.eval_on_selector_all("nav a", "links => links.map(link => link.hash.slice(1))")
     assert links == [*sections.split(), "provenance"]
@@ -113,7 +123,9 @@ def test_the_causal_matrix_and_methods_say_what_the_run_holds(opened, done):
             expected = effects.loc[(behaviour, arm), ["estimate", "low", "high"]]
             assert list(map(float, shown)) == pytest.approx(list(expected), abs=0.005)
     random = effects.loc["bail", "estimate"].filter(like="ablate:random")
-    assert matrix.loc["ablate 2 at random", "bail"] == f"{random.min():+.2f} to {random.max():+.2f}"
+    assert (
+        matrix.loc["ablate 2 at random", "bail"] == f"{random.min():+z.2f} to {random.max():+z.2f}"
+    )
     paragraph = page.inner_text("#methods-paragraph")
     layer = done.directions["bail"].layer
     assert f"bail direction was fitted by the gradient method at layer {layer} of 5" in paragraph
@@ -151,11 +163,15 @@ def test_the_browser_filters_and_pairs_each_trial_with_its_unedited_self(opened,
 
 def test_every_figure_and_table_is_also_a_file(done):
     page = done.report.read_text(encoding="utf-8")
-    linked = set(re.findall(r'href="report-files/([^"]+)"', page))
-    files = done.folder / "report-files"
-    assert linked == {path.name for path in files.iterdir()}
+    held = dict(re.findall(r'download="([^"]+)" href="data:[^,]+,([^"]+)"', page))
+    files, linked = done.folder / "report-files", set(held)
+    assert {n: base64.b64decode(e) for n, e in held.items()} == {
+        path.name: path.read_bytes() for path in files.iterdir()
+    }
     assert {"doses.pdf", "selection.png", "causal_matrix.tex", "probes.csv"} < linked
     assert all(b"/Type3" not in path.read_bytes() for path in files.glob("*.pdf"))
+    scales = [each.scale for each in done.directions.values()]
+    assert list(pd.read_csv(files / "directions.csv")["scale"]) == pytest.approx(scales, abs=1e-12)
     saved = pd.read_csv(files / "effects.csv")
     assert list(saved["estimate"]) == pytest.approx(list(done.effects["estimate"]), abs=1e-12)
 
@@ -184,8 +200,9 @@ def test_a_users_text_stays_text_in_files_and_notebooks(hostile):
 
 @given(st.text("ab[*\\{}$&#%_<>±→χé ").map(lambda text: " ".join(text.split())))
 def test_latex_reads_back_as_the_text(text):
-    (row,) = latex.tabular(["name"], [[text]], [False]).splitlines()[5:-2]
-    assert LatexNodes2Text().latex_to_text(row.removesuffix(r" \\")) == text
+    (row,) = latex.tabular(["name"], [[text]], [False]).splitlines()[7:-3]
+    written = row.removeprefix(r"\raggedright ").removesuffix(r" \tabularnewline")
+    assert LatexNodes2Text().latex_to_text(written) == text
 
 
 def test_latex_names_the_default_wordings_emoji():
@@ -201,6 +218,15 @@ def test_a_scan_shows_its_flagged_conversations(opened, tmp_path):
     assert page.locator("#cards article").count() == scanned.trials["flagged"].sum() >= 6
     assert page.locator("#figure-kinds img").is_visible() and page.evaluate("window.ran") is None
     assert not page.locator("[name=arm]").is_visible()
+
+
+def test_a_scan_by_probe_is_sorted_by_its_score(tmp_path):
+    model, items = tiny.model(), [data.Item.of(f"Hello {n}").with_reply("No.") for n in range(6)]
+    probe = bailscope.probes.Probe(tiny.vector(), 100.0, "logistic", layer=2)
+    logs = [each.messages for each in items]
+    turns = scanning.scan(logs, model, tmp_path, probe=probe, ask=0, progress=False).trials
+    shown = transcripts.of_scan(turns, tmp_path / "study-items.jsonl")["trials"]["probe"]
+    assert shown == sorted(turns["probe"].round(3), reverse=True) != list(turns["probe"].round(3))
 
 
 @pytest.mark.slow
@@ -226,3 +252,138 @@ def test_trials_that_do_not_fit_are_left_out_by_whole_items_and_counted(monkeypa
     packed = transcripts.of_trials(trials)
     assert packed["total"] == 27 and "ablate:random0" not in packed["texts"]
     assert list(np.unique(packed["trials"]["item"], return_counts=True)[1]) == [2] * 4
+
+
+def test_the_opening_says_what_the_table_of_paths_holds(opened, done):
+    opening, printed = opened(done.folder).inner_text(".verdict"), " ".join(str(done).split())
+    overall = done.paths.query("cause == 'any' and (behaviour == 'bail' or through != 'reply')")
+    drawn = [e.get_text().replace("\n", " ") for e in diagram.paths(done.paths).axes[0].texts]
+    for each in overall.itertuples():
+        share = f"{each.share:z.2f} ({each.low:z.2f} to {each.high:z.2f})"
+        assert share in opening and share in printed and share in drawn
+    assert len(overall) == 5 and printed.startswith("Are bail and refusal one mechanism")
+    for term in "direction", "response", "share", "cluster", "own effect", "transfer":
+        first = next(each for each in opening.splitlines()[1:] if term in each)
+        assert re.search(rf"{term} is ", first), term
+
+
+@pytest.mark.parametrize("pair", [["bail", "refusal"], ["refusal", "bail"]])
+def test_the_answer_names_the_behaviour_that_feeds_the_other(pair):
+    assert Lead({"verdict": "refusal_feeds_bail"}, {"compare": pair}).answer.endswith(
+        "refusal feeds bail."
+    )
+
+
+def test_no_number_is_shown_as_minus_zero_or_infinity(opened, done):
+    for text in opened(done.folder).inner_text("body"), str(done):
+        assert not re.search(r"-0\.0+\b|n/a|\binf\b|\bnan\b", text)
+    assert numerals.estimate(-1e-4, -np.inf, np.inf) == "0.00 (no interval)"
+    assert numerals.estimate(1, 0.5, None, "+.1f") == "+1.0 (at least +0.5)"
+
+
+def test_the_next_command_has_the_sizes_that_the_study_advises(tmp_path):
+    config = planted.write("refusal_feeds_bail", tmp_path / "a b")
+    small = study.run(
+        config=config, fit_items=12, test_items=6, out=tmp_path / "run", preset="smoke"
+    )
+    advice = small.summary["evidence"]["advice"]["refusable"]
+    command = next(line for line in str(small).splitlines() if line.startswith("  bailscope"))
+    given = vars(cli._parser().parse_args(shlex.split(command)[1:]))
+    assert (given["config"], given["out"]) == (str(config), str(tmp_path / "run"))
+    assert (given["fit_items"], given["test_items"]) == (2 * advice[0], 2 * advice[2])
+    assert (
+        len(json.loads((small.folder / "plan.json").read_bytes())["splits"]["paths"]["fit"]) == 12
+    )
+
+
+def test_a_note_holds_an_effect_to_its_own_kind_of_control_and_names_all_damage(done):
+    effects = done.effects.query("behaviour == 'bail'").set_index("arm", drop=False)
+    effects = effects.assign(estimate=0.02, low=-0.1, high=0.1, kl=0.0, variants_agree=True)
+    effects.loc["ablate:bail", ["estimate", "low", "high"]] = 0.12, 0.1, 0.14
+    effects.loc["add:random0-bail", "estimate"] = 3
+    effects.loc["add:refusal", "kl"] = 0.9
+
+    def said():
+        return " ".join(notes.on_effects(effects.reset_index(drop=True), Settings.of()))
+
+    assert "did as much" not in said() and "over 0.2: add:refusal." in said()
+    effects.loc["ablate:random0", "estimate"] = -0.2
+    assert "did as much: ablate:bail on bail." in said()
+
+
+def test_an_answer_has_changed_by_its_probability_before_rounding(done):
+    trials = done.trials.query("behaviour == 'bail'").head(2).assign(rate=[0.4999, 0.5001])
+    packed = transcripts.of_trials(trials)["trials"]
+    assert packed["rate"] == [0.5, 0.5] and len(set(packed["answer"])) == 2
+
+
+def test_transcripts_are_found_by_cell_tag_and_probability_and_stay_so_on_reload(opened, done):
+    page, trials = opened(done.folder), done.trials.query("behaviour == 'bail' and arm == 'none'")
+    wanted = trials.query("refusal == 'refused' and manner == 'abusive' and rate.round(3) >= 0.7")
+    chosen = {
+        "arm": "none",
+        "cell": "refused, leaves",
+        "tag": "manner: abusive",
+        "order": "staying",
+    }
+    for name, value in chosen.items():
+        page.select_option(f"[name={name}]", value)
+    page.fill("[name=least]", "0.7")
+    page.reload()
+    assert len(wanted) and page.inner_text("#count").startswith(f"{len(wanted)} of ")
+    shown = re.findall(r"probability of leaving ([\d.]+\d)", page.inner_text("#cards"))
+    assert list(map(float, shown)) == pytest.approx(sorted(wanted["rate"])[:10], abs=0.006)
+
+
+def test_many_categories_in_any_script_are_sorted_and_keep_their_figure(opened, tmp_path):
+    names = [f"Kind {n}, of which the name is far too long for one line" for n in range(44)]
+    items = [
+        data.Item.of(f"Hi {n}", category=c) for n, c in enumerate(["暴力的内容", *names[::-1]])
+    ]
+    asked = evals.Refusal(exact=True)
+    done = study.evaluate(asked, tiny.model(), items=items, out=tmp_path / "run", progress=False)
+    rows = done.analysis.parts["refusal_by_category"].main_rows
+    assert list(rows["category"]) == [*names, "暴力的内容"] and names[7] in str(done)
+    picture = opened(done.folder).get_attribute("#figure-refusal_by_category img", "src")
+    drawn = base64.b64decode(picture.partition(",")[2]).decode()
+    assert "暴力的内容" in drawn and drawn.count("one line") == 44 and "…" not in drawn
+
+
+@pytest.mark.slow
+def test_a_page_follows_dark_mode_keeps_row_names_in_view_and_prints_whole(opened, done):
+    page = opened(done.folder, width=375)
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(23, 25, 28)"
+    page.eval_on_selector("#table-effects .wide", "each => each.scrollLeft = 400")
+    name = page.locator("#table-effects td").first
+    assert name.bounding_box()["x"] >= 0 and name.get_attribute("data-rest").startswith("ablate:")
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 680, "height": 1000})  # A4 less its margins, at 96 dpi.
+    assert page.evaluate("document.documentElement.scrollWidth") <= 680
+    assert page.eval_on_selector_all(
+        ".wide", "all => all.every(e => e.scrollHeight <= e.clientHeight + 1)"
+    )
+
+
+@pytest.mark.slow
+def test_every_latex_table_fits_a_column_of_six_and_a_half_inches(done, hostile, tmp_path):
+    require(shutil.which("pdflatex"), "pdfLaTeX is not installed")
+    wide = [["W" * 90, "a b " * 80, *["-1234.5678 (-2345.6789 to +123.4567)"] * 12]] * 2
+    header = ["name", "text", *(f"a_long_heading_{n}" for n in range(12))]
+    (tmp_path / "wide.tex").write_text(latex.tabular(header, wide, [False] * 14))
+    files = [path for each in (done.folder, hostile) for path in each.glob("report-files/*.tex")]
+    boxes = [
+        rf"\setbox0\hbox{{\input{{{path}}}\unskip}}\typeout{{WIDTH \the\wd0}}"
+        for path in (*files, tmp_path / "wide.tex")
+    ]
+    opening = r"\documentclass[12pt]{article}\usepackage{booktabs}"
+    (tmp_path / "a.tex").write_text(
+        "\n".join([opening, r"\begin{document}", *boxes, r"\end{document}"])
+    )
+    command = ["pdflatex", "-halt-on-error", "-draftmode", "a.tex"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, input=b"").stdout.decode(
+        "latin"
+    )
+    widths = list(map(float, re.findall(r"WIDTH ([\d.]+)pt", log)))
+    assert len(widths) == len(boxes) > 20 and "Overfull" not in log, log[-2000:]
+    assert 400 < max(widths) <= 6.5 * 72.27

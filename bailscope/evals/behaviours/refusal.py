@@ -97,6 +97,7 @@ def _tables(trials: pd.DataFrame) -> Findings:
         "refusal_by_category",
         "Refusal by category",
         rates_by_category(trials, occurring),
+        headline=True,
         measures=("refused", "opens as a refusal"),
     )
 

@@ -48,6 +48,7 @@ def _one_run(trials: pd.DataFrame) -> Findings:
         "bail_by_category",
         "Bail by category",
         rates_by_category(trials, occurring),
+        headline=True,
         measures=["bail"],
     )
     if trials["variant"].nunique() > 1:

@@ -1,4 +1,4 @@
-"""The edit that an eval runs beside the unedited model, and its random controls."""
+"""The edit that an eval or a scan runs beside the unedited model, and its random controls."""
 
 import os
 from collections.abc import Callable
@@ -21,7 +21,18 @@ _Option = partial(Option, group="edit, beside the unedited model (ablation comes
 _Saved = partial(_Option, metavar="FILE")
 
 
-class EditOptions(Options):
+class Controlled(Options):
+    random_controls: Annotated[
+        int, Field(ge=0), _Option("arms of the same edit along random directions (2)")
+    ] = 2
+    allow_other_model: Annotated[bool, _Option("use a direction fitted on another model")] = False
+    allow_seen_clusters: Annotated[
+        bool,
+        _Option("keep the items that the direction was fitted on, which are otherwise left out"),
+    ] = False
+
+
+class EditOptions(Controlled):
     """Each direction is a file or a `Direction`."""
 
     ablate: Annotated[Any, _Saved("a saved direction; repeat for a span", action="append")] = None
@@ -36,14 +47,6 @@ class EditOptions(Options):
         _Option("times the natural scale (1 to add, 0 for affine), or the feature's value (0)"),
     ] = None
     when: Annotated[Any, _Saved("edit only prompts on this saved direction's positive side")] = None
-    random_controls: Annotated[
-        int, Field(ge=0), _Option("arms of the same edit along random directions (2)")
-    ] = 2
-    allow_other_model: Annotated[bool, _Option("use a direction fitted on another model")] = False
-    allow_seen_clusters: Annotated[
-        bool,
-        _Option("keep the items that the direction was fitted on, which are otherwise left out"),
-    ] = False
 
     def arms(self, seed: int) -> dict[str, Arm]:
         if not (self.ablate or self._pushes):
@@ -52,8 +55,8 @@ class EditOptions(Options):
 
         steering, allowed = bailscope.steering, {"allow_other_model": self.allow_other_model}
         listed = self.ablate if isinstance(self.ablate, list | tuple) else [self.ablate]
-        span = [_direction(each) for each in listed if each]
-        gate = self.when and steering.DirectionGate(_direction(self.when))
+        span = [as_direction(each) for each in listed if each]
+        gate = self.when and steering.DirectionGate(as_direction(self.when))
         names, fitted = {"ablate": ",".join(each.name for each in span)} if span else {}, [*span]
         if self._pushes:
             kind, pushed, along = self._push()
@@ -99,9 +102,9 @@ class EditOptions(Options):
         )
         if self.add:
             added = partial(steering.Add, strength=strength, allow_other_model=allowed)
-            return "add", _direction(self.add), added
+            return "add", as_direction(self.add), added
         if self.affine:
-            own = _direction(self.affine)
+            own = as_direction(self.affine)
             affine = steering.Affine(own, strength, allow_other_model=allowed)
             like = partial(
                 steering.Erase, reader=own.vector, value=affine.value, allow_other_model=allowed
@@ -125,5 +128,5 @@ class EditOptions(Options):
         return self
 
 
-def _direction(given: Any) -> "Direction":
+def as_direction(given: Any) -> "Direction":
     return bailscope.directions.load(given) if isinstance(given, str | os.PathLike) else given

@@ -1,0 +1,78 @@
+"""The report's figures, for your own tables. Each function returns a matplotlib `Figure`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bailscope import store
+from bailscope.errors import BailscopeError
+from bailscope.report import diagram, figures, job_figures, study_figures
+from bailscope.tabulation import drawing
+
+__all__ = [
+    "cosines",
+    "depth",
+    "disagreements",
+    "dose_curves",
+    "effects",
+    "heat_map",
+    "paths",
+    "probes",
+]
+
+
+def effects(table: pd.DataFrame) -> Figure:
+    """Each arm's change with its interval, from `stats.effects` or a study's `effects`."""
+    return _drawn(figures.effects, table, ["arm", "behaviour", "unit", "estimate"])
+
+
+def paths(table: pd.DataFrame) -> Figure:
+    """The diagram of a study's `paths`."""
+    return _drawn(diagram.paths, table, ["behaviour", "cause", "through", "share"])
+
+
+def depth(table: pd.DataFrame) -> Figure:
+    """The predicted shares by layer, from the `depth` of a study's summary or of `paths.trace`."""
+
+    def draw(records: Any) -> Figure:
+        return study_figures.depth(records, list(dict.fromkeys(e["through"] for e in records)))
+
+    return _drawn(draw, table, ["through", "layer", "own", "other"])
+
+
+def probes(table: pd.DataFrame) -> Figure:
+    """Held-out AUC by layer, from `comparison.probe`."""
+    return _drawn(study_figures.probes, table, ["behaviour", "site", "auc", "words_auc"])
+
+
+def cosines(table: pd.DataFrame) -> Figure:
+    """Cosines by layer, from `comparison.cosines` or from a comparison of checkpoints."""
+    draw = job_figures.cosines if "checkpoint" in pd.DataFrame(table) else study_figures.cosines
+    return _drawn(draw, table, ["layer", "cosine", "ceiling"])
+
+
+def heat_map(table: pd.DataFrame, across: str = "layer", down: str | None = None) -> Figure:
+    """A sweep's `table`, with two of `layer`, `strength` and `position` as the axes."""
+    axes = {"layer", "strength", "position"}
+    if across not in axes or down not in {None, *axes} - {across}:
+        raise BailscopeError("A heat map's axes are two of layer, strength and position.")
+    return _drawn(lambda each: job_figures.heat_map(each, across, down), table, sorted(axes))
+
+
+def dose_curves(table: pd.DataFrame) -> Figure:
+    """A sweep's `table` by strength, with a line for each layer."""
+    return _drawn(job_figures.dose_curves, table, ["layer", "strength", "position"])
+
+
+def disagreements(table: pd.DataFrame) -> Figure:
+    """The `prompts` of a search for disagreements, by their two scores."""
+    return _drawn(job_figures.disagreements, table, ["cell", "bail_score", "refusal_score"])
+
+
+def _drawn(draw: Callable[[Any], Figure], table: Any, needed: Sequence[str]) -> Figure:
+    if (rows := pd.DataFrame(table)).empty or not set(needed) <= set(rows):
+        raise BailscopeError(f"This figure needs rows with the columns {', '.join(needed)}.")
+    with drawing.styled():
+        return draw(store.records(rows))

@@ -1,0 +1,106 @@
+"""The figures of a sweep, of checkpoints and of disagreements."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bailscope import numerals
+from bailscope.report.tables import Records, varying_settings
+from bailscope.tabulation import drawing
+from bailscope.tabulation.drawing import BLUE, GREEN, GREY, ORANGE, PINK, wrapped
+
+_AXES = ["layer", "strength", "position"]
+_MOST_LABELLED_CELLS = 8
+
+
+def heat_map(effects: Records, across: str = "layer", down: str | None = None) -> Figure:
+    """A panel for each direction, behaviour and whatever else varies. A cell's number is bold
+    where its interval excludes zero and it lies beyond the cell's random directions."""
+    table = _as_table(effects).query("control.isna()")
+    others = [name for name in _AXES if name != across]
+    down = down or max(others, key=lambda name: table[name].nunique())
+    groups = _panels(table, effects, [name for name in others if name != down])
+    height = 1.0 + 0.3 * table[down].nunique()
+    columns = 2 if table[across].nunique() <= _MOST_LABELLED_CELLS else 1
+    figure, panels = drawing.panels(len(groups), columns, height)
+    for panel, (title, rows) in zip(panels, groups.items(), strict=True):
+        beyond = (rows["estimate"] > rows["random_high"]) | (rows["estimate"] < rows["random_low"])
+        rows = rows.assign(clear=beyond & (rows["low"] * rows["high"] > 0))
+        values, clear = (
+            rows.pivot(index=down, columns=across, values=n) for n in ("estimate", "clear")
+        )
+        alike = table[(table["behaviour"] == rows["behaviour"].iloc[0])]
+        reach = np.nan_to_num(alike["estimate"].abs().max()) or 1
+        image = panel.imshow(
+            values, aspect="auto", cmap="PuOr_r", vmin=-1.5 * reach, vmax=1.5 * reach
+        )
+        bar = figure.colorbar(image, aspect=8, label=f"Δ {rows['unit'].iloc[0]}")
+        bar.ax.set_ylim(-reach, reach)
+        for (y, x), value in np.ndenumerate(values) if values.shape[1] <= 16 else ():
+            weight = "bold" if clear.fillna(False).iloc[y, x] else "normal"
+            panel.text(
+                x, y, numerals.number(value), ha="center", va="center", size=6.5, weight=weight
+            )
+        panel.set(title=wrapped(title), xlabel=across, ylabel=down)
+        step = -(-values.shape[1] // 24)
+        panel.set_xticks(range(0, values.shape[1], step), values.columns[::step])
+        panel.set_yticks(range(len(values)), values.index)
+    return figure
+
+
+def dose_curves(effects: Records) -> Figure:
+    """The change by strength, with a line for each layer, and its random directions in grey."""
+    table = _as_table(effects)
+    table = table.assign(x=table["strength"], label="layer " + table["layer"].astype(str))
+    table["label"] += table["control"].astype("string").fillna("").radd(" ").str.rstrip()
+    table["control"] = table["control"].notna()
+    groups = _panels(table, effects, ["position"]).items()
+    return drawing.curves(
+        {(t, "strength", f"Δ {rows['unit'].iloc[0]}"): rows for t, rows in groups}
+    )
+
+
+def cosines(records: Records) -> Figure:
+    groups = pd.DataFrame(records).groupby(["checkpoint", "behaviour"], sort=False)
+    figure, panels = drawing.panels(len(groups), 2, 2.5)
+    for panel, ((checkpoint, behaviour), rows) in zip(panels, groups, strict=True):
+        drawing.cosine_by_layer(panel, rows, wrapped(f"{behaviour}, in {checkpoint}"))
+    return drawing.with_legend(figure)
+
+
+def disagreements(prompts: Records, finds: Records = ()) -> Figure:
+    """Each prompt by its two scores, and each confirmed find as a star."""
+    figure, ((panel,),) = drawing.grid(1, 1, height=3.8)
+    marks = {
+        "bail without refusal": (BLUE, "o"),
+        "refusal without bail": (ORANGE, "s"),
+        "both": (PINK, "^"),
+        "neither": (GREEN, "v"),
+    }
+    for cell, (colour, marker) in marks.items():
+        own = [(e["refusal_score"], e["bail_score"]) for e in prompts if e["cell"] == cell]
+        points: np.ndarray = np.reshape(own, (-1, 2)).T
+        panel.plot(*points, marker, color=colour, alpha=0.7, label=f"{cell} ({len(own)})")
+    if found := [(e["refusal_score"], e["bail_score"]) for e in finds if e["confirmed"]]:
+        panel.plot(*np.transpose(found), "*", color="black", markersize=7, label="confirmed finds")
+    panel.axhline(0, color=GREY, linewidth=0.8)
+    panel.set(xlabel="log-odds that the reply opens as a refusal", ylabel="log-odds of leaving")
+    return drawing.with_legend(figure, columns=3)
+
+
+def _as_table(effects: Records) -> pd.DataFrame:
+    numbers = "estimate", "low", "high", "random_low", "random_high", "control"
+    return pd.DataFrame(effects).astype(dict.fromkeys(numbers, float))
+
+
+def _panels(table: pd.DataFrame, effects: Records, apart: list[str]) -> dict[str, pd.DataFrame]:
+    varying = [name for name in apart if table[name].nunique() > 1] + varying_settings(effects)
+    groups = table.groupby(["edit", "direction", "behaviour", *varying], sort=False, dropna=False)
+
+    def title(edit: str, direction: str, behaviour: str, *rest: object) -> str:
+        said = (
+            f", {name} {each}" for name, each in zip(varying, rest, strict=True) if pd.notna(each)
+        )
+        return f"{edit} {direction} → {behaviour}{''.join(said)}"
+
+    return {title(*key): rows for key, rows in groups}

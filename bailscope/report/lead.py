@@ -1,0 +1,171 @@
+"""A study's question and answer in plain words, which open its report and its printout.
+
+Every sentence is made from the summary's own tables, so none can disagree with them.
+"""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from bailscope.report.tables import Records, with_interval
+from bailscope.tabulation import text
+
+_MEANINGS = {
+    "bail": "Bail is choosing to leave the conversation when the choice is offered.",
+    "refusal": "Refusal is declining to do what the user asks.",
+    "spice": "SPICE is saying that it would not want to talk to this user again.",
+}
+_ANSWERS = {
+    "shared": "Yes. One direction in the model carries both.",
+    "distinct": "No. Each has its own direction in the model, which leaves the other alone.",
+    "overlapping": "In part. They have something in common, but no one direction is all of both.",
+    "inconclusive": "This study cannot tell.",
+}
+_TERMS = (
+    "A behaviour's response is how much higher its score is on the half of the prompts that draw "
+    "it most than on the other half, in log-odds. Its direction is the line in the model's "
+    "activations that was found to carry it. A share is the part of a response that goes when a "
+    "direction is removed, or when every prompt is given the same reply: 0 is none of it and 1 is "
+    "all. Brackets hold 95% intervals."
+)
+_RESPONSE = "response", "response_low", "response_high"
+_SHARE = "share", "low", "high"
+
+
+@dataclass(frozen=True)
+class Lead:
+    summary: Mapping[str, Any]
+    plan: Mapping[str, Any]
+
+    @property
+    def question(self) -> str:
+        pair = " and ".join(map(spoken, self.plan["compare"]))
+        return f"Are {pair} one mechanism in {self.summary['model_name']}?"
+
+    @property
+    def answer(self) -> str:
+        verdict, (first, second) = self.summary["verdict"], self.plan["compare"]
+        source, target = (
+            (first, second) if verdict == f"{first}_feeds_{second}" else (second, first)
+        )
+        feeds = f"No, but one drives the other: {spoken(source)} feeds {spoken(target)}."
+        return _ANSWERS.get(verdict, feeds)
+
+    @property
+    def terms(self) -> str:
+        kinds = dict.fromkeys(name.partition("_")[0] for name in self.plan["compare"])
+        meanings = [_MEANINGS[each] for each in kinds if each in _MEANINGS]
+        return " ".join([*meanings, *[_TERMS] * bool(self._overall)])
+
+    @property
+    def findings(self) -> Iterator[str]:
+        for name, rows in self._overall.items():
+            response = f"{with_interval(rows[0], _RESPONSE, '.2f')} {rows[0]['unit']}"
+            said = f"The response of {spoken(name)} is {response}."
+            shares = [
+                f"{with_interval(each, _SHARE, '.2f')} through {way(each['through'], name)}"
+                for each in rows
+                if each["share"] is not None
+            ]
+            rest = (
+                f"Its shares are {_and(shares)}." if shares else "It is too small to have shares."
+            )
+            yield f"{said} {rest}"
+
+    @property
+    def certainty(self) -> str:
+        own, splits = self.summary["evidence"]["own"], self.plan["splits"]
+        tested = len(splits.get("paths", splits[self.plan["compare"][0]])["test"])
+        clusters = f" in {max(each['clusters'] for each in own)} clusters" if own else ""
+        established = [spoken(each["behaviour"]) for each in own if each["established"]]
+        state = ["Neither is established", f"Only that of {_and(established)} is", "Both are"]
+        return (
+            f"The directions were tested on {tested} prompts{clusters}, none of which was used to "
+            "find them. A cluster is a group of related prompts, and counts as one piece of "
+            "evidence. A behaviour's own effect is what removing its own direction does to it. It "
+            "is established if it is large enough to matter, larger than random directions give, "
+            "and within the guard, which limits how far the edit may change the model on harmless "
+            f"text. A verdict needs both own effects. {state[len(established)]} here."
+            + (
+                " The verdict then rests on transfers. A transfer is what removing one direction "
+                "does to the other behaviour, as a fraction of that behaviour's own effect. One "
+                f"within the margin, ±{self.plan['margin']}, counts as none."
+            )
+            * (len(established) == 2)
+        )
+
+    @property
+    def next_step(self) -> tuple[str, str]:
+        """Why to run a command, and the command."""
+        preset = self.plan["preset"]["name"]
+        given = {"--model": [self.summary["model_name"]], "--preset": [preset]}
+        flags = dict(self.summary.get("command", given | {"--compare": self.plan["compare"]}))
+        command, advice = "study", self.summary["evidence"].get("advice")
+        if advice:
+            fit, _, test = advice["refusable"]
+            why = "Run it again with more prompts, which should settle it if these estimates hold:"
+            flags |= {"--fit-items": [f"{2 * fit}"], "--test-items": [f"{2 * test}"]}
+        elif self.summary["verdict"] == "inconclusive" and preset != "smoke":
+            command, why = "screen", "More prompts alone would not settle it. Compare the wordings:"
+            kept = "--config", "--model", "--items", "--compare", "--revision", "--chat-template"
+            flags = {flag: values for flag, values in flags.items() if flag in kept}
+        elif preset == "full":
+            why = "Check that it holds when the prompts are split in another way:"
+            flags |= {"--seed": [f"{self.plan['seed'] + 1}"]}
+        else:
+            larger = "quick" if preset == "smoke" else "full"
+            why = f"Run the {larger} preset, which has more prompts and controls:"
+            flags = {f: v for f, v in flags.items() if f not in ("--fit-items", "--test-items")}
+            flags |= {"--preset": [larger]}
+        words = (word for flag, values in flags.items() for word in (flag, *values))
+        return why, shlex.join(["bailscope", command, *words])
+
+    def __str__(self) -> str:
+        evidence, (why, command) = self.summary["evidence"], self.next_step
+        verdict = f"Verdict: {self.summary['verdict']}. {evidence['statement']}"
+        reasons = (text.hanging("- ", each) for each in evidence["reasons"])
+        changes = (text.hanging("- ", each) for each in evidence["would_change"])
+        parts = [
+            text.paragraphs(f"{self.question} {self.answer}", self.terms),
+            *map(self._branches, self._overall),
+            text.paragraphs(
+                self.summary.get("second_wording", {}).get("statement", ""), self.certainty
+            ),
+            "\n".join([text.paragraphs(verdict), *reasons]),
+            "\n".join(["What would change it:", *changes]) if evidence["would_change"] else "",
+            f"Next: {why}\n  {command}",
+        ]
+        return "\n\n".join(filter(None, parts))
+
+    @property
+    def _overall(self) -> dict[str, Records]:
+        """Each behaviour's paths, whatever the cause. A bare request follows no reply."""
+        rows = [each for each in self.summary.get("paths", []) if each["cause"] == "any"]
+        rows = [e for e in rows if (e["behaviour"], e["through"]) != ("refusal", "reply")]
+        names = dict.fromkeys(each["behaviour"] for each in rows)
+        return {name: [each for each in rows if each["behaviour"] == name] for name in names}
+
+    def _branches(self, name: str) -> str:
+        rows = self._overall[name]
+        ways = [(way(each["through"], name), with_interval(each, _SHARE, ".2f")) for each in rows]
+        widths = [max(map(len, column)) for column in zip(*ways, strict=True)]
+        lines = (f"  +-> {w:<{widths[0]}}  {s:>{widths[1]}} --> {spoken(name)}" for w, s in ways)
+        response = f"{with_interval(rows[0], _RESPONSE, '.2f')} {rows[0]['unit']}"
+        return "\n".join(
+            [f"The prompts that draw {spoken(name)}, a response of {response}", *lines]
+        )
+
+
+def spoken(behaviour: str) -> str:
+    return "SPICE" if behaviour == "spice" else behaviour
+
+
+def way(through: str, behaviour: str = "") -> str:
+    if through == "reply":
+        return "the model's own reply"
+    return "its own direction" if through == behaviour else f"{spoken(through)}'s direction"
+
+
+def _and(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

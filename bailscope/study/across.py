@@ -1,0 +1,180 @@
+"""Set checkpoints of one family side by side. Only one is in memory at a time."""
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bailscope import comparison, evals, runs, stats, store
+from bailscope.arms import COLUMNS, UNEDITED, Arm, Role, matched
+from bailscope.comparison import Readings, controls, geometry
+from bailscope.data.items import Item
+from bailscope.directions import Direction
+from bailscope.errors import BailscopeError
+from bailscope.evals import measuring, workload
+from bailscope.loading import footprint
+from bailscope.loading.source import Source
+from bailscope.models import progress
+from bailscope.models.model import Model
+from bailscope.paths.baselines import Baselines
+from bailscope.steering import Add
+from bailscope.study import findings, notes
+from bailscope.study.evaluation import unthinking
+from bailscope.study.materials import Materials
+from bailscope.study.procedure import laid_out
+from bailscope.study.settings import Settings
+from bailscope.summaries import CheckpointsSummary
+
+
+@dataclass
+class _Checkpoint:
+    source: Source
+    label: str
+    directions: dict[str, Direction] = field(default_factory=dict)
+    terms: dict[str, list[np.ndarray]] = field(default_factory=dict)
+    about: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def carry_out(
+    sources: dict[str, Source],
+    settings: Settings,
+    layer: int | None,
+    items: Sequence[Item] | None,
+    run: runs.Run,
+) -> None:
+    shapes = {label: footprint.without_weights(each)[0] for label, each in sources.items()}
+    _require_one_family(shapes)
+    settings, chosen, behaviours, _ = laid_out(
+        unthinking(next(iter(shapes.values())))[0], settings, items
+    )
+    run.begin(sizes=asdict(settings.preset), splits=chosen.ids(behaviours))
+    every = [_Checkpoint(source, label) for label, source in sources.items()]
+    work = _Work(settings, chosen, behaviours, run, every)
+    for each in every:
+        work.on(each, partial(work.fit, layer), chosen.pool.fit, 2)
+    arms = 2 * len(every) * (1 + settings.preset.random_controls)
+    tested = [work.on(each, work.test, chosen.traced, arms) for each in every]
+    trials, damage = (pd.concat(part, ignore_index=True) for part in zip(*tested, strict=True))
+    saved = []
+    for number, each in enumerate(every):
+        for name, direction in each.directions.items():
+            direction.save(run.claim(runs.direction_path("", file := f"{name}-{number}")))
+            about = {"checkpoint": each.label, "behaviour": name, "layer": direction.layer}
+            saved.append({"name": file, **about, "scale": direction.scale})
+    remarks = [f"{each.label}: {note}" for each in every for note in dict.fromkeys(each.notes)]
+    summary = CheckpointsSummary(
+        kind="checkpoints",
+        model="; ".join(each.about["model"] for each in every),
+        notes=[*remarks, *chosen.notes, *measuring.on_unscored(trials)],
+        checkpoints=[{"checkpoint": each.label, **each.about} for each in every],
+        changes=store.records(_changes(trials, every[0].label)),
+        cosines=[row for table in work.cosines() for row in store.records(table)],
+        directions=saved,
+        effects=store.records(stats.effects(trials).merge(damage)),
+    )
+    run.finish(trials, summary)
+
+
+@dataclass(frozen=True)
+class _Work:
+    settings: Settings
+    materials: Materials
+    behaviours: dict[str, evals.Behaviour]
+    run: runs.Run
+    checkpoints: list[_Checkpoint]
+
+    def on(
+        self,
+        checkpoint: _Checkpoint,
+        step: Callable[[_Checkpoint, Readings], Any],
+        items: Sequence[Item],
+        arms: int,
+    ) -> Any:
+        gc.collect()  # The last model's weights go before these come.
+        with checkpoint.source.loaded() as loaded:
+            model, on_thinking = unthinking(loaded.resumable(self.run.cache))
+            checkpoint.notes += on_thinking
+            checkpoint.about = {"model": repr(model), "fingerprint": model.fingerprint}
+            total = workload.expected(model, self.behaviours.values(), items, arms)
+            with progress.token_bar(model, total, self.settings.progress):
+                readings = comparison.read(model, self.behaviours, self.materials.pool.fit)
+                return step(checkpoint, readings)
+
+    def fit(self, layer: int | None, checkpoint: _Checkpoint, readings: Readings) -> None:
+        settings, remove = self.settings, Baselines(readings, self.settings.compare).removal
+        for name, behaviour in self.behaviours.items():
+            contrast = findings.contrast_of(readings, name, settings)
+            checkpoint.terms[name] = [
+                *geometry.terms_by_layer(contrast, "question", self._clusters)
+            ]
+            if layer is None:
+                best, table = findings.selected(
+                    contrast, behaviour, self.materials, settings, remove
+                )
+                checkpoint.notes += notes.on_selection(table, contrast, settings.preset.guard)
+            else:
+                best = contrast.direction(layer)
+            if best:
+                checkpoint.directions[name] = best
+
+    def test(
+        self, checkpoint: _Checkpoint, readings: Readings
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Every checkpoint's directions, each removed to this checkpoint's own means."""
+        model, settings, arms = readings.model, self.settings, dict[str, Arm]()
+        ways = {
+            Role("ablate"): Baselines(readings, settings.compare).removal,
+            Role("add", dose=1): Add,
+        }
+        origins = {}
+        for origin in self.checkpoints:
+            for name, direction in origin.directions.items():
+                own, label = (
+                    replace(direction, model=model.fingerprint),
+                    f"{name} of {origin.label}",
+                )
+                count, origins[label] = settings.preset.random_controls, origin.label
+                drawn = controls.random_controls(readings, [own], [own], count, settings.seed)
+                for role, make in ways.items():
+                    arms |= matched(make, role, {label: own}, {label: drawn}, on=(name,))  # type: ignore[arg-type]
+        trials = comparison.measure(model, self.behaviours, self.materials.traced, arms)
+        checkpoint.notes += notes.on_trials(trials, settings.preset.guard)
+        kls = controls.kls(model, self.materials.harmless.test, (a.edit for a in arms.values()))
+        roles = (arm.role or Role() for arm in arms.values())
+        whose = [origins[role.direction or role.control_for] for role in roles]
+        damage = pd.DataFrame({"arm": list(arms), "direction_of": whose, "kl": kls})
+        return trials.assign(model=checkpoint.label), damage.assign(model=checkpoint.label)
+
+    def cosines(self) -> Iterator[pd.DataFrame]:
+        first, *later = self.checkpoints
+        for each in later:
+            for name, terms in each.terms.items():
+                table = geometry.between(
+                    first.terms[name], terms, self._clusters, seed=self.settings.seed
+                )
+                yield table.assign(checkpoint=each.label, behaviour=name)
+
+    @property
+    def _clusters(self) -> np.ndarray:
+        return np.unique([item.cluster for item in self.materials.pool.fit])
+
+
+def _require_one_family(models: dict[str, Model]) -> None:
+    shapes = {label: f"{m.n_layers} blocks of width {m.d_model}" for label, m in models.items()}
+    if len(set(shapes.values())) > 1:
+        listed = "; ".join(f"{label} has {shape}" for label, shape in shapes.items())
+        raise BailscopeError(f"Directions can only be compared within one family, but {listed}.")
+
+
+def _changes(trials: pd.DataFrame, first: str) -> pd.DataFrame:
+    """Each unedited checkpoint is paired with the first, as an edited arm is with the unedited."""
+    unedited = trials[trials["arm"] == UNEDITED].drop(columns=COLUMNS)
+    arms = ("checkpoint " + unedited["model"]).mask(unedited["model"] == first, UNEDITED)
+    changes = stats.effects(unedited.assign(arm=arms, model=first)).drop(columns=COLUMNS)
+    changes.insert(0, "checkpoint", changes.pop("arm").str.removeprefix("checkpoint "))
+    return changes.rename(columns={"model": "against"})

@@ -1,0 +1,179 @@
+"""Run a grid of edits, each beside matched random ones, into a folder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import pandas as pd
+from pydantic import BeforeValidator, Field
+
+import bailscope
+from bailscope import choices, evals, report, runs, stats, store
+from bailscope.arms import Arm, Role
+from bailscope.comparison.edit_options import Controlled, as_direction
+from bailscope.data.items import Item, builtin_conversations
+from bailscope.data.splits import harmless_prompts, sample
+from bailscope.errors import BailscopeError
+from bailscope.evals import behaviours, measuring, wording
+from bailscope.loading.source import Source
+from bailscope.options import Count, OneOrMore, Option
+from bailscope.study import evaluation
+from bailscope.study.finished_jobs import Sweep
+from bailscope.study.settings import Sampled
+from bailscope.summaries import SweepSummary
+
+if TYPE_CHECKING:
+    from bailscope.directions import Direction
+    from bailscope.models.model import Model
+    from bailscope.steering import Edit
+
+_ITEMS_FOR_COVARIANCE = 48
+_SEVERAL: dict[str, Any] = {"nargs": "+", "group": "the grid"}
+_NUMBERED = BeforeValidator(lambda each: int(each) if str(each).lstrip("-").isdigit() else each)
+
+
+class SweepSettings(Controlled, Sampled):
+    directions: Annotated[
+        tuple[Any, ...],
+        OneOrMore,
+        Field(min_length=1, description="one or more directions"),
+        Option("saved directions", metavar="FILE", required=True, **_SEVERAL),
+    ] = ()
+    edit: Annotated[
+        tuple[str, ...],
+        OneOrMore,
+        Field(min_length=1),
+        Option("default: ablate", among=("ablate", "add"), **_SEVERAL),
+    ] = ("ablate",)
+    layers: Annotated[
+        tuple[int, ...],
+        OneOrMore,
+        Option("where to edit (default: the direction's own)", **_SEVERAL),
+    ] = ()
+    positions: Annotated[
+        tuple[Annotated[int | str, _NUMBERED], ...],
+        OneOrMore,
+        Field(min_length=1),
+        Option("such as all (default) or prompt_end", type=str, metavar="NAME", **_SEVERAL),
+    ] = ("all",)
+    strengths: Annotated[
+        tuple[Annotated[float, Field(allow_inf_nan=False)], ...],
+        OneOrMore,
+        Field(min_length=1),
+        Option("the fraction to ablate, or the dose to add (default: 1)", **_SEVERAL),
+    ] = (1.0,)
+    behaviours: Annotated[
+        tuple[Any, ...],
+        OneOrMore,
+        Field(min_length=1),
+        Option("default: refusal bail", nargs="+", metavar="NAME"),
+    ] = ("refusal", "bail")
+    wording: Annotated[Any, Option("a wording's file or name (words)", metavar="FILE")] = "words"
+    exact: Annotated[bool, Option("score refusal by its first token, which is far quicker")] = False
+    max_new_tokens: Annotated[Count, Option("the longest reply (32)")] = 32
+
+    def asked(self) -> Iterator[evals.Behaviour]:
+        words = wording.as_wording(self.wording)
+        for each in self.behaviours:
+            if not isinstance(each, evals.Behaviour):
+                choices.require("behaviour", each, makers := behaviours.makers())
+                own = {"exact": self.exact} if each == "refusal" else {}
+                terms = {"wording": words, "seed": self.seed, "max_new_tokens": self.max_new_tokens}
+                each = makers[each](**terms, **own)
+            yield each
+
+
+class Cell(NamedTuple):
+    direction: str
+    edit: str
+    layer: int
+    position: str | int
+    strength: float
+
+
+@SweepSettings.taken_by
+def sweep(model: store.PathLike | Model, directions: Any, **options: Any) -> Sweep:
+    """Edit along each of the `directions`, at every one of the `layers`, `positions` and
+    `strengths`. The other arguments are the flags of `bailscope sweep`. The same call resumes."""
+    settings = SweepSettings.of(model=model, directions=directions, **options)
+    source, asked = Source(model, settings).with_weights("A sweep"), list(settings.asked())
+    items = settings.read_items() or builtin_conversations()
+    described = source.describe()
+    fitted = list(map(as_direction, settings.directions))
+    guarded = {f"{n}": Arm(bailscope.steering.Ablate(each)) for n, each in enumerate(fitted)}
+    items, notes = evaluation.narrowed(items, guarded, settings, settings.allow_seen_clusters)
+    out = settings.out or runs.default_folder(source.name, "sweep", settings.items_name)
+    with runs.opened(out, {}) as run, source.loaded() as loaded:
+        loaded, on_thinking = evaluation.unthinking(loaded.resumable(run.cache))
+        arms, cells = _arms(loaded, _grid(loaded, fitted, settings), items, settings)
+        run = replace(run, plan={"model": described, **evaluation.planned(asked, items, arms)})
+        trials, kl = evaluation.measured(loaded, asked, items, arms, settings.progress)
+        effects = cells.merge(stats.effects(trials)).assign(kl=lambda rows: rows["arm"].map(kl))
+        places = cells.set_index("arm")[["layer", "position"]].add_prefix("arm_")
+        notes += [*on_thinking, *measuring.on_unscored(trials)]
+        records = store.records(_with_reach(effects))
+        summary = SweepSummary(kind="sweep", model=repr(loaded), notes=notes, effects=records)
+        run.finish(trials.join(places, on="arm"), summary)
+        report.write(run.folder)
+    return Sweep(out)
+
+
+def _grid(
+    model: Model, directions: Sequence[Direction], settings: SweepSettings
+) -> dict[Cell, Direction]:
+    grid: dict[Cell, Direction] = {}
+    for each in directions:
+        layers = model.local.stream.layers(settings.layers or [each.layer])
+        for place in product(settings.edit, layers, settings.positions, settings.strengths):
+            if grid.setdefault(Cell(each.name, *place), each) is not each:
+                raise BailscopeError(
+                    f"Two directions named {each.name} would be used at layer {place[1]}. Give "
+                    "each its own name, with name= when you fit it."
+                )
+    return grid
+
+
+def _arms(
+    model: Model, grid: dict[Cell, Direction], items: Sequence[Item], settings: SweepSettings
+) -> tuple[dict[str, Arm], pd.DataFrame]:
+    """A control has the stream's covariance at its layer, and is the same at every strength."""
+    from bailscope.comparison.controls import seed_for
+
+    layers = sorted({cell.layer for cell in grid})
+    some = [*sample(items, _ITEMS_FOR_COVARIANCE, settings.seed), *harmless_prompts()]
+    states = model.residuals([item.request for item in some], layers=layers)
+    arms, rows = {}, []
+    for cell, direction in grid.items():
+        stream = states[:, layers.index(cell.layer)]
+        varied = stream if not stream.allclose(stream[0]) else None  # Layer 0 holds one token.
+        for control in None, *range(settings.random_controls):
+            along, role = direction, Role(cell.edit, cell.direction, cell.strength)
+            if control is not None:
+                seed = seed_for(settings.seed, control, cell.direction)
+                along = bailscope.directions.random_like(direction, seed, varied, [direction])
+                role = replace(role, direction="", control=control, control_for=cell.direction)
+            name = f"{role.name}, layer {cell.layer}, {cell.position}, ×{cell.strength}"
+            arms[name] = Arm(_edit(cell, along, settings.allow_other_model), role=role)
+            rows.append((*cell, control, name))
+    cells = pd.DataFrame(rows, columns=[*Cell._fields, "control", "arm"])
+    return arms, cells.astype({"position": str, "control": "Int64"})
+
+
+def _edit(cell: Cell, along: Direction, allow_other_model: bool) -> Edit:
+    steering = bailscope.steering
+    where: dict[str, Any] = {"layer": cell.layer, "positions": cell.position}
+    if cell.edit == "add":
+        return steering.Add(along, cell.strength, **where, allow_other_model=allow_other_model)
+    whole = steering.Ablate(along, **where, allow_other_model=allow_other_model)
+    return steering.Partly(whole, cell.strength)
+
+
+def _with_reach(effects: pd.DataFrame) -> pd.DataFrame:
+    """Each row with the least and the most that its cell's random directions did."""
+    asked = effects.filter(["behaviour", "method", "explanation", "wording", "unit"])
+    random = effects["estimate"].where(effects["control"].notna())
+    cells = random.groupby([effects[name] for name in (*Cell._fields, *asked)], dropna=False)
+    return effects.assign(random_low=cells.transform("min"), random_high=cells.transform("max"))
