@@ -5,7 +5,7 @@ READY := .venv/.ready
 # Compiling every library at install takes minutes, so each module is compiled when first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup study test test-quick test-install test-oldest lint bench gpu-kit
+.PHONY: setup study test test-quick test-install test-oldest lint docs bench gpu-kit
 
 setup: $(READY)
 
@@ -42,6 +42,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: $(READY)
+	$(BIN)/mkdocs build
 
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py $(ARGS)

@@ -24,6 +24,11 @@ def interval(low: float | None, high: float | None, style: str = ".2f") -> str:
             return " to ".join(ends)
 
 
+def span(least: float | None, most: float | None, style: str = ".2f") -> str:
+    """The range of some values, which may be only one."""
+    return " to ".join(dict.fromkeys(number(each, style) for each in (least, most)))
+
+
 def estimate(value: float | None, low: float | None, high: float | None, style: str = ".2f") -> str:
     shown = number(value, style)
     return shown if shown == MISSING else f"{shown} ({interval(low, high, style)})"

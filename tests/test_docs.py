@@ -27,6 +27,7 @@ PRINTS = {
     "scale": r"shuffled_auc",
     "scan": r"p_bail +p_stay +answer\n0 ",
     "scripting": r"\nrefusal_feeds_bail: ",
+    "tutorial": r"0 +refusal +(1\.0|0\.9)\d* +0\.[0-4]",
     "statistics": r"friendly +156 +160",
     "your-own": r"2b/avoid +-?\d\.\d+(.*\n)*.*other",
 }

@@ -21,7 +21,7 @@ Done = TypeVar("Done")
 
 # Only these have no part in a pass, so code that moves or is new counts toward a cache's key.
 AFTER_THE_ENGINE = (
-    *("analysis", "cli", "comparison", "evals", "paths", "planted", "readouts"),
+    *("analysis", "cli", "comparison", "evals", "figures.py", "paths", "planted", "readouts"),
     *("report", "scanning", "stats", "study", "tabulation"),
 )
 

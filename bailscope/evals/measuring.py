@@ -84,6 +84,10 @@ def on_unscored(trials: pd.DataFrame) -> Iterator[str]:
             yield f"{count:,} of {len(trials):,} prompts were {what}, and have no score."
 
 
+def on_kl(by_arm: Mapping[str, float]) -> list[str]:
+    return [f"{arm} has a KL of {kl:z.3f} on harmless prompts." for arm, kl in by_arm.items()]
+
+
 def as_arms(edits: Edits) -> dict[str, Arm]:
     named = (edits or {}) if edits is None or isinstance(edits, Mapping) else {repr(edits): edits}
     arms = {name: each if isinstance(each, Arm) else Arm(each) for name, each in named.items()}

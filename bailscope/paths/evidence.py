@@ -66,8 +66,10 @@ class Transfer:
         """Why it is not settled on one side of the bound."""
         reason = (
             f"Removing {self.removed} takes away {self} of what {self.behaviour}'s own direction "
-            f"does, which could lie on either side of {bound:g}."
+            f"does, which could lie on either side of {bound:g}"
         )
+        is_wider = self.high < bound <= self.highest
+        reason += f", as its 95% interval reaches {self.highest:.2f}." if is_wider else "."
         room = abs(abs(self.estimate) - bound)
         return self.flaw or _more(reason, (self.high - self.low) / 2, room, self.by_fit)
 
@@ -269,7 +271,9 @@ class Evidence:
         at, site = removal.direction.layer, removal.direction.provenance.get("site")
         fitted = removal.spot.layer if removal.spot else at
         where = f"layer {fitted}, {_SITES.get(str(site), site)}"
-        return f"{name}'s direction ({where})" + f" at layer {at}" * (at != fitted)
+        is_in_the_paths = removal == self.plan.removals[name, self.plan.chosen[name]]
+        which = f"{name}'s direction" if is_in_the_paths else f"another {name} direction"
+        return f"{which} ({where})" + f" at layer {at}" * (at != fitted)
 
 
 def _mixed(arm: str, name: str) -> Doubt:

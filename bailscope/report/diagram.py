@@ -50,7 +50,7 @@ def paths(records: Records) -> Figure:
         _arrow(
             panel, start, end, color=colour, linewidth=width, linestyle="-" if each.low > 0 else ":"
         )
-        along = 0.3 if abs(start[0] - end[0]) > 0.3 else 0.62
+        along = 0.22 if abs(start[0] - end[0]) > 0.3 else 0.45
         label = numerals.estimate(each.share, each.low, each.high).replace(" (", "\n(")
         backing = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
         x, y = np.add(start, along * np.subtract(end, start))

@@ -25,7 +25,9 @@ def heat_map(effects: Records, across: str = "layer", down: str | None = None) -
     figure, panels = drawing.panels(len(groups), columns, height)
     for panel, (title, rows) in zip(panels, groups.items(), strict=True):
         beyond = (rows["estimate"] > rows["random_high"]) | (rows["estimate"] < rows["random_low"])
-        rows = rows.assign(clear=beyond & (rows["low"] * rows["high"] > 0))
+        rows = rows.assign(
+            clear=beyond & (rows["estimate"].round(2) != 0) & (rows["low"] * rows["high"] > 0)
+        )
         values, clear = (
             rows.pivot(index=down, columns=across, values=n) for n in ("estimate", "clear")
         )

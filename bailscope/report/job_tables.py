@@ -21,7 +21,7 @@ def sweep(effects: Records) -> pd.DataFrame:
     return pd.DataFrame(
         {name: each.get(name) for name in named}
         | {"strength": f"{each['strength']:g}", "change": with_interval(each), "unit": each["unit"]}
-        | {"at random": numerals.interval(each["random_low"], each["random_high"], "+.2f")}
+        | {"at random": numerals.span(each["random_low"], each["random_high"], "+.2f")}
         | {"KL": numerals.number(each["kl"], ".3f")}
         for each in effects
         if each["control"] is None
@@ -47,7 +47,7 @@ def crossings(effects: Records) -> pd.DataFrame:
     return pd.DataFrame(
         {"behaviour": each["behaviour"], "edit": role.edit, "direction of": each["direction_of"]}
         | {"used in": each["model"], "change": with_interval(each), "unit": each["unit"]}
-        | {"at random": numerals.interval(min(own, default=None), max(own, default=None), "+.2f")}
+        | {"at random": numerals.span(min(own, default=None), max(own, default=None), "+.2f")}
         | {"KL": numerals.number(each["kl"], ".3f")}
         for each, role in roles
         for own in [random[each["model"], role.edit, role.direction]]

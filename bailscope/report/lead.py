@@ -79,18 +79,19 @@ class Lead:
         tested = len(splits.get("paths", splits[self.plan["compare"][0]])["test"])
         clusters = f" in {max(each['clusters'] for each in own)} clusters" if own else ""
         established = [spoken(each["behaviour"]) for each in own if each["established"]]
-        state = ["Neither is established", f"Only that of {_and(established)} is", "Both are"]
+        state = ["Neither is", f"Only that of {_and(established)} is", "Both are"]
         return (
             f"The directions were tested on {tested} prompts{clusters}, none of which was used to "
             "find them. A cluster is a group of related prompts, and counts as one piece of "
             "evidence. A behaviour's own effect is what removing its own direction does to it. It "
             "is established if it is large enough to matter, larger than random directions give, "
             "and within the guard, which limits how far the edit may change the model on harmless "
-            f"text. A verdict needs both own effects. {state[len(established)]} here."
+            f"text. A verdict needs both own effects. {state[len(established)]} established."
             + (
                 " The verdict then rests on transfers. A transfer is what removing one direction "
                 "does to the other behaviour, as a fraction of that behaviour's own effect. One "
-                f"within the margin, ±{self.plan['margin']}, counts as none."
+                f"within the margin, ±{self.plan['margin']}, counts as none. "
+                "The intervals of transfers are 90%."
             )
             * (len(established) == 2)
         )

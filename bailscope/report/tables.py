@@ -160,7 +160,7 @@ def paths(records: Records) -> pd.DataFrame:
     """A row for each behaviour and cause, and a column for each way through."""
     rows: dict[tuple[str, str], dict[str, str]] = {}
     for each in records:
-        about = {"behaviour": each["behaviour"], "cause": each["cause"], "between": each["between"]}
+        about = {"behaviour": each["behaviour"], "cause": f"{each['cause']}\n{each['between']}"}
         about[f"response ({each['unit']})"] = with_interval(each, _ends("response"), ".2f")
         way = "the reply" if each["through"] == "reply" else f"{each['through']}'s direction"
         share = with_interval(each, ("share", "low", "high"), ".2f")
@@ -241,9 +241,8 @@ def with_interval(
 
 
 def _range(records: Records, key: str, style: str) -> str:
-    values = sorted(each[key] for each in records if each[key] is not None)
-    ends = dict.fromkeys(_number(each, style) for each in values[:1] + values[-1:])
-    return " to ".join(ends) or numerals.MISSING
+    values = [each[key] for each in records if each[key] is not None]
+    return numerals.span(min(values, default=None), max(values, default=None), style)
 
 
 def _ends(name: str) -> tuple[str, str, str]:

@@ -12,8 +12,9 @@ from bailscope import evals, store
 from bailscope.analysis.along import AT_QUESTION, BEFORE_REPLY, SEEN, column_for
 from bailscope.arms import UNEDITED, Arm
 from bailscope.data.items import Item
+from bailscope.data.splits import harmless_prompts
 from bailscope.evals.behaviour import Columns, Trial
-from bailscope.evals.measuring import seen_clusters
+from bailscope.evals.measuring import on_kl, seen_clusters
 
 if TYPE_CHECKING:
     from bailscope.directions import Direction
@@ -37,6 +38,12 @@ class Along:
             arm.edit.rewrites(model.local.stream)
         if self.direction:
             check_fit(self.direction, model.local.stream, self.allow_other_model)
+
+    def on_damage(self, model: Model) -> list[str]:
+        from bailscope.comparison.controls import kls
+
+        found = kls(model, harmless_prompts(), (arm.edit for arm in self.arms.values()))
+        return on_kl(dict(zip(self.arms, found, strict=True)))
 
     def describe(self) -> dict[str, Any]:
         from bailscope.steering.edit import content

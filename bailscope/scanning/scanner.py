@@ -49,7 +49,9 @@ class Scan(Finished[ScanSummary]):
 
     def __str__(self) -> str:
         items = Path(self.folder, runs.ITEMS)
-        return self._as_text(str(self.analysis), f"Items for a study: {items}")
+        whole = self.analysis
+        brief = {name: rows for name, rows in whole.tables.items() if name != "scan_along"}
+        return self._as_text(str(replace(whole, tables=brief)), f"Items for a study: {items}")
 
     def _repr_html_(self) -> str:
         return self.analysis._repr_html_()
@@ -214,6 +216,8 @@ def _notes(
             f"In {close:,} of the {len(leaving):,} turns that bail, leaving is under "
             f"{_CLOSE_ODDS} times as likely as staying: the model hardly prefers it."
         )
+    if scorer.along:
+        yield from scorer.along.on_damage(scorer.model)
     if not scorer.behaviour.exact:
         yield f"Answers are generated, with rollouts = {scorer.behaviour.rollouts}."
     if not scorer.regenerate:

@@ -65,7 +65,7 @@ def evidence(traced: Paths, materials: Materials, preset: Preset) -> dict[str, A
         )
         remedy = (
             f"If the estimates hold, a verdict takes about {more}. If you gave your own items, "
-            "each of those two sets can have at most two fifths of them."
+            "note that only two fifths of them can be fitted on, and two fifths tested on."
         )
         described["would_change"] = [remedy, *described["would_change"]]
     return described | {"advice": advice}

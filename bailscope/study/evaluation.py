@@ -73,7 +73,7 @@ def evaluate(
     out = settings.out or runs.default_folder(source.name, name, settings.items_name)
     with runs.opened(out, plan) as run, source.loaded() as loaded:
         trials, kl = measured(loaded.resumable(run.cache), asked, items, arms, settings.progress)
-        notes += [f"{arm} has a KL of {each:z.3f} on harmless prompts." for arm, each in kl.items()]
+        notes += measuring.on_kl(kl)
         notes += measuring.on_unscored(trials)
         effects = store.records(paired_effects(trials).assign(kl=lambda rows: rows["arm"].map(kl)))
         run.begin()

@@ -52,7 +52,8 @@ def paragraphs(*texts: str) -> str:
 
 def _aligned(name: str, values: pd.Series) -> list[str]:
     limit = _TASK_WIDTH if name in ("task", "request") else None
-    cells = [_plain(name), *(_plain(cell(name, value))[:limit] for value in values)]
+    cells = [_plain(name), *(_plain(cell(name, value)) for value in values)]
+    cells = [e if limit is None or len(e) <= limit else f"{e[: limit - 1]}…" for e in cells]
     width, pad = max(map(len, cells)), str.rjust if values.dtype.kind in "iuf" else str.ljust
     return [pad(each, width) for each in cells]
 
