@@ -24,7 +24,7 @@ def heat_map(effects: Records, across: str = "layer", down: str | None = None) -
     columns = 2 if table[across].nunique() <= _MOST_LABELLED_CELLS else 1
     figure, panels = drawing.panels(len(groups), columns, height)
     for panel, (title, rows) in zip(panels, groups.items(), strict=True):
-        beyond = (rows["estimate"] > rows["random_high"]) | (rows["estimate"] < rows["random_low"])
+        beyond = rows["estimate"].abs() > rows[["random_low", "random_high"]].abs().max(axis=1)
         rows = rows.assign(
             clear=beyond & (rows["estimate"].round(2) != 0) & (rows["low"] * rows["high"] > 0)
         )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -34,6 +33,8 @@ class Gathered:
     held: dict[bool, list[tuple[Any, Item, np.ndarray]]] = field(
         default_factory=lambda: {True: [], False: []}
     )
+
+    coloured: list[tuple[Any, Item]] = field(default_factory=list)
 
     @classmethod
     def of(cls, chunks: Iterable[Scored], items_path: Path) -> Gathered:
@@ -76,12 +77,10 @@ class Gathered:
             return []
         if isinstance(reader, Direction):  # The scan has checked its model, as far as it should.
             reader = replace(reader, model=None)
-        held = (*self.held[True], *self.held[False])
-        short = (e for e in held if len(json.dumps(e[1].messages)) <= _MOST_COLOURED_CHARACTERS)
         return [
             {"conversation": row.conversation, "flagged": bool(row.flagged)}
             | {"view": token_view(model, item, reader).to_dict()}
-            for row, item, _ in islice(short, _MOST_COLOURED)
+            for row, item in self.coloured
         ]
 
     def _add(self, chunk: Scored, items: TextIO) -> None:
@@ -94,6 +93,9 @@ class Gathered:
                 items.write(json.dumps(item.to_dict()) + "\n")
             if len(held) < MOST_HELD and row.answer != "unclear":
                 held.append((row, item, state.copy()))
+            if len(row.messages) <= _MOST_COLOURED_CHARACTERS:
+                ranked = sorted([*self.coloured, (row, item)], key=lambda each: not each[0].flagged)
+                self.coloured = ranked[:_MOST_COLOURED]
 
 
 def _as_item(row: Any) -> Item:

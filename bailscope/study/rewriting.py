@@ -47,7 +47,7 @@ def read_rewrites(given: Any, has_rewriter: bool) -> list[str]:
     if given is None:
         return list(_INSTRUCTIONS if has_rewriter else _TEMPLATES)
     if isinstance(given, str | os.PathLike):
-        given = [_last_request(item) for item in read_items(given)]
+        given = [_last_request(item).strip() for item in read_items(given)]
     if not (rewrites := list(dict.fromkeys(listed(given, "rewrites")))):
         raise BailscopeError("The list of rewrites is empty.")
     for each in rewrites:
