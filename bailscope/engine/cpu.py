@@ -18,7 +18,7 @@ _NARROWEST = 256
 _FEW_ROWS = 320
 _LARGEST_REUSED_BYTES = 31 * 2**20
 # Few enough numbers that their memory is reused, and stays in the processor's cache.
-_WIDENED_AT_ONCE = 2**21
+_WIDENED_AT_ONCE = 2**22
 
 _rounding = ContextVar("rounding", default=False)
 
@@ -54,6 +54,7 @@ class Products(TorchFunctionMode):
         super().__init__()
         self._tokens, self._rounds = tokens, _rounding.get()
         self._multiply = _onednn if _suits_onednn() else _blas
+        self._multiply_part = _onednn if _suits_onednn() else _weight_first
 
     def if_suited(
         self, width: int, device: torch.device, dtype: torch.dtype
@@ -91,7 +92,7 @@ class Products(TorchFunctionMode):
         result = rows.new_empty(*rows.shape[:-1], len(weight))
         step = max(1, _WIDENED_AT_ONCE // weight.shape[1])
         for part, made in zip(weight.split(step), result.split(step, -1), strict=True):
-            made.copy_(self._multiply(rows, part.float(), None))
+            made.copy_(self._multiply_part(rows, part.float(), None))
         return result if bias is None else result.add_(bias)
 
 
@@ -111,7 +112,7 @@ class _ThroughRows(torch.autograd.Function):
 def _suits_onednn() -> bool:
     """By the processor and not by timing, so that one machine always rounds alike."""
     has_product = hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return has_product and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return has_product and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _has_fast_bfloat16() -> bool:
@@ -123,8 +124,11 @@ def _onednn(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _blas(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    flat = rows.flatten(0, -2)
-    if len(flat) >= _FEW_ROWS:
+    if rows.shape[:-1].numel() >= _FEW_ROWS:
         return torch.nn.functional.linear(rows, weight, bias)
-    product = (weight @ flat.T).T.contiguous().unflatten(0, rows.shape[:-1])
+    return _weight_first(rows, weight, bias).contiguous()
+
+
+def _weight_first(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    product = (weight @ rows.flatten(0, -2).T).T.unflatten(0, rows.shape[:-1])
     return product if bias is None else product.add_(bias)
