@@ -70,7 +70,6 @@ class StudySummary(_Common):
     evidence: Evidence
     paths: NotRequired[Records]
     depth: NotRequired[Records]
-    command: NotRequired[dict[str, list[str]]]
     screen: NotRequired[dict[str, Any]]
     second_wording: NotRequired[dict[str, Any]]
     effects: Records

@@ -101,7 +101,7 @@ class Lead:
         """Why to run a command, and the command."""
         preset = self.plan["preset"]["name"]
         given = {"--model": [self.summary["model_name"]], "--preset": [preset]}
-        flags = dict(self.summary.get("command", given | {"--compare": self.plan["compare"]}))
+        flags = dict(self.plan.get("command", given | {"--compare": self.plan["compare"]}))
         command, advice = "study", self.summary["evidence"].get("advice")
         if advice:
             fit, _, test = advice["refusable"]

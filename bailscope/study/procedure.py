@@ -67,7 +67,7 @@ def carry_out(
     tokens, minutes = work.tokens, cost.seconds(model, work) / 60
     _log.info(f"Estimated {minutes:.1f} minutes for {tokens:,} tokens, less what is cached.")
     sizes = {"sizes": asdict(settings.preset), "splits": chosen.ids(behaviours)}
-    sizes["wording"] = asdict(settings.words)
+    sizes |= {"wording": asdict(settings.words), "command": command}
     run.begin(**sizes)
     with progress.token_bar(model, tokens, settings.progress) as bar:
         found = findings.find(model, settings, behaviours, chosen, bar.set_description)
@@ -129,7 +129,6 @@ def carry_out(
         evidence=cast(Evidence, answer.evidence(traced, chosen, settings.preset)),
         paths=store.records(traced.table),
         depth=store.records(traced.depth),
-        command=command,
         screen=tried.to_dict(),
         second_wording=reworded,
         notes=list(dict.fromkeys(remarks)),
