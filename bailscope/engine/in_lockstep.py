@@ -27,15 +27,16 @@ def write_in_lockstep(
     length, cache = min(map(len, so_far.values())), None
     while so_far:
         rows = list(so_far)
+        due = [seat for seat, row in enumerate(rows) if len(so_far[row]) == length]
         # Past a rotary switch, every earlier token has other keys too.
         if cache is None or length - 1 == switch or not engine.routes.continues_from_cache:
             read = {row: tuple(keys[:length]) for row, keys in so_far.items()}
             logits, cache = _afresh(engine, placement, read)
+            logits = logits[engine.indices(due)]
         else:
             keys = [so_far[row][length - 1] for row in rows]
-            logits, cache = _one_more(engine, placement, keys, length - 1, cache)
-        due = [seat for seat, row in enumerate(rows) if len(so_far[row]) == length]
-        chosen = choose(logits[engine.indices(due)], decoding, [drafts[rows[at]] for at in due])
+            logits, cache = _one_more(engine, placement, keys, length - 1, cache, due)
+        chosen = choose(logits, decoding, [drafts[rows[at]] for at in due])
         for row, token in zip((rows[at] for at in due), chosen.tolist(), strict=True):
             drafts[row].extend([token])
             so_far[row].append((token, *jobs[row].marks))
@@ -63,13 +64,14 @@ def _afresh(
 
 
 def _one_more(
-    engine: Engine, placement: Placement, keys: list[Key], position: int, cache: Any
-) -> tuple[Float[Tensor, "row vocab"], Any]:
+    engine: Engine, placement: Placement, keys: list[Key], position: int, cache: Any, due: list[int]
+) -> tuple[Float[Tensor, "due vocab"], Any]:
     every = torch.arange(len(keys), device=engine.network.device)
     rewrites = RowEdits(placement.rewrites, keys, engine.network.device).of(every)
     tokens, positions = engine.indices([key[0] for key in keys]), torch.full_like(every, position)
-    step = Pass(tokens, positions, None, cache, rewrites, logits_at=every, rows=len(keys))
+    step = Pass(tokens, positions, None, cache, rewrites, rows=len(keys))
+    step.logits_at = engine.indices(due or [0])  # Only a pass with logits returns its cache.
     engine.run(step)
     engine.steps[len(keys), position + 1] += 1
     engine.network.require_sound(step.sound)
-    return step.logits, step.cache
+    return step.logits[: len(due)], step.cache
