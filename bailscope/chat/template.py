@@ -166,7 +166,9 @@ class Chat:
         return self.encode(text, **options)
 
     def decode(self, tokens: Sequence[int], *, markers: bool) -> str:
-        return self.tokenizer.decode(list(tokens), skip_special_tokens=not markers)
+        return self.tokenizer.decode(
+            list(tokens), skip_special_tokens=not markers, clean_up_tokenization_spaces=False
+        )
 
     def quotable(self, tokens: Sequence[int]) -> Tokens:
         """Less any marker that this vocabulary cannot spell as plain text, such as its unknown
