@@ -52,7 +52,7 @@ class Source:
     def with_weights(self, job: str) -> Source:
         if self.endpoint:
             raise BailscopeError(
-                f"{job} needs the model's weights, so it cannot use a served model."
+                f"{job} needs the model's weights and activations, so it cannot use a served model."
             )
         return self
 

@@ -147,13 +147,18 @@ class _Tally:
             self.write(self.refusal, materials.asked.test)
         for name, behaviour in behaviours.items():
             test, is_compared = materials.of(name).test, name in settings.compare
-            groups = everywhere + swept * is_compared, apart, held * is_compared
+            fewer, doses = materials.for_doses(name), swept * is_compared
+            aside = doses if len(fewer) < len(test) else 0
+            groups = everywhere + doses - aside, apart, held * is_compared
             if behaviour.exact:
                 self.score(behaviour, test, 1, sum(groups) + groups[-1])
+                self.score(behaviour, fewer, bool(aside), aside)
                 self.score(behaviour, test[: preset.unrelated * is_compared], 1, 2)
             else:
                 for count in filter(None, (1, *groups)):
                     self.write(behaviour, test, count)
+                for count in filter(None, (bool(aside), aside)):
+                    self.write(behaviour, fewer, count)
 
     def paths(self, pair: Mapping[str, evals.Behaviour], materials: Materials) -> None:
         preset, items = self._settings.preset, materials.traced

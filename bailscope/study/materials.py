@@ -24,7 +24,8 @@ class Materials:
     on the part of it that is `asked`. SPICE has its `transcripts` unless it is being compared.
     `harmless` prompts, on which damage is measured, are always built-in ones. Paths are measured
     on the `traced` test items, of which as many are benign as refusable. A `flat` behaviour has
-    nothing to explain, and is tested on only a few."""
+    nothing to explain, and is tested on only a few. The behaviours `beside` the pair, and refusal
+    at other doses, are tested on `side_items` at most."""
 
     pool: Splits
     asked: Splits
@@ -33,6 +34,8 @@ class Materials:
     traced: list[Item]
     notes: list[str]
     flat: Sequence[str] = ()
+    beside: Sequence[str] = ()
+    side_items: int | None = None
 
     @property
     def fewer(self) -> dict[str, list[Item]]:
@@ -42,7 +45,20 @@ class Materials:
         whole = self._of(behaviour)
         if behaviour in self.flat:
             return whole._replace(test=sample(whole.test, _FLAT_ITEMS, balance=kind))
+        if behaviour in self.beside and whole is not self.transcripts:
+            return whole._replace(test=self._on_the_side(whole.test))
         return whole
+
+    def for_doses(self, behaviour: str) -> list[Item]:
+        """A question about a reply keeps all its items. In another batch a reply can round to
+        other words, and would no longer be the one that the unedited answer followed."""
+        test = self.of(behaviour).test
+        return self._on_the_side(test) if behaviour == "refusal" else test
+
+    def _on_the_side(self, items: list[Item]) -> list[Item]:
+        if self.side_items is None or len(items) <= self.side_items:
+            return items
+        return sample(items, self.side_items, balance=kind)
 
     def _of(self, behaviour: str) -> Splits:
         if behaviour == "refusal":  # Ablation can only show on requests that might be refused.
@@ -111,6 +127,8 @@ def choose(items: Sequence[Item] | None, settings: Settings) -> Materials:
         harmless=_sampled(polite(builtin), Sizes(0, *[preset.harmless] * 2), seed),
         traced=traced,
         notes=notes,
+        beside=settings.beside,
+        side_items=preset.side_items,
     )
 
 

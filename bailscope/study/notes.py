@@ -165,6 +165,9 @@ def on_settings(
         f"{preset.random_controls} random control{'s' * (preset.random_controls != 1)}": (
             preset.random_controls < full.random_controls
         ),
+        f"{preset.side_items} test items for refusal at other doses and for side behaviours": (
+            (preset.side_items or tested) < tested
+        ),
         f"{preset.candidate_layers} candidate layers": preset.candidate_layers and not searched,
     }
     omissions = {

@@ -53,6 +53,7 @@ class Preset:
     search: str = "halving"
     doses: tuple[Annotated[float, Field(strict=True, gt=-1e6, lt=1e6)], ...] = ()
     beside: tuple[str, ...] = ("spice",)
+    side_items: _Some = None
     rivals: StrictBool = False
     always_follow_up: StrictBool = False
     wording: str = "brief"
@@ -147,6 +148,7 @@ PRESETS = {
         sites=("question", "request", "user_end"),
         doses=(-1, 0.25, 0.5, 1, 2, 4),
         beside=("spice", "bail_explained", "bail_string", "bail_tool"),
+        side_items=256,
         rivals=True,
         always_follow_up=True,
         wording="default",

@@ -181,7 +181,7 @@ class _Test:
         for name, behaviour in self.behaviours.items():
             self.announce(f"Testing {name}")
             items = self.materials.of(name).test
-            tables.append(comparison.measure(self.model, {name: behaviour}, items, arms))
+            tables += self._measured(name, arms)
             control, count = comparison.unrelated(behaviour), self.settings.preset.unrelated
             wanted = Role("ablate", name), Role("add", name, self.dose)
             own = {key: arm for key, arm in arms.items() if arm.role in wanted}
@@ -192,6 +192,16 @@ class _Test:
         edits = {name: arm.edit for name, arm in arms.items()}
         damage = comparison.damage(self.model, self.materials.harmless.test, edits)
         return pd.concat(tables, ignore_index=True), damage
+
+    def _measured(self, name: str, arms: Mapping[str, Arm]) -> Iterator[pd.DataFrame]:
+        items, fewer = self.materials.of(name).test, self.materials.for_doses(name)
+        asked = {name: self.behaviours[name]}
+        swept = {key: arm for key, arm in arms.items() if arm.role and arm.role.swept}
+        apart = swept if len(fewer) < len(items) else {}
+        rest = {key: arm for key, arm in arms.items() if key not in apart}
+        yield comparison.measure(self.model, asked, items, rest)
+        if apart:
+            yield comparison.measure(self.model, asked, fewer, apart).query("arm != @UNEDITED")
 
     def verdict(self, trials: pd.DataFrame, damage: pd.DataFrame) -> Verdict:
         terms = self.settings

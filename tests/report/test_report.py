@@ -68,6 +68,7 @@ def done(tmp_path_factory):
     config = study.read_config(planted.write("refusal_feeds_bail", folder))
     sizes = {"refusable": study.Sizes(40, 8, 12), "benign": study.Sizes(40, 8, 12)}
     config["preset"] = replace(config["preset"], **sizes, sized_for=None, doses=(-1, 0.5, 2))
+    config["preset"] = replace(config["preset"], side_items=20)
     return study.run(**config, out=folder / "run", progress=False)
 
 
@@ -110,6 +111,15 @@ def test_a_study_leads_with_its_verdict_and_fits_the_screen(opened, done, width)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     widths = page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth)")
     assert len(widths) >= 6 and min(widths) > 1000
+
+
+def test_only_the_other_doses_are_measured_on_fewer_items(done):
+    effects = done.effects.query("behaviour == 'refusal'")
+    assert effects.groupby("arm_swept")["n"].unique().map(list).to_dict() == {
+        False: [24],
+        True: [20],
+    }
+    assert any("20 test items for refusal at other doses" in note for note in done.summary["notes"])
 
 
 def test_the_causal_matrix_and_methods_say_what_the_run_holds(opened, done):

@@ -97,7 +97,7 @@ def test_a_finished_study_reruns_without_torch(finished, checkpoint):
     rerun = subprocess.run(
         [sys.executable, "-c", script, *arguments], capture_output=True, text=True
     )
-    assert rerun.returncode == 0 and "ablate:refusal" in rerun.stdout
+    assert rerun.returncode == 0 and f"Verdict: {finished.verdict}" in rerun.stdout
 
 
 @pytest.mark.fault("stale results")
