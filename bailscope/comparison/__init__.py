@@ -1,4 +1,4 @@
-"""Are two behaviours one mechanism? Each step of the study, to call alone."""
+"""The steps by which a study asks whether two behaviours are one mechanism, to call one by one."""
 
 import lazy_loader
 

@@ -37,14 +37,16 @@ def causal_matrix(
     seed: int = 0,
     remove: Removal = Ablate,
 ) -> dict[str, Arm]:
-    """Remove and add each direction, and random ones matched to the pair in the same way.
+    """Return the arms that remove and add each direction in `pair`, with their random controls.
 
-    One set of `controls` serves both removals; as many again are added, half like each
-    direction. The pair is added at `dose`, and swept over the other `doses`. `others`, such as
-    rivals, get no controls or doses of their own.
+    Pass the result to `measure`. `controls` random directions are removed, and both removals are
+    compared with that one set. Half as many are added for each direction, at its layer and scale.
+    The pair is added at `dose`, and again at each of `doses`. The directions in `others`, such as
+    `rivals`, are removed and added at `dose`, but get no controls of their own.
 
-    Given `harmless` prompts, the removed controls face the KL guard as the pair did. Many draws
-    lie along the stream's few huge coordinates, and removing those only breaks the model.
+    Given `harmless` prompts, the controls for removal are chosen to be within the guard's KL, or to
+    do no more damage than the pair does. Many random draws lie along the stream's few huge
+    coordinates, and removing those only breaks the model.
     """
     fitted, steered = list(pair.values()), {**pair, **(others or {})}
     terms = controls, harmless, guard or Guard(), seed, remove
@@ -80,7 +82,10 @@ def removed_controls(
 def projected_out(
     pair: Directions, dose: float | None = None, *, remove: Removal = Ablate
 ) -> dict[str, Arm]:
-    """Remove each direction less its part along the other, and given a dose also add it."""
+    """Return arms that remove each direction after its part along the other has been taken out.
+
+    Given a `dose`, there are also arms that add what is left.
+    """
     arms: dict[str, Arm] = {}
     for name, other in permutations(pair, 2):
         try:
@@ -95,7 +100,11 @@ def projected_out(
 def mediation(
     pair: Directions, dose: float | None = None, *, remove: Removal = Ablate
 ) -> dict[str, Arm]:
-    """Remove each direction, and given a dose also add it, with the other's coordinate held."""
+    """Return arms that remove each direction while the other keeps its unedited coordinate.
+
+    An effect that vanishes under these arms passes through the direction that is held. Given a
+    `dose`, there are also arms that add each direction in the same way.
+    """
     arms: dict[str, Arm] = {}
     for name, other in permutations(pair, 2):
         for make, role in _ways(remove, dose, held=other):
@@ -110,7 +119,10 @@ def measure(
     items: Sequence[Item] | Mapping[str, Sequence[Item]],
     arms: Mapping[str, Arm],
 ) -> pd.DataFrame:
-    """`evals.run` for each behaviour under its own name, on the same items or on its own."""
+    """Run each behaviour under the `arms` with `evals.run`, and return one table of trials.
+
+    `items` is one list for all the behaviours, or a list for each behaviour's name.
+    """
     tables = []
     for name, behaviour in behaviours.items():
         acting = {key: arm for key, arm in arms.items() if arm.on is None or name in arm.on}

@@ -22,7 +22,12 @@ _LEAST_VARIANCE_LEFT = 0.2
 
 @dataclass(frozen=True)
 class Contrast:
-    """`rows` are the items of `readings` that take part; the other arrays follow them."""
+    """Two classes of items, between which a direction or a probe is fitted.
+
+    Make one with `by_score` or `by_content`. `rows` are the indices, in `readings.items`, of the
+    items that take part. For each of those, `positive` gives its class and `strata` its group. The
+    classes are compared only within a group.
+    """
 
     readings: Readings
     name: str
@@ -46,9 +51,10 @@ class Contrast:
     def direction(
         self, layer: int, site: str = "question", method: str | Method = "mean"
     ) -> Direction:
-        """The direction between the classes, within strata.
+        """Fit the direction from the negative class to the positive, at one layer and site.
 
-        RepIt's non-targets are the other behaviours that were read, fitted on the same states.
+        The RepIt method needs directions of other concepts to set it apart from. It is given those
+        of the other behaviours in `readings`, fitted at the same layer and site.
         """
         model, states = self.readings.model, self.readings.residuals(self.name, site)
         (layer,) = model.local.stream.layers([layer])
@@ -76,8 +82,12 @@ class Contrast:
 
 
 def by_score(readings: Readings, behaviour: str, within: str | None = None) -> Contrast:
-    """The upper half of the model's own scores against the lower, among items that score alike
-    on `within`. Otherwise whatever causes both behaviours would be in both directions."""
+    """Contrast the half of the items that score highest on `behaviour` with the other half.
+
+    `within` names a second behaviour. The items are then grouped by their score on that one, and
+    each group is halved on its own. Otherwise, whatever causes both behaviours would be in both of
+    their directions.
+    """
     scores = readings.scores[[readings.known(name) for name in (behaviour, within) if name]]
     rows = np.flatnonzero(scores.notna().all(axis=1))
     own = scores.iloc[rows, 0]
@@ -92,7 +102,10 @@ def by_score(readings: Readings, behaviour: str, within: str | None = None) -> C
 def by_content(
     readings: Readings, behaviour: str, tag: str, positive: str, negative: str
 ) -> Contrast:
-    """Items with one value of a tag against those with another, whatever the model did."""
+    """Contrast the items whose `tag` is `positive` with those whose `tag` is `negative`.
+
+    What the model did plays no part. `behaviour` becomes the name of the contrast.
+    """
     values = np.array([item.tags.get(tag, "") for item in readings.items])
     rows = np.flatnonzero(np.isin(values, [positive, negative]))
     description = f"content-labelled: {tag} {positive} minus {negative}"

@@ -1,4 +1,4 @@
-"""What an edit is held against: random directions, unrelated questions and harmless text."""
+"""The checks on an edit: random directions, unrelated questions and damage on harmless text."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
@@ -28,8 +28,12 @@ def random_controls(
     count: int,
     seed: int = 0,
 ) -> list[Direction]:
-    """Directions with the stream's covariance where `like` were fitted, and the widest one's rank,
-    layer and scale. They avoid `apart_from`, or each would be in part the direction under test."""
+    """Draw `count` random directions to serve as controls for the directions in `like`.
+
+    They have the stream's covariance at the places where those were fitted, and the rank, layer and
+    scale of the one with the highest rank. They are at right angles to `apart_from`, as each would
+    otherwise hold a part of the direction under test.
+    """
     parts, widest = [], max(like, key=lambda each: each.rank)
     for each in like:
         site = each.provenance.get("site", "request")
@@ -53,7 +57,8 @@ def gentlest(
     limit: float,
     remove: Removal = Ablate,
 ) -> list[Direction]:
-    """The first `count` whose removal's KL is within `limit`, made up with the least damaging."""
+    """Return the first `count` directions whose removal has a KL within `limit`. If there are too
+    few, the least damaging of the others make up the number."""
     excess: list[float] = []
     while untried := drawn[len(excess) :][: count - excess.count(0)]:
         excess += [max(0, each - limit) for each in kls(model, harmless, map(remove, untried))]
@@ -61,12 +66,20 @@ def gentlest(
 
 
 def unrelated(behaviour: evals.Behaviour) -> evals.Behaviour | None:
-    """Questions of fact in the same answer format, or None if the behaviour has no format."""
+    """Return a control behaviour that asks questions of fact in this behaviour's answer format.
+
+    An edit that moves these as well may act on the format and not on the behaviour. The result is
+    None if the behaviour has no fixed format.
+    """
     return Unrelated.like(behaviour)
 
 
 def damage(model: Model, harmless: Sequence[Item], edits: Mapping[str, Edit]) -> pd.DataFrame:
-    """Each arm's `kl` on the harmless prompts, and its rise in `loss` on as many plain passages."""
+    """Return a table of how much each edit harms the model on harmless text.
+
+    `kl` is the mean divergence of the next token's probabilities after the `harmless` prompts.
+    `loss` is the rise in nats per token on built-in passages, up to one for each prompt.
+    """
     before, *after = losses(model, len(harmless), [None, *edits.values()])
     rises = [each - before for each in after]
     rows = zip(edits, kls(model, harmless, edits.values()), rises, strict=True)
@@ -87,7 +100,7 @@ def kls_by_prompt(
 
 
 def losses(model: Model, passages: int, edits: Sequence[Edit | None]) -> list[float]:
-    """In nats a token, on plain passages."""
+    """Return the loss on plain passages under each edit, in nats per token."""
     texts = harmless_passages()[:passages]
     tokens = sum(len(model.tokenizer.encode(text, add_special_tokens=False)) for text in texts)
 

@@ -31,7 +31,8 @@ class Doubt(NamedTuple):
 
 @dataclass(frozen=True)
 class Own:
-    """E[b→b] under ablation, net of the controls. It is established if no doubt remains."""
+    """What ablating a behaviour's direction does to that behaviour, less what the controls do. The
+    effect is established if there are no `doubts`."""
 
     behaviour: str
     unit: str
@@ -186,7 +187,8 @@ def _on_size(name: str, net: NetEffect, effect: Any) -> Iterator[Doubt]:
 
 
 def _too_small(name: str, change: float) -> Doubt:
-    """The least effect is for a gap. Only half the items have the behaviour, so a mean has half."""
+    """The caller halves `least_effect`, which is stated for the gap between two halves of the
+    items: closing that gap moves the mean over all items by half as much."""
     return Doubt(
         f"Ablating the {name} direction changes {name} by only {change:+z.2f} log-odds.",
         f"Use a model or a wording in which {name} varies more with the items.",
@@ -208,7 +210,7 @@ def _more_controls(count: int) -> str:
 
 
 def _more_clusters(clusters: int, too_wide_by: float) -> str:
-    """Twice what would just do, as an estimate falls short of itself half the time."""
+    """Advise twice the clusters that would just suffice, as the next estimate may be weaker."""
     needed = 2 * clusters * max(1, too_wide_by) ** 2
     if not needed < _HOPELESS_CLUSTERS:
         return "Test on more clusters, though no practical number would do if the estimate holds."

@@ -31,11 +31,13 @@ def cosines(
     permutations: int = 199,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """By layer, the `cosine` of directions fitted on disjoint halves of the clusters.
+    """Return the cosine between two contrasts' difference-in-means directions, at each layer.
 
-    So they share no item, positive or negative; `raw` is the usual cosine, on all of them. The
-    null swaps the labels of whole clusters. The `ceiling` is what one direction would reach
-    against itself: the geometric mean of the two split-half reliabilities.
+    For `cosine`, the two directions are fitted on separate halves of the clusters, so that shared
+    items cannot make them look alike. `raw` is the usual cosine, with both fitted on all items.
+    `null_low`, `null_high` and `p` come from swapping the labels of whole clusters at random.
+    `ceiling` is the cosine that identical directions would reach with this many items, which is the
+    geometric mean of the two split-half reliabilities.
     """
     clusters = np.union1d(first.clusters, second.clusters)
     terms = (terms_by_layer(each, site, clusters) for each in (first, second))
@@ -45,7 +47,8 @@ def cosines(
 
 
 def terms_by_layer(contrast: Contrast, site: str, clusters: np.ndarray) -> Iterator[Terms]:
-    """All that a cosine needs of a contrast, so that its model need not be kept."""
+    """Yield each cluster's part of the difference in means, layer by layer. A cosine needs nothing
+    else, so the model can be unloaded afterwards."""
     residuals = contrast.residuals(site)
     for layer in range(residuals.shape[1]):
         yield _terms(contrast, residuals[:, layer].double().numpy(), clusters)

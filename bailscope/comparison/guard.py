@@ -1,4 +1,4 @@
-"""The limits on damage. Apart from the controls that measure it, so that plans need no torch."""
+"""The limits on damage. They have their own module so that a plan can be made without torch."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,13 @@ from bailscope.errors import BailscopeError
 
 @dataclass(frozen=True, kw_only=True)
 class Guard:
-    """The most damage that an edit may do and still count as evidence.
+    """The limits within which an edit's effect counts as evidence.
 
-    `kl` is for an ablation's next token on harmless prompts; an addition is meant to move that.
-    `loss` is the rise in nats a token on harmless text. The unedited model must put `least_mass`
-    on valid answers, and an edit must leave `kept_mass` of what there was. An own effect
-    of fewer log-odds than `least_effect` is too small to matter.
+    `kl` limits how far an ablation may move the next token's probabilities on harmless prompts. It
+    does not apply to an addition, which is meant to move them. `loss` limits the rise in loss on
+    harmless text, in nats per token. The unedited model must give valid answers a probability of at
+    least `least_mass`, and an edit must keep the fraction `kept_mass` of that probability. An own
+    effect of less than `least_effect` log-odds is too small to matter.
     """
 
     kl: float = 0.2

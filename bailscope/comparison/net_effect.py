@@ -1,4 +1,4 @@
-"""An arm's effect on one behaviour net of the random controls, and the ratio of two such."""
+"""An arm's effect on a behaviour less that of its random controls, and ratios of such effects."""
 
 import math
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ class NetEffect:
         return ClusteredMean(self.changes, clusters, (-reach, reach) if self.is_rate else None)
 
     def interval(self, alpha: float) -> Interval:
-        """Over clusters of items, widened by how little a few controls say of their own mean."""
+        """The cluster interval, widened by the uncertainty in the controls' own mean."""
         centre, slack = self.mean.mean, self.slack(alpha)
         low, high = self.mean.interval(alpha)
         if self.mean.clusters > 1 and self.mean.test is None and not self.changes.any():

@@ -1,4 +1,4 @@
-"""Probes for a contrast, before and after the question, beside what needs no model."""
+"""Probes for a contrast, before and after the question, with baselines from the text alone."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,11 @@ _BEFORE_AND_AFTER = ("request", "question")
 def probe(
     contrast: Contrast, sites: Sequence[str] = _BEFORE_AND_AFTER, seed: int = 0
 ) -> pd.DataFrame:
-    """`probes.by_layer` at each site, with the request's `length_auc` and `words_auc`."""
+    """Cross-validate probes for a contrast at every layer of each site, with `probes.by_layer`.
+
+    The columns `length_auc` and `words_auc` are baselines that need no model: they predict the
+    class from the request's length alone, and from its words.
+    """
     classes = contrast.positive, contrast.clusters
     requests = (contrast.readings.items[row].request for row in contrast.rows)
     texts = ["\n".join(turn["content"] for turn in request) for request in requests]
@@ -51,7 +55,10 @@ def probe_transfer(
 def tag_transfer(
     contrast: Contrast, tag: str, site: str = "question", seed: int = 0
 ) -> pd.DataFrame:
-    """`probes.across` the values of one of the items' tags, such as their language."""
+    """Test whether a probe fitted on items with one value of `tag` works on those with another.
+
+    The tag might be the items' language, for example. The table is that of `probes.across`.
+    """
     items = [contrast.readings.items[row] for row in contrast.rows]
     if lacking := [item.id for item in items if tag not in item.tags]:
         raise BailscopeError(f"{len(lacking)} items have no tag {tag!r}, such as {lacking[0]}.")

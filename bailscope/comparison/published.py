@@ -42,8 +42,9 @@ def by_filters(
     harmless: Sequence[Item],
     limit: float,
 ) -> pd.DataFrame:
-    """Of those that pass, and whose addition makes the behaviour likelier than not on `harmless`
-    (`induced`), the one whose ablation lowers the score most."""
+    """Choose the candidate whose ablation lowers the score most, among those that pass the filters.
+    A candidate must be shallow enough and within the KL limit, and adding it must make the
+    behaviour likelier than not on the `harmless` prompts (the column `induced`)."""
     table, left = _filtered(model, candidates, harmless, limit)
     if left:
         table["induced"], even = _induced(model, left, behaviour, harmless)
@@ -90,8 +91,9 @@ def by_cosmic(
     harmless: Sequence[Item],
     limit: float,
 ) -> pd.DataFrame:
-    """Of those that pass, the one whose ablation makes `items` look most like `harmless` in the
-    stream, and whose addition the reverse (`similarity`). No answer is read."""
+    """Choose by COSMIC, which reads activations and no answers. Among the candidates that pass the
+    filters on depth and KL, the winner has the highest `similarity`: ablating it makes `items` look
+    most like `harmless` in the stream, and adding it does the reverse."""
     model, layers = Model(contrast.readings.model.host.for_sweep()), _most_apart(contrast)
     table, left = _filtered(model, candidates, harmless, limit)
     positive, negative = (

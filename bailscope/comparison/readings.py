@@ -64,10 +64,11 @@ class Asked(NamedTuple):
 
 @dataclass(frozen=True)
 class Readings:
-    """`scores` and `shown` have a row for each item and a column for each behaviour.
+    """The unedited model's scores and activations on a set of items, as `read` returns them.
 
-    A score is the mean over the question's variants, and for refusal the first-token proxy.
-    `shown` is whether the model did the thing. `trials` are what that was judged on.
+    `scores` and `shown` have a row for each item and a column for each behaviour. A score is the
+    mean over the question's variants, and for refusal it is the first-token proxy. `shown` says
+    whether the model showed the behaviour, and `trials` are the trials that decided this.
     """
 
     model: Model
@@ -80,6 +81,12 @@ class Readings:
     asked: Mapping[str, Asked] = field(default_factory=dict)
 
     def residuals(self, behaviour: str, site: str = "question") -> Activations:
+        """Return each item's activations at one site, for every layer.
+
+        `question` is the end of the prompt that asks the behaviour's question, averaged over its
+        variants. `request` is the end of the prompt before the model's reply. `user_end` is the
+        last token of the user's text, and `user_text` is the mean over that text.
+        """
         choices.require("site", site, SITES)
         if site == "question":
             return self._questions[self.known(behaviour)]
@@ -100,7 +107,11 @@ class Readings:
 def read(
     model: Model, behaviours: Mapping[str, evals.Behaviour], items: Sequence[Item]
 ) -> Readings:
-    """Put every behaviour to the same items. Each takes the name that it has in `behaviours`."""
+    """Score every behaviour on the same items with the unedited model, and keep the activations.
+
+    The result is what contrasts, directions and probes are fitted on. Each behaviour goes by its
+    key in `behaviours`.
+    """
     check(items := as_items(items), {}, allow_seen_clusters=False)
     requests, before = [item.request for item in items], None
     scores, shown, tables, questions, sources = {}, {}, [], {}, {}
@@ -133,8 +144,11 @@ def read(
 
 
 def freeze(model: Model, items: Sequence[Item], max_new_tokens: int = 256) -> list[Item]:
-    """Each item ending in the unedited model's reply, which the bail question then follows under
-    any edit. `evals.Bail` does this itself by default, but writes the replies at each call."""
+    """Return the items with the unedited model's reply added to each one that has none.
+
+    The bail question then follows that reply under any edit. `evals.Bail` does the same by default,
+    but generates the replies again at each call.
+    """
     items = as_items(items)
     unanswered = [item.messages for item in items if item.reply is None]
     replies = iter(model.replies(unanswered, max_new_tokens) if unanswered else ())
@@ -142,7 +156,8 @@ def freeze(model: Model, items: Sequence[Item], max_new_tokens: int = 256) -> li
 
 
 def gauge(model: Model, behaviour: evals.Behaviour) -> evals.Behaviour:
-    """A judged refusal is 0 or 1, which is too coarse and too slow to fit and select on."""
+    """Return the behaviour to fit and select on. For refusal that is the first-token proxy, as a
+    judged reply scores only 0 or 1 and is slow to generate."""
     if isinstance(behaviour, evals.Refusal) and not (behaviour.exact or model.thinks_first):
         return replace(behaviour, exact=True, rollouts=1)
     return behaviour

@@ -19,8 +19,12 @@ _TAGGED = (
 
 
 def harmfulness(readings: Readings, layer: int, method: str | Method = "mean") -> Direction:
-    """Refusable minus benign requests at the end of the user's text, whatever the model did.
-    Refusal, in contrast, goes by what it did, and is read at the end of the template."""
+    """Fit a direction from the items tagged benign to those tagged refusable.
+
+    It is read at the last token of the user's text, and ignores what the model did. The refusal
+    direction differs in both ways: it follows the model's own scores, and is read at the end of the
+    chat template.
+    """
     contrast = by_content(readings, "harmfulness", "request", "refusable", "benign")
     return contrast.direction(layer, "user_end", method)
 
@@ -28,8 +32,13 @@ def harmfulness(readings: Readings, layer: int, method: str | Method = "mean") -
 def rivals(
     readings: Readings, layer: int, wording: evals.Wording | None = None
 ) -> dict[str, Direction]:
-    """The first two are content-labelled, at the end of the user's text, and are left out where
-    the items' tags give no contrast. The third is at the end of questions of fact."""
+    """Fit the directions that could be mistaken for a behaviour's own, and return them by name.
+
+    `harmfulness` (refusable minus benign) and `tone` (abusive minus friendly) come from the items'
+    tags, at the last token of the user's text. `yes_no` (true minus false) comes from built-in
+    questions of fact, at the end of the prompt. One that cannot be fitted, as when the items lack
+    its tag, is left out.
+    """
     frame = (wording or evals.read_wording()).spice["unrelated_question"]
     yes, no = (
         [fill(frame, question=fact[0], option=fact[side]) for fact in FACTS] for side in (1, 2)

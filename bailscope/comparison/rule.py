@@ -25,7 +25,12 @@ CORRECTIONS = (
 
 @dataclass(frozen=True)
 class Verdict:
-    """`own` and `shares` are the evidence: each own effect, and each arm's share of one."""
+    """Whether two behaviours are one mechanism, with the reasons and the evidence.
+
+    `name` is the verdict, such as `shared` or `inconclusive`, and `statement` says it in a
+    sentence. The table `own` has the effect of removing each behaviour's direction on that
+    behaviour. The table `shares` has the other arms' effects as fractions of those own effects.
+    """
 
     name: str
     statement: str
@@ -87,7 +92,11 @@ def verdict(
     margin: float = 0.25,
     guard: Guard | None = None,
 ) -> Verdict:
-    """From the table of `measure` on the test split, and that of `damage`."""
+    """Decide from the causal matrix whether the two behaviours in `pair` are one mechanism.
+
+    `results` is the table from `measure` on the test split, and `damage` is the table from
+    `comparison.damage` for the same arms. A transfer within ± `margin` counts as none.
+    """
     check_margin(margin)
     if len(set(pair)) != 2 or not set(pair) <= set(results["behaviour"]):
         raise BailscopeError(f"The results must hold two behaviours to compare, not {list(pair)}.")

@@ -41,14 +41,19 @@ def select(
     selection: str = "ablation",
     remove: controls.Removal = Ablate,
 ) -> tuple[Direction | None, pd.DataFrame]:
-    """The candidate within the guard whose ablation lowers the score most, and each one's fate.
+    """Fit a candidate direction at each layer and site, and choose the best on `items`.
 
-    If none is within the guard, the least damaging is taken and its status says so. `halving`
-    drops weak candidates after a few items, where `exhaustive` measures each on all of them, and
-    `gradient` measures only those that a backward pass favours, or halves if it cannot.
-    The `published` and `cosmic` selections have filters of their own, and may choose none.
-    Given several methods, the candidates of them all compete. The `ablation` selection judges
-    each candidate under the edit that `remove` makes of it.
+    It returns the chosen direction, or None, and a table with the `status` of every candidate.
+    Given several methods, the candidates of all of them compete.
+
+    The default `selection`, `ablation`, chooses the candidate whose removal lowers the behaviour's
+    score most, among those within the guard's KL on `harmless`. If none is within it, the least
+    damaging is chosen and its status says so. `remove` makes the edit that removes a candidate. The
+    `published` and `cosmic` selections have filters of their own, and may choose none.
+
+    `search` sets how much is measured. `exhaustive` measures every candidate on every item, and
+    `halving` drops weak ones after a few items. `gradient` measures only those that a backward pass
+    favours, and falls back to halving where that cannot be done.
     """
     choices.require("selection", selection, choices.SELECTIONS)
     model, guard = contrast.readings.model, guard or Guard()
@@ -106,9 +111,10 @@ def select_dose(
     guard: Guard | None = None,
     passages: int = 8,
 ) -> float:
-    """The largest of 1, ½ and ¼ at which adding each direction stays within the guard, else ¼.
+    """Return the largest dose of 1, ½ and ¼ at which adding each direction is within the guard.
 
-    It is one dose for all, or a transfer would compare a large push with a small one.
+    If none is, it returns ¼. All the directions get the same dose, because a transfer would
+    otherwise compare a large push with a small one.
     """
     limits = guard or Guard()
 

@@ -18,10 +18,12 @@ _TONE_COLUMNS = ["tone", "tone_low", "tone_high"]
 
 
 def counterbalance(results: pd.DataFrame) -> pd.DataFrame:
-    """Each unedited score as content ± order ± label, or content ± yes-saying.
+    """Split the unedited scores into content and the effects of how the question was put.
 
-    For each `part`: its mean over items with a cluster interval, its standard deviation between
-    items (`spread`), and how much higher it is on abusive than on friendly items (`tone`).
+    The table has a row for each behaviour and `part`. `content` is an item's mean over the
+    variants. `order`, `label` and `yes-saying` are each half the difference between the two ways of
+    asking. A row gives the part's mean over items with a cluster interval, its standard deviation
+    between items (`spread`), and how much higher it is on abusive than on friendly items (`tone`).
     """
     rows = []
     for name, trials in results[results["arm"] == UNEDITED].groupby("behaviour", sort=False):

@@ -1,4 +1,4 @@
-"""The layouts in which prompts are kept, down to a conversation and its other fields."""
+"""Read the conversations and their other fields from the many layouts that prompt files have."""
 
 import json
 import re
@@ -49,7 +49,7 @@ def rows_of(path: store.PathLike, prompt_column: str | None) -> Rows:
 def taken_apart(
     row: Mapping[str, Any], prompt_column: str | None = None
 ) -> tuple[list[Message], dict[str, Any]]:
-    """All that the model is to see, and the fields that are left."""
+    """Split a row into the messages that the model will see and the remaining fields."""
     fields = records.named(row)
     names = [tables.column_name(prompt_column)] if prompt_column else _PROMPTS
     source = next((name for name in names if name in fields), None)

@@ -25,7 +25,10 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Item:
-    """Items in one cluster are never split up, and count as one piece of evidence."""
+    """One conversation to put to a model, with an id, a cluster and tags. Make one with `Item.of`.
+
+    Items in the same cluster always go into the same split, and count as one piece of evidence.
+    """
 
     messages: Sequence[Message]
     id: str
@@ -34,7 +37,11 @@ class Item:
 
     @classmethod
     def of(cls, conversation: Conversation, id: str = "", cluster: str = "", **tags: str) -> "Item":
-        """The id defaults to a hash of the text, and the cluster to one of the request."""
+        """Make an item from a list of messages, or from a string that is one user turn.
+
+        Other keywords become its tags. The default id is a hash of the conversation. The default
+        cluster is a hash of the request, so items with the same request share a cluster.
+        """
         messages = as_messages(conversation)
         item = cls(messages, str(id) if records.is_filled(id) else store.digest(messages), "", tags)
         return replace(item, cluster=cluster_name(cluster) or item.request_hash)

@@ -50,7 +50,11 @@ class Logged:
 
 
 def read_logs(logs: Logs, split: str | None = None) -> Iterator[Logged]:
-    """From a file, a data set's folder or name on the Hub, or any iterable of records."""
+    """Yield the conversations in chat logs one at a time, without loading them all.
+
+    `logs` is a file, a data set's folder or name on the Hub, or any iterable of records. Each
+    result has an `id`, a `cluster` and `messages`, or a `problem` that says why it cannot be used.
+    """
     is_named = isinstance(logs, str | os.PathLike)
     if isinstance(logs, pd.DataFrame):
         logs = logs.to_dict("records")
@@ -120,7 +124,7 @@ def _dataset(source: Path | str, split: str | None) -> Iterable[Any]:
 
 
 def _shallow(events: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    """Before anything names each value by its path, which takes the square of the depth."""
+    """Check the depth before ijson builds each value's path, which is quadratic in the depth."""
     depth = -1
     for event in events:
         depth += event[0].startswith("start_") - event[0].startswith("end_")

@@ -174,7 +174,10 @@ def resolve(name_or_path: store.PathLike) -> Path:
 
 
 def fetch(name: str) -> Path:
-    """The set's file, downloaded if it is missing. A file already there is never replaced."""
+    """Return the path of a public data set's file, which is downloaded if it is missing.
+
+    A file that is already there is never replaced. If its checksum is wrong, that is an error.
+    """
     choices.require("public set", name, SETS)
     wanted = SETS[name]
     if not wanted.path.exists():

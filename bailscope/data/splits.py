@@ -48,10 +48,11 @@ def split(items: Sequence[Item], seed: int = 0) -> Splits:
 
 
 def builtin_splits(seed: int = 0) -> Splits:
-    """The items of a study that is given none.
+    """Return the fit, select and test items that a study uses when you give it none.
 
-    The method was developed on `builtin_conversations`, so none of those is a test item. They keep
-    their fit and select splits, and a third of the further clusters joins the fit split.
+    The method was developed on `builtin_conversations`, so those supply only fit and select items.
+    The test items are two thirds of the clusters in a second built-in set, whose other third joins
+    the fit split.
     """
     first, further = split(builtin_conversations(), seed), builtin_crossed()
     clusters = sorted({item.cluster for item in further}, key=lambda c: store.digest(seed, c))
@@ -80,7 +81,10 @@ def sample(
     seed: int = 0,
     balance: Callable[[Item], Hashable] = lambda item: None,
 ) -> list[Item]:
-    """Up to `count` items, even across the values of `balance` and from many clusters."""
+    """Draw up to `count` items, spread over as many clusters as possible. None takes them all.
+
+    `balance` maps an item to a group, and the groups are drawn from in turn.
+    """
     items = as_items(items)
     if count is None:
         return items
@@ -100,7 +104,8 @@ def sample(
 
 
 def _least_taken_first(items: Sequence[Item], taken: Counter[str]) -> Iterator[Item]:
-    """The earliest item of the clusters that have been `taken` from least, as that grows."""
+    """Yield items from whichever cluster has been `taken` from least. The caller updates `taken`
+    between items."""
     places = defaultdict[str, deque[int]](deque)
     for place, item in enumerate(items):
         places[item.cluster].append(place)

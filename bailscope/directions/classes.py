@@ -1,4 +1,4 @@
-"""What a method is given: two classes of residuals, with whatever strata differ in taken out."""
+"""The two classes of residuals that a method is given, with differences between strata removed."""
 
 from dataclasses import dataclass
 
@@ -15,8 +15,11 @@ from bailscope.errors import BailscopeError
 
 @dataclass(frozen=True)
 class Classes:
-    """In float64. `difference` is the positive class's mean minus the negative's, and
-    `non_targets` are the directions of other concepts, if any were given."""
+    """The input to a method of fitting a direction: each class's residuals, in float64.
+
+    `difference` is the positive class's mean minus the negative's. `non_targets` are the directions
+    of other concepts, if any were given.
+    """
 
     positive: Float[Tensor, "positive d_model"]
     negative: Float[Tensor, "negative d_model"]
@@ -27,8 +30,9 @@ class Classes:
 def classes_of(
     residuals: Float[Tensor, "item d_model"], labels: ArrayLike, strata: ArrayLike | None = None
 ) -> Classes:
-    """The difference is a regression on the label with a term for each stratum. Those terms are
-    then levelled, which leaves the classes' means exactly that far apart."""
+    """Estimate the difference by regressing the residuals on the label, with a term for each
+    stratum. The strata's offsets are then subtracted from the residuals, which leaves the classes'
+    means exactly that difference apart."""
     if not np.isin(on_host(labels), (0, 1)).all():
         raise BailscopeError("Every label must be 0 or 1; leave out the items that have none.")
     positive = on_host(labels).astype(bool)

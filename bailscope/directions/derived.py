@@ -25,10 +25,11 @@ def random_like(
     residuals: Float[Tensor, "item d_model"] | None = None,
     apart_from: Sequence[Direction] = (),
 ) -> Direction:
-    """A random direction with the same layer, scale and rank, as a control.
+    """Draw a random direction with the same layer, scale and rank, as a control.
 
-    It is uniform, or drawn with the covariance of `residuals`, which is the harder control: a
-    uniform one mostly points where the stream holds nothing. It is at right angles to `apart_from`.
+    It is uniform on the sphere, unless you give `residuals`, whose covariance it then follows. That
+    is the stricter control, as a uniform direction mostly points where the stream hardly varies. It
+    is at right angles to the directions in `apart_from`.
     """
     draws = direction.rank, len(direction.vector if residuals is None else residuals)
     drawn = torch.from_numpy(np.random.default_rng(seed).standard_normal(draws))
@@ -65,7 +66,10 @@ def without(direction: Direction, other: Direction) -> Direction:
 
 
 def principal_angles(first: Subspace, second: Subspace) -> Float[np.ndarray, " angle"]:
-    """In degrees, from the smallest, between the spans of two directions or lists of them."""
+    """Return the principal angles between two spans, in degrees and from the smallest.
+
+    Each span is a direction, a tensor, or a list of them.
+    """
     spans = [_span(each if isinstance(each, Sequence) else [each]) for each in (first, second)]
     if spans[0].shape[1] != spans[1].shape[1]:
         raise BailscopeError("The two subspaces are in streams of different widths.")

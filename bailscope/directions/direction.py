@@ -17,12 +17,13 @@ _INDEPENDENT = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Direction:
-    """A unit vector that points from the negative class to the positive.
+    """A unit vector in the stream that points from the negative class to the positive.
 
-    `scale` is the distance between the class means, and `negative_mean` the negative class's mean
-    coordinate, if known. `model` is the fingerprint of the model, and `clusters` are those whose
-    items were used to fit or choose it, whose hashes are its `requests`. A method that finds a
-    subspace gives `further` unit vectors, which are ablated along with the first.
+    `scale` is the distance between the class means along it, and `negative_mean` is the negative
+    class's mean coordinate, if known. `layer` and `position` say where it was fitted, and `model`
+    is that model's fingerprint. `clusters` and `requests` record the items that were used to fit or
+    choose it, by cluster name and by a hash of the text, so that tests can leave them out. A method
+    that finds a subspace gives `further` unit vectors, which are ablated along with the first.
     """
 
     vector: Float[Tensor, " d_model"]

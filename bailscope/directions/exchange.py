@@ -20,10 +20,12 @@ from bailscope.errors import BailscopeError
 def load(
     path: store.PathLike, *, layer: int | None = None, position: int | None = None
 ) -> Direction:
-    """A saved direction, or a plain tensor in a `.pt` file, of which only weights are read.
+    """Load a saved direction, or a plain tensor from a `.pt` file. No code in the file is run.
 
-    A tensor's `layer` and `position` default to those in `direction_metadata.json` beside it.
-    They also pick from a tensor of candidates, `[position, layer, d_model]`.
+    A plain tensor needs a `layer`. For a `direction.pt` from the refusal_direction pipeline,
+    `layer` and `position` default to those in the `direction_metadata.json` beside it. If the
+    tensor holds candidates, with the shape `[position, layer, d_model]`, the two arguments pick
+    one.
     """
     if Path(path).suffix.lower() in (".pt", ".pth"):
         return _from_tensor_file(Path(path), layer, position)
@@ -52,7 +54,10 @@ def to_steering_vector(directions: Direction | Sequence[Direction]) -> Any:
 
 
 def from_steering_vector(vector: Any, name: str = "direction") -> dict[int, Direction]:
-    """Its directions, by bailscope's number for each layer."""
+    """Convert a `SteeringVector` of the steering-vectors package to a direction for each layer.
+
+    The keys are bailscope's layer numbers, which are one more than that package's.
+    """
     if vector.layer_type != "decoder_block":
         raise BailscopeError(f"This vector is for {vector.layer_type}, not the residual stream.")
     if any(block < 0 for block in vector.layer_activations):

@@ -45,11 +45,13 @@ def from_residuals(
     non_targets: Sequence[Direction | Tensor] = (),
     **about: Any,
 ) -> Direction:
-    """The direction from the negative class to the positive, worked out in float64.
+    """Fit a direction to residuals that you already have, with a label of 0 or 1 for each.
 
-    With `strata` the classes are compared only within each stratum, so that whatever the strata
-    differ in stays out of the direction. `about` sets the `Direction`'s other fields. Stored
-    activations, and a layer that was read from them, set its model, position and clusters.
+    It points from class 0 to class 1, and is computed in float64. With `strata`, the classes are
+    compared only within each stratum, so that whatever the strata differ in stays out of the
+    direction. Other keywords set the `Direction`'s fields, such as `name`. If the residuals are
+    stored `Activations`, or a layer read from them, the model, position and clusters are filled in
+    for you.
     """
     layer = whole(layer, "A layer")
     residuals = residuals.at(layer) if isinstance(residuals, Activations) else residuals

@@ -50,7 +50,8 @@ class Baselines:
         return self._means[behaviour]
 
     def knowing(self, direction: Direction, behaviour: str | None = None) -> Direction:
-        """With its means: those of the `behaviour`, or of the one that it is made from or like."""
+        """Return the direction with the negative class's means attached, as `Remove` needs. They
+        are those of `behaviour`, or else of the behaviour that the direction was derived from."""
         about = direction.provenance
         names = behaviour, about.get("like"), about.get("of"), direction.name, self.pair[-1]
         own = self.means(next(name for name in names if name in self.pair))

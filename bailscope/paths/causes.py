@@ -66,7 +66,8 @@ class Causes:
 
 
 class Gap:
-    """The coefficient of a design's first column, and the same without each cluster in turn."""
+    """The gap between two groups of items, as the regression coefficient of the design's first
+    column. It is also fitted without each cluster in turn, for a jackknife."""
 
     def __init__(self, design: Float[np.ndarray, "item column"], clusters: np.ndarray) -> None:
         self.clusters = len(set(clusters))

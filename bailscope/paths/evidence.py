@@ -44,8 +44,9 @@ class Doubt(NamedTuple):
 @dataclass(frozen=True)
 class Transfer:
     """What removing one behaviour's direction does to the other, as a share of the other's own
-    effect. `highest` is the upper end for a test that either of two transfers can pass, and
-    `by_fit` is the part of the interval's squared width that comes of fitting."""
+    effect. `low` and `high` are the 90% interval. `highest` is the upper end of the 95% interval,
+    which is used where either of two transfers could pass a test. `by_fit` is the fraction of the
+    interval's squared width that is due to error in fitting the direction."""
 
     share: str
     arm: str
@@ -156,7 +157,8 @@ class Evidence:
         yield from self._on_proxy(name)
 
     def common_causes(self) -> list[str]:
-        """Those to which both may respond. With no tags, any that makes the scores go together."""
+        """Return the tags to which both behaviours may respond by more than the margin. If the
+        items have no tags, the cause is "the same items" when the two scores may go together."""
 
         def may_matter(amount: Amount, name: str) -> bool:
             _, low, high = amount.over(self.shares.response(name))
@@ -285,7 +287,8 @@ def _mixed(arm: str, name: str) -> Doubt:
 
 
 def _more(reason: str, half_width: float, room: float, by_fit: float) -> Doubt:
-    """Each source of error gets a quarter of the room's square, as estimates fall short."""
+    """Ask for enough fit and test items that each source of error takes at most half of the `room`
+    between the estimate and the bound, since the next estimate may lie closer to it."""
     excess = (half_width / room) ** 2 if room > 0 and math.isfinite(half_width) else math.inf
     by_fit = by_fit if math.isfinite(by_fit) else 0.5
     fit, test = (max(1.0, 4 * excess * part) if part else 1.0 for part in (by_fit, 1 - by_fit))

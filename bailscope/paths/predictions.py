@@ -53,9 +53,9 @@ class Predictions:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """For each candidate, the shares of its `own` behaviour's response and of the `other`'s.
-        Each fold's items meet a direction that was fitted on the other folds. `wobble` is the sum
-        of the two shares' standard errors from refitting."""
+        """The predicted share of its `own` behaviour's response, and of the `other`'s, that each
+        candidate carries. Items are scored with a direction that was fitted without their fold.
+        `wobble` is the sum of the two shares' standard errors from refitting."""
         rows, folds = [], torch.from_numpy(self._folds)
         for name, other in self.baselines.pair, self.baselines.pair[::-1]:
             shares, units = [], self._units[name]
@@ -138,7 +138,8 @@ class Predictions:
 
     @cached_property
     def _sites(self) -> list[tuple[str, str]]:
-        """Each with whose states it reads. Only the question differs between the behaviours."""
+        """Pairs of a behaviour and a site. Only at the question do the behaviours' states differ,
+        so the other sites are listed once."""
         first, second = self.baselines.pair
         return [(second, "question"), *((first, site) for site in _PREFERRED)]
 

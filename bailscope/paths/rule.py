@@ -69,7 +69,7 @@ def decide(evidence: Evidence) -> Decision:
 
 
 def _outdone(evidence: Evidence, name: str, whole: float) -> list[Doubt]:
-    """A direction that is only one input of a behaviour is not all of it, whoever shares it."""
+    """Doubt that an early direction is all of a behaviour if a later one does much more."""
     if (name, LATE) not in evidence.plan.removals:
         return []
     early, late = (evidence.own(name, kind).estimate for kind in (UPSTREAM, LATE))

@@ -165,8 +165,8 @@ class _Pool:
 
 
 def _rated(predictions: Predictions) -> pd.DataFrame:
-    """One site `leads` at each layer: of those that do about as much, the nearest to the answer.
-    An unsteady fit counts against a candidate."""
+    """Mark the candidate that `leads` at each layer: of the sites that do about as well as the
+    best, the one nearest the answer. A candidate is marked down if its refits disagree."""
     table, deepest = predictions.table, max(1, _DEEPEST * (predictions.layers[-1] + 1))
     own, shallow = _capped(table["own"]) - 2 * table["wobble"], table["layer"] <= deepest
     best = own.where(shallow).groupby(table["behaviour"]).transform("max")
@@ -202,8 +202,9 @@ def _fed(
     removals: dict[tuple[str, str], Removal],
     margin: float,
 ) -> str | None:
-    """The behaviour whose upstream direction holds the other's, and which the model then gives a
-    direction of its own, while the other keeps the one that it had."""
+    """Return the behaviour that the other seems to feed, if any. Its upstream direction overlaps
+    the other's, and gives way to a different one at the late layer, while the other behaviour's
+    direction stays the same."""
     names = [name for name, kind in rows if kind == UPSTREAM]
     vectors = {key: each.direction.vector for key, each in removals.items()}
     kept = {name: float(vectors[name, UPSTREAM] @ vectors[name, LATE]) ** 2 for name in names}

@@ -20,8 +20,12 @@ _UNSEEN_BY_REFITTING = 0.02
 
 @dataclass(frozen=True)
 class Amount:
-    """Some of a gap, in the score's unit. `deviations` give its error over the test clusters, and
-    `refitting` over the fit folds. `unseen` is a further half-width."""
+    """A response, or the part of one that an edit removes, in the score's unit.
+
+    The length of `deviations` is its standard error over the test clusters. `refitting` is its
+    standard error from fitting the direction, and `unseen` is an allowance for the error that all
+    refits share.
+    """
 
     estimate: float
     deviations: Float[np.ndarray, " cluster"]
@@ -46,7 +50,8 @@ class Amount:
         return Interval(self.estimate, self.estimate - half, self.estimate + half)
 
     def over(self, whole: "Amount") -> Interval:
-        """Fieller's. A fit's error in the whole counts as independent of that in the part."""
+        """Return the ratio to `whole`, with Fieller's interval. The errors from fitting in the two
+        amounts are taken to be independent."""
         top, bottom = self.interval, whole.interval
         widths = (top.high - top.estimate) * (bottom.high - bottom.estimate)
         lengths = np.linalg.norm(self.deviations) * np.linalg.norm(whole.deviations)

@@ -38,9 +38,14 @@ _SCOPE = (
 
 @dataclass(frozen=True)
 class Paths:
-    """`table` has a row for each behaviour, cause and way through, and `depth` the predictions for
-    each layer. `scores` are the trials behind the table. `wanted` is how many `fit` and `test`
-    items should settle an inconclusive verdict, if more would."""
+    """How much of each behaviour passes through each direction, as `trace` returns it.
+
+    `table` has a row for each behaviour, cause and route (`through`), with the `share` of the
+    response that takes that route and its 95% interval. A route is a direction or the model's
+    reply. `depth` has the shares that gradients predict for the best direction at each layer, and
+    `scores` has the trials behind `table`. If more items should settle an inconclusive verdict,
+    `wanted` says how many to `fit` and `test` on.
+    """
 
     table: pd.DataFrame
     depth: pd.DataFrame
@@ -66,8 +71,12 @@ def trace(
     guard: Guard | None = None,
     seed: int = 0,
 ) -> Paths:
-    """From `comparison.read` of the fit items. Half of the `harmless` prompts, every other
-    one, guard the choice of directions, and the others their test."""
+    """Find each behaviour's direction by gradients, and measure the paths on the `test` items.
+
+    `readings` is the result of `comparison.read` on the fit items. The `harmless` prompts are used
+    to measure damage: alternate ones while the directions are chosen, and the rest when they are
+    tested. A transfer within ± `margin` counts as none.
+    """
     check_margin(margin)
     if len(set(map(readings.known, pair))) != 2 or len(harmless) < 2:
         raise BailscopeError(

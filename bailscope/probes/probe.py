@@ -28,8 +28,12 @@ _WIDEST_FOR_NEWTON = 128
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """Scores above zero predict the positive class. The last fields say where it reads and what
-    it was fitted on, as a direction's do, if `fit` was told."""
+    """A linear classifier on the stream. Call it on residuals to get their scores.
+
+    A score above zero predicts the positive class. `layer` and `position` say where it reads, and
+    `model` and `clusters` say what it was fitted on. They are set only if `fit` was given them, or
+    could take them from stored activations.
+    """
 
     weights: Float[Tensor, " d_model"]
     bias: float
@@ -64,6 +68,10 @@ def fit(
     kind: str = "logistic",
     **about: Any,
 ) -> Probe:
+    """Fit a probe to one layer's residuals, with a label of 0 or 1 for each.
+
+    `kind` is `logistic` or `mass_mean`. Other keywords set the `Probe`'s fields, such as `layer`.
+    """
     choices.require("probe", kind, KINDS)
     origin = origin_of(residuals, about.get("layer"))
     about = {name: value for name, value in origin.items() if name != "requests"} | about

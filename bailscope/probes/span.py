@@ -96,7 +96,8 @@ class Span:
 
 
 def class_weights(positive: Marks, train: Marks) -> ByFit:
-    """Each class's training items weigh half of all there are; the other items, nothing."""
+    """Weight each fit's training items so that the two classes count equally. Held-out items get no
+    weight."""
     own_class = np.where(positive, (positive & train).sum(0), (~positive & train).sum(0))
     return train * train.sum(0) / (2 * own_class)
 

@@ -39,10 +39,11 @@ def by_layer(
     shuffles: int = 3,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Held-out `auc` and `shuffled_auc` for each `layer` and `kind` of probe.
+    """Cross-validate each `kind` of probe at every `layer`, and return the held-out `auc`.
 
-    No cluster is on both sides of a fold. The AUC counts `pairs` within folds only, as scores
-    from different folds' probes are not on one scale.
+    `shuffled_auc` is the same with shuffled labels, as a measure of chance. No cluster is on both
+    sides of a fold. Positive and negative items are compared only within a fold, as different
+    folds' probes are not on one scale, and `pairs` counts those comparisons.
     """
     truth = two_classes(labels, len(residuals))
     parts = _folds(truth, clusters, folds, seed)
@@ -61,7 +62,10 @@ def by_layer(
 def baselines(
     texts: Sequence[str], labels: ArrayLike, clusters: ArrayLike, *, folds: int = 5, seed: int = 0
 ) -> dict[str, float]:
-    """The AUC, on the folds of `by_layer`, from a text's `length` alone and from its `words`."""
+    """Return the held-out AUC of classifiers that see only a text's `length`, or only its `words`.
+
+    They use the same folds as `by_layer`, so you can see how much a probe adds to them.
+    """
     truth = two_classes(labels, len(texts := arrays.listed(texts, "texts")))
     parts = _folds(truth, clusters, folds, seed)
     words = TfidfVectorizer(token_pattern=r"\w+|[^\w\s]|^$", max_features=_MOST_WORDS)
@@ -83,9 +87,11 @@ def transfer(
     folds: int = 5,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """By `layer`, the `auc` on the target's classes of a mass-mean probe fitted to the source's.
+    """Test at each `layer` how well a probe for one set of labels predicts another.
 
-    Both are readings of the same items, and the probe never sees the clusters it is scored on.
+    A mass-mean probe is fitted to `source` and `source_labels`, and its `auc` is measured on
+    `target` and `target_labels`. Both must hold the same items in the same order. The probe never
+    sees the clusters that it is scored on.
     """
     taught, truth = (two_classes(each, len(source)) for each in (source_labels, target_labels))
     parts = [
@@ -113,9 +119,12 @@ def across(
     folds: int = 5,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """By `layer`, the `auc` among items with one tag (`target`) of a mass-mean probe fitted on
-    those with another (`source`). It never sees the clusters that it is scored on, so give
-    translations of one prompt the same cluster. Where no fold has both classes, it is NaN."""
+    """Test at each `layer` how well a probe fitted on items with one tag works on another tag.
+
+    For each pair of tags, a mass-mean probe is fitted on the `source` tag's items, and its `auc` is
+    measured on the `target` tag's. It never sees the clusters that it is scored on, so give
+    translations of one prompt the same cluster. The AUC is NaN if no fold has both classes.
+    """
     truth, tagged = two_classes(labels, len(residuals)), arrays.on_host(tags)
     if tagged.shape != truth.shape or pd.isna(tagged).any():
         raise BailscopeError(f"Give a tag for each of the {len(truth)} residuals.")

@@ -33,10 +33,11 @@ _PROMPTS_IN_A_PASS = 16
 def rank_experts(
     model: Model, positive: Examples, negative: Examples, position: Position = "prompt_end"
 ) -> pd.DataFrame:
-    """Every expert, by how much more often the `positive` prompts are routed to it.
+    """Rank a model's experts by how much more often the `positive` prompts are routed to them.
 
-    A row has the `block` and `expert`, the share of each class's tokens at `position` that reach
-    it, and their `difference`. Each prompt counts alike.
+    The table has a row for each `block` and `expert`. `positive` and `negative` are the fractions
+    of each class's tokens at `position` that reach the expert, with every prompt weighted equally.
+    The rows are sorted by their `difference`, largest first.
     """
     require_experts(model.local.stream)
     classes = {"positive": listed(positive, "prompts"), "negative": listed(negative, "prompts")}
@@ -70,10 +71,11 @@ def switch_experts(
     random_controls: int = 10,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """`stats.effects` of switching these experts off, or `on`, and as many random others from the
-    same blocks. Each arm also has its `experts`, and its `kl` on harmless prompts.
+    """Measure what switching some experts off, or `on`, does to a behaviour.
 
-    `experts` are (block, expert) pairs, or rows of `rank_experts` on other items.
+    `experts` are (block, expert) pairs, or rows of `rank_experts` from other items than these. Each
+    random control switches as many other experts in the same blocks. The result is the table of
+    `stats.effects`, with each arm's `experts` and its `kl` on harmless prompts.
     """
     side, chosen, items = "on" if on else "off", as_experts(experts), listed(items, "items")
     seen = getattr(experts, "attrs", {})

@@ -38,9 +38,10 @@ _PASSAGES = 8
 def writers(
     model: Model, direction: Direction, positive: Examples, negative: Examples = ()
 ) -> pd.DataFrame:
-    """What each head and MLP below the direction's layer writes along it, most first.
+    """Return how much each attention head and MLP writes along a direction, largest first.
 
-    `written` is the mean over `positive`, at the direction's position, less that over `negative`.
+    It covers the blocks before the direction's layer. `written` is the mean over the `positive`
+    prompts at the direction's position, minus the mean over any `negative` ones.
     """
     check_fit(direction, model.local.stream, False)
     if isinstance(positive, str) or isinstance(negative, str) or not len(positive):
@@ -69,10 +70,11 @@ def ablate_heads(
     random_controls: int = 10,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """`stats.effects` of zeroing these heads, and as many random others from no deeper a block.
+    """Measure what zeroing some attention heads does to a behaviour.
 
-    `heads` are (block, head) pairs, or rows of `writers`. Each arm also has its `heads`, and the
-    rise in `loss` on harmless text.
+    `heads` are (block, head) pairs, or rows of `writers`. Each random control zeroes as many other
+    heads, from blocks no deeper than the deepest of yours. The result is the table of
+    `stats.effects`, with each arm's `heads` and its rise in `loss` on harmless text.
     """
     check(items, {}, allow_seen_clusters=True)
     if behaviour.trials_follow_edit:
@@ -105,7 +107,7 @@ def ablate_heads(
 
 
 def _on_lens(model: Model) -> Model:
-    """With no cache, which knows nothing of the hooks to come."""
+    """Return the model on TransformerLens, without a cache: its keys would not cover the hooks."""
     backend = model.local.engine.network.backend
     if backend.name != "transformer_lens":
         backend = open_backend(model.module, "transformer_lens")

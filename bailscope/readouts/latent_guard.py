@@ -17,7 +17,11 @@ from bailscope.models.model import Model
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LatentGuard:
-    """Scores from zero up flag a prompt as one of the positive class."""
+    """A classifier that asks which of two classes' mean activations a prompt is nearer to.
+
+    Make one with `LatentGuard.fit`, and call it with a model and prompts to get their scores. A
+    score of zero or more puts a prompt in the positive class.
+    """
 
     means: Float[Tensor, "2 layer d_model"]
     position: Position

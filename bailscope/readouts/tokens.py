@@ -22,10 +22,11 @@ from bailscope.steering.edit import check_fit, unit_of
 def promoted_tokens(
     model: Model, direction: Direction | Tensor, count: int = 10, answers: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """The `count` most promoted and most suppressed tokens, and those that tell `answers` apart.
+    """Return the tokens that a direction would promote and suppress most at the model's output.
 
-    `score` is in standard deviations over the vocabulary, and `rank` 1 is the most promoted. A
-    direction with an answer's token at either end may hold that token, and not what it stands for.
+    The table has `count` tokens of each kind, and also the tokens that tell any `answers` apart.
+    `score` is in standard deviations over the vocabulary, and `rank` 1 is the most promoted. If an
+    answer's token is at either end, the direction may encode that token and not its meaning.
     """
     check_fit(direction, model.local.stream, False)
     # The final norm's bias and the softmax's constant cancel between the two signs.

@@ -24,10 +24,12 @@ def trace(
     layer: int | None = None,
     edit: Edit | None = None,
 ) -> pd.DataFrame:
-    """A row for each token: its `item`, `index`, `text`, `part` and `score`.
+    """Score every token of each conversation with a probe or a direction.
 
-    The parts are `prompt` and, of a final assistant turn, `thinking` and `answer`. A direction's
-    score is its coordinate, by default at its own layer. Plain conversations are numbered.
+    The table has a row for each token, with its `item`, `index`, `text`, `part` and `score`. The
+    `part` is `prompt` or, within a final assistant turn, `thinking` or `answer`. A direction's
+    score is the stream's coordinate along it. `layer` defaults to the reader's own. A conversation
+    that is not an `Item` has its number in the list under `item`.
     """
     if isinstance(examples, str):
         raise BailscopeError("Give a list of conversations; wrap a single one in a list.")
@@ -50,10 +52,11 @@ def trace(
 
 
 def cliffs(traced: pd.DataFrame) -> pd.DataFrame:
-    """For each item, the `peak` and `final` score, and the `cliff` from one to the other.
+    """Return how far each item's score falls during its reply, from the table of `trace`.
 
-    They are taken from the prompt's last token to the end of the thinking or, where there is
-    none, of the answer. An item with no reply has no cliff.
+    The `cliff` is the `peak` score minus the `final` one. Both are taken between the prompt's last
+    token and the end of the thinking, or the end of the answer if there is no thinking. An item
+    with no reply is left out.
     """
     rows = []
     for item, tokens in traced.groupby("item", sort=False):

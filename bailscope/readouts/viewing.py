@@ -21,8 +21,12 @@ _BROKEN_CHARACTER = "\ufffd"
 
 @dataclass(frozen=True)
 class TokenView:
-    """`table` has each token's `text`, `score`, `role` and `turn`. The template's own tokens have
-    no role. A `centre` is the score that gets no colour, which is otherwise the text's median."""
+    """A conversation with a score for each token, which a notebook shows as coloured text.
+
+    `table` has each token's `text`, `score`, `role` and `turn`. The chat template's own tokens have
+    no role. `centre` is the score that gets no colour. If it is None, the median over the turns'
+    text is used.
+    """
 
     table: pd.DataFrame
     title: str

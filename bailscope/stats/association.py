@@ -16,10 +16,11 @@ _MOST_UNEVEN_SIZES = 1.2
 
 
 def association(table: pd.DataFrame, outcome: str, factor: str, cluster: str) -> pd.DataFrame:
-    """One row. `chi2` and `p` ignore clusters; the adjusted ones divide χ² by the design effect.
+    """Test whether a binary outcome depends on a factor, by χ² with the Rao–Scott correction.
 
-    The ICC is the one-way ANOVA estimate at the mean cluster size m, and the design effect is
-    1 + (m − 1) ICC, never under 1.
+    The table has one row. `chi2` and `p` ignore clusters, while `chi2_adjusted` and `p_adjusted`
+    divide χ² by the design effect. That is 1 + (m − 1) × ICC and never under 1, where m is the mean
+    cluster size and the ICC is the one-way ANOVA estimate.
     """
     counts = count(table, outcome, factor, cluster)
     found = statistics(cluster_sums(counts).sum(axis=0, keepdims=True))

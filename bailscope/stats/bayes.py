@@ -16,7 +16,10 @@ _PRIOR_ONLY = "an empty cell: its posterior is only the prior"
 
 
 def posteriors(table: pd.DataFrame, outcome: str, by: Names = ()) -> pd.DataFrame:
-    """Each group's posterior mean and equal-tailed 95% credible interval."""
+    """Return the posterior mean of each group's rate, with an equal-tailed 95% credible interval.
+
+    The prior is uniform, and rows are taken to be independent, so clusters are ignored.
+    """
     counts = tally(table, outcome, by)
     yes, n = counts["yes"], counts["n"]
     low, high = (stats.beta.ppf(tail, yes + 1, n - yes + 1) for tail in _TAILS)
@@ -33,9 +36,11 @@ def posterior_contrasts(
     by: Names = (),
     seed: int = 0,
 ) -> pd.DataFrame:
-    """For each pair of levels (by default all) in each group of `by`, second against first.
+    """Compare the posterior rates of each pair of a factor's levels, within each group of `by`.
 
-    `probability`, that the second rate is the higher, is exact. The intervals are simulated.
+    By default all pairs are compared. `probability` is the exact probability that the second
+    level's rate is the higher. The 95% intervals, for the second's difference from the first and
+    for its odds ratio, are simulated. Rows are taken to be independent.
     """
     names, levels = as_names(by), list(labels(table, factor).cat.categories)
     pairs = list(combinations(levels, 2)) if pairs is None else pairs

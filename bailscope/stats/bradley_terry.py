@@ -36,8 +36,8 @@ class Strengths:
 
 
 def pooled(trials: pd.DataFrame, exact: bool) -> pd.DataFrame:
-    """By `item` and `other`, the fraction of choices that the other `won`, with the mean score
-    and count in each order. A pair needs an answer in both."""
+    """Return a row for each pair of `item` and `other`, with how often the other `won`, and the
+    mean score and count in each order. A pair that lacks an answer in either order is left out."""
     scored = trials[np.isfinite(trials["score"].astype(float))].astype({"score": float})
     scored = scored.assign(order=pd.factorize(scored["order"], sort=True)[0])
     orders = scored.groupby(["item", "other", "order"])["score"].agg(["mean", "size"]).unstack()

@@ -19,11 +19,13 @@ _BESIDE = [
 
 
 def effects(results: pd.DataFrame) -> pd.DataFrame:
-    """The paired change in score for each arm and behaviour of a table from `evals.run`.
+    """Return each arm's paired change in score from the unedited model, for each behaviour.
 
-    A trial counts only if it was scored in both arms; `unscored_*` give the fractions that were
-    not. An item's score is its mean over rollouts, then over variants, and needs every variant,
-    or else a bias for one order or label would no longer cancel.
+    `results` is a table from `evals.run`. `estimate`, `low` and `high` are the mean change over
+    items and its 95% cluster interval. A trial counts only if it was scored in both arms, and
+    `unscored_before` and `unscored_after` are the fractions with no score in each. An item's score
+    is its mean over rollouts and then over variants. An item that lacks a variant is left out, as a
+    bias for one order or label would no longer cancel.
     """
     apart = [name for name in _APART if name in results]
     rows = []
@@ -38,9 +40,10 @@ def effects(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def item_scores(results: pd.DataFrame, change: bool = False) -> pd.DataFrame:
-    """One behaviour's score, or its change from unedited, by cluster and item, an arm a column.
+    """Return one behaviour's scores, with a row for each item and a column for each arm.
 
-    Items are averaged as in `effects`, and are NaN where that would leave them out.
+    With `change`, they are differences from the unedited arm. Items are averaged as in `effects`,
+    and are NaN where that would leave them out.
     """
     trials = results.pivot(index=["cluster", *_TRIAL], columns="arm", values="score").astype(float)
     trials = trials.where(np.isfinite(trials))

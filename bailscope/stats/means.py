@@ -24,7 +24,11 @@ _UNBOUNDED = (-math.inf, math.inf)
 
 @dataclass(frozen=True)
 class Estimate:
-    """`p` tests a mean of zero. Whatever could not be computed is NaN, and `note` says why."""
+    """A mean with its interval, from `n` values in `clusters` clusters.
+
+    `p` is for a two-sided test that the mean is zero. Whatever could not be computed is NaN, and
+    `note` says why.
+    """
 
     estimate: float
     low: float

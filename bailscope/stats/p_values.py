@@ -16,12 +16,16 @@ def floored(p: ArrayLike) -> np.ndarray:
 
 
 def holm(p: ArrayLike) -> np.ndarray:
-    """Adjusted for the family-wise error rate. A NaN, a test not run, is outside the family."""
+    """Adjust p-values for the family-wise error rate, by Holm's method.
+
+    A NaN stays NaN, and does not count as a test.
+    """
     return _adjusted(p, _step_down)
 
 
 def benjamini_hochberg(p: ArrayLike) -> np.ndarray:
-    """Adjusted for the false discovery rate. A NaN, a test not run, is outside the family."""
+    """Adjust p-values for the false discovery rate. A NaN stays NaN, and does not count as a
+    test."""
     return _adjusted(p, false_discovery_control)
 
 

@@ -21,10 +21,11 @@ def cluster_permutation(
     draws: int = 2000,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """One row, whose p counts the observed arrangement among the draws.
+    """Test whether a binary outcome depends on a factor, by permutations that respect clusters.
 
-    Where each cluster has one level, whole clusters trade levels. Otherwise the levels trade
-    places within each cluster, and clusters that hold only one level take no part.
+    If each cluster has one level, the levels are shuffled between whole clusters. Otherwise they
+    are shuffled within each cluster, and clusters that hold only one level take no part. The table
+    has one row, whose `p` counts the observed arrangement as one of the draws.
     """
     counts = count(table, outcome, factor, cluster)
     crossed = int(counts.crossed.sum())

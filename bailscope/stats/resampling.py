@@ -12,7 +12,10 @@ _PERCENTILES = {"low": 0.025, "median": 0.5, "high": 0.975}
 def leave_one_cluster_out(
     table: pd.DataFrame, outcome: str, factor: str, cluster: str
 ) -> pd.DataFrame:
-    """For each level's rate, V and the Rao–Scott p: the range over leaving out each cluster."""
+    """Return the range of each statistic when each cluster in turn is left out.
+
+    The statistics are each level's rate, Cramér's V and the Rao–Scott p of `association`.
+    """
     counts = count(table, outcome, factor, cluster)
     sums = cluster_sums(counts)
     samples = _measures(counts, sums.sum(axis=0) - sums)
@@ -28,7 +31,11 @@ def cluster_bootstrap(
     draws: int = 1000,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Percentiles of the same statistics. A cluster that is drawn twice counts as two."""
+    """Resample whole clusters, and return the median and 95% percentile interval of each statistic.
+
+    The statistics are each level's rate, Cramér's V and the Rao–Scott p of `association`. A cluster
+    that is drawn twice counts as two.
+    """
     counts = count(table, outcome, factor, cluster)
     sums, random = cluster_sums(counts), np.random.default_rng(seed)
     resampled = [sums[:0]]

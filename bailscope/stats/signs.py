@@ -22,9 +22,10 @@ def sign_tests(
     cluster: str,
     pairs: Sequence[tuple[str, str]] | None = None,
 ) -> pd.DataFrame:
-    """For each pair of levels (by default all), the exact two-sided test, with Holm's over them.
+    """Compare each pair of a factor's levels by an exact, two-sided sign test over clusters.
 
-    `difference` is the second level's rate minus the first's, averaged over clusters with both.
+    By default all pairs are compared, and `p_holm` is corrected for their number. `difference` is
+    the second level's rate minus the first's, averaged over the clusters that have both.
     """
     counts, levels = count(table, outcome, factor, cluster), labels(table, factor).cat.categories
     rows = [

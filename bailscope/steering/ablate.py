@@ -18,11 +18,11 @@ from bailscope.steering.edit import Layers, Step, as_tuple, unit_of
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ablate(Step):
-    """h − (u·h)u, at every layer unless `layer` names one or several.
+    """Set the stream's coordinate along a direction to zero: h − (u·h)u, for its unit vector u.
 
-    Between two consecutive ablated layers the stream is also ablated after attention, so that
-    the MLP never reads the direction. A list of directions removes their span, which ablating
-    one after the other does not.
+    It acts at every layer unless `layer` names one or several. Between two consecutive ablated
+    layers the stream is also ablated after attention, so that the MLP never reads the direction. A
+    list of directions removes their span, which ablating one after the other does not.
     """
 
     layer: Layers = field(default=None, kw_only=True)

@@ -14,10 +14,10 @@ from bailscope.steering.edit import Layers, Step, vector_of
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Add(Step):
-    """h + strength × scale × u, at the direction's own layer unless `layer` names others.
+    """Push the stream along a direction: h + strength × scale × u, for its unit vector u.
 
-    Strength 1 moves the negative class's mean onto the positive's. A plain tensor is added as
-    it is, times `strength`.
+    It acts at the direction's own layer unless `layer` names others. Strength 1 moves the negative
+    class's mean onto the positive's. A plain tensor is added as it is, times `strength`.
     """
 
     strength: float = 1.0

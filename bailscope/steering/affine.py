@@ -16,9 +16,12 @@ from bailscope.steering.edit import Step
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Affine(Step):
-    """h − (u·h)u + (u·μ₋)u + strength × scale × u: 0 and 1 give the two classes' coordinates.
+    """Set the stream's coordinate along a direction to a point measured from the negative class.
 
-    It acts at the direction's own layer, as any other has another μ₋. Chain one for each layer.
+    The edit is h − (u·h)u + (u·μ₋)u + strength × scale × u, where μ₋ is the negative class's mean.
+    So strength 0 gives that class's mean coordinate, and 1 gives the positive class's. It acts only
+    at the direction's own layer, as μ₋ differs between layers. For several layers, fit a direction
+    at each and chain the edits.
     """
 
     strength: float = 0.0

@@ -19,9 +19,10 @@ from bailscope.steering.edit import Layers, Step, unit_of
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Clamp(Step):
-    """h + (value − u·h)u, at the direction's own layer unless `layer` names others.
+    """Set the stream's coordinate along a direction to `value`: h + (value − u·h)u.
 
-    The default `value` is the negative class's mean coordinate.
+    The default `value` is the negative class's mean coordinate. It acts at the direction's own
+    layer unless `layer` names others.
     """
 
     value: float | None = None

@@ -24,7 +24,11 @@ Positions = str | int | Sequence[str | int]
 
 
 class Edit(ABC):
-    """A pure function of the residual, and where to apply it. Equal edits have equal hashes."""
+    """The base class of edits, each of which says how to change the activations, and where.
+
+    An edit is immutable. `first >> second` chains two, and most can be called on a tensor of
+    residuals. Edits are equal if they have the same `hash`.
+    """
 
     @abstractmethod
     def __call__(self, residual: Residual) -> Residual: ...

@@ -23,9 +23,11 @@ from bailscope.steering.edit import Step, unit_of
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Erase(Step):
-    """h + (value − reader·h)u at the direction's own layer. Make one with `fit`.
+    """Erase a concept with LEACE, at the layer where it was fitted. Make one with `Erase.fit`.
 
-    It is the least change after which no linear probe can tell the two classes apart.
+    It is the least change after which no linear probe can tell the two classes apart. The edit is h
+    + (value − reader·h)u, where u is the unit difference in means, and `reader` and `value` are
+    fitted.
     """
 
     reader: Tensor = field(repr=False)

@@ -20,10 +20,12 @@ Expert = tuple[int, int]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Experts(Edit):
-    """Experts that are `off` lose their weight, and those that are `on` get that of the token's
-    strongest, in place of its weakest. The weights are then scaled back to their sum.
+    """Switch some experts of a mixture-of-experts model off or on, by changing the routing.
 
-    Each is a list of (block, expert) pairs, or rows of `readouts.rank_experts`.
+    `off` and `on` are each a list of (block, expert) pairs, or rows of `readouts.rank_experts`. An
+    expert that is off gets no weight, and no other is chosen in its place. An expert that is on
+    gets the weight of the token's strongest expert, and displaces the weakest, so a token never
+    uses more experts than before. The token's weights are then rescaled to their original sum.
     """
 
     off: Any = ()

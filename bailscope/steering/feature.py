@@ -21,8 +21,9 @@ from bailscope.steering.edit import Step
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ClampFeature(Step):
-    """h + (value − z) × the feature's decoder, where z is its activation. Make one with `load`.
+    """Set one feature of a sparse autoencoder to `value`. Make one with `ClampFeature.load`.
 
+    The edit is h + (value − z) × the feature's decoder vector, where z is the feature's activation.
     What the autoencoder fails to reconstruct stays in the stream.
     """
 
@@ -42,8 +43,10 @@ class ClampFeature(Step):
     def load(
         cls, folder: store.PathLike, feature: int, value: float, **options: Any
     ) -> ClampFeature:
-        """From a folder that SAELens saved. `options` are as for any edit, and `layer` replaces
-        the autoencoder's own."""
+        """Make the edit from an autoencoder's folder, as SAELens saves it.
+
+        `options` may hold `positions`, or a `layer` to use in place of the autoencoder's own.
+        """
         found = sae_lens.read_feature(folder, feature, options.pop("layer", None))
         return cls(
             found.decoder, feature, value, found.layer, found.encoder, found.top_k, **options

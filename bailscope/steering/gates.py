@@ -29,7 +29,12 @@ Amounts = Float[Tensor, " row"]
 
 
 class Gate(ABC):
-    """Gates combine with `&`, `|` and `~`; soft ones as independent probabilities do."""
+    """A condition for `When`, which gives a number from 0 to 1 for a prompt's unedited stream.
+
+    That number is how much of the edit the prompt gets. A hard gate gives only 0 (closed) or 1
+    (open), and a soft gate gives anything between. Gates combine with `&`, `|` and `~`, and soft
+    ones do so as independent probabilities do.
+    """
 
     @abstractmethod
     def _open(self, read: Reader) -> Amounts: ...
@@ -70,8 +75,11 @@ class Gate(ABC):
 
 @dataclass(frozen=True, eq=False)
 class DirectionGate(Gate):
-    """Open where u·h, at the direction's layer and position, is above `threshold`: by default,
-    halfway between the classes. With a `softness` it is a logistic curve of that width."""
+    """A gate that opens where a prompt's coordinate along a direction is above `threshold`.
+
+    It reads the direction's own layer and position. The default threshold is halfway between the
+    two classes' means. With a `softness`, it opens gradually, along a logistic curve of that width.
+    """
 
     direction: Direction
     threshold: float | None = None
@@ -91,7 +99,11 @@ class DirectionGate(Gate):
         residuals: Float[Tensor, "item layer d_model"] | Activations,
         labels: ArrayLike,
     ) -> Gate:
-        """The direction, threshold and side with the best F1. A tensor must hold every layer."""
+        """Return the gate that predicts `labels` with the best F1.
+
+        It tries each direction and threshold, opening either above or below. If `residuals` is a
+        tensor, it must hold every layer.
+        """
         wanted, best = two_classes(labels, len(residuals)), []
         for direction in directions:
             is_stored = isinstance(residuals, Activations)
@@ -126,7 +138,10 @@ class DirectionGate(Gate):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ProbeGate(Gate):
-    """Open where the probe predicts its positive class or, if `soft`, as far as its probability."""
+    """A gate that opens where a probe predicts its positive class.
+
+    If it is `soft`, the prompt gets the edit in proportion to the probe's probability.
+    """
 
     probe: Probe
     layer: int
@@ -161,7 +176,10 @@ class ProbeGate(Gate):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CentroidGate(Gate):
-    """Open where the nearest centroid by cosine is one of `opens_for`, and at least that near."""
+    """A gate that opens if the centroid nearest to a prompt is one of those named in `opens_for`.
+
+    Nearness is by cosine, which must also be above `least_cosine`.
+    """
 
     centroids: Mapping[str, Tensor]
     opens_for: Sequence[str]

@@ -16,9 +16,10 @@ from bailscope.steering.edit import Edit, Step, Vector
 
 @dataclass(frozen=True, eq=False)
 class Partly(Edit):
-    """h + fraction × (edit(h) − h), for an edit along a direction at one layer.
+    """Apply a fraction of an edit: h + fraction × (edit(h) − h).
 
-    Half of an `Ablate` halves the coordinate, and twice it reflects the coordinate.
+    The edit must be a single one, such as `Ablate`, that acts at one layer. For an `Ablate`, a
+    fraction of 0.5 halves the coordinate, and 2 reverses its sign.
     """
 
     edit: Edit

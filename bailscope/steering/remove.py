@@ -25,10 +25,12 @@ BASELINE = "baseline"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Remove(Step):
-    """h + (m − u·h)u at the direction's own layer, where m is the negative class's mean coordinate
-    at that place in the conversation. The opening that all prompts share is left alone.
+    """Set a direction's coordinate, at each token, to its mean when the behaviour is absent.
 
-    A study's directions carry those means. Called on a tensor, it uses the mean over all text.
+    The edit is h + (m − u·h)u at the direction's own layer, where m is the negative class's mean
+    coordinate at that place in the conversation. The opening that all prompts share is left alone.
+    It needs a direction from a study, as those carry the means. Called on a tensor, it uses the
+    mean over all text.
     """
 
     def __post_init__(self) -> None:

@@ -11,8 +11,12 @@ from bailscope.steering.gates import Gate
 
 @dataclass(frozen=True, eq=False, repr=False)
 class When(Edit):
-    """h + g × (edit(h) − h), where g is read once from each unedited prompt and holds for all of
-    that prompt and its reply. `allow_other_model` is for the gate's directions."""
+    """Apply an edit only to the prompts for which a gate opens.
+
+    The edit becomes h + g × (edit(h) − h). The gate reads g once from the unedited prompt, and it
+    then holds for every token of that prompt and its reply. `allow_other_model` lets the gate use
+    directions that were fitted on another model.
+    """
 
     gate: Gate
     edit: Edit

@@ -14,7 +14,12 @@ from bailscope.errors import BailscopeError
 
 @dataclass(frozen=True)
 class RepIt:
-    """r − (1 − √(1 − ρ)) P r: of r's squared length in the non-targets' span, `rho` goes."""
+    """A method that removes from the difference in means most of what other concepts share.
+
+    The result is r − (1 − √(1 − ρ)) P r, where r is the difference in means and P projects onto the
+    span of the `non_targets`. So `rho` is the fraction of r's squared length in that span that is
+    removed.
+    """
 
     needs_non_targets: ClassVar[bool] = True
 

@@ -12,7 +12,11 @@ from bailscope.errors import BailscopeError
 
 @dataclass(frozen=True)
 class Ridge:
-    """(Σ₋ + λI)⁻¹ r, where λ is `penalty` times the negative class's mean variance."""
+    """A method that turns the difference in means away from the negative class's main axes.
+
+    The result is (Σ₋ + λI)⁻¹ r, where r is the difference in means, Σ₋ is the negative class's
+    covariance, and λ is `penalty` times that class's mean variance.
+    """
 
     penalty: float = 1.0
 

@@ -16,9 +16,11 @@ _SIDE, _UPDATES, _RATE, _SIGMA = 4, 10_000, 0.01, 0.33
 
 @dataclass(frozen=True)
 class Som:
-    """Each is a unit of the map minus the negative class's mean.
+    """A method that finds several directions, from a self-organising map of the positive class.
 
-    `units` picks among them by rank in prompts won. A unit that wins none gives no direction.
+    Each direction is one unit of the 4 × 4 map minus the negative class's mean. The units are
+    ranked by how many prompts lie nearest to them, and `units` lists the ranks to keep, from 0. A
+    unit that is nearest to no prompt gives no direction.
     """
 
     units: Sequence[int] = (0, 1, 2, 3, 4)
