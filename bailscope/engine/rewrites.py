@@ -27,6 +27,7 @@ class Stream:
     d_model: int
     fingerprint: str | None
     experts: tuple[int, ...] = ()
+    experts_per_token: int | None = None
 
     def layers(self, chosen: Sequence[int] | None) -> list[int]:
         """Layers as non-negative numbers. None is all of them and -1 the last."""

@@ -25,6 +25,10 @@ def counts(backend: Backend) -> tuple[int, ...]:
     return tuple(getattr(each, "num_experts", 0) for each in found)
 
 
+def per_token(backend: Backend) -> int | None:
+    return getattr(backend.module.config.get_text_config(), "num_experts_per_tok", None)
+
+
 def _takes_routing(part: nn.Module) -> bool:
     names = [*signature(part.forward).parameters, "", "", ""]
     return "ind" in names[1] and "weights" in names[2]

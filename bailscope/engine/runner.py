@@ -41,6 +41,7 @@ class Outline:
     backend: str
     pace: Pace
     experts: tuple[int, ...] = ()
+    experts_per_token: int | None = None
 
     @classmethod
     def of(cls, backend: Backend, commit: str | None, name: str | None = None) -> Self:
@@ -59,6 +60,7 @@ class Outline:
             backend=backend.name,
             pace=pace.on(backend.device),
             experts=routing.counts(backend),
+            experts_per_token=routing.per_token(backend),
         )
 
 

@@ -68,7 +68,8 @@ class Jobs(Host):
     @property
     def stream(self) -> Stream:
         outline = self.outline
-        return Stream(outline.n_layers, outline.d_model, self.runner.fingerprint, outline.experts)
+        experts = outline.experts, outline.experts_per_token
+        return Stream(outline.n_layers, outline.d_model, self.runner.fingerprint, *experts)
 
     @property
     def engine(self) -> Engine:

@@ -57,7 +57,8 @@ def rank_experts(
             torch.cat([model.local.run(partial(_use, b)) for b in batches]).mean(0).numpy()
         )
     table["difference"] = table["positive"] - table["negative"]
-    table.attrs = seen_in(e for own in classes.values() for e in own if isinstance(e, Item))
+    both = (each for own in classes.values() for each in own)
+    table.attrs = seen_in(each if isinstance(each, Item) else Item.of(each) for each in both)
     return table.sort_values("difference", ascending=False, kind="stable", ignore_index=True)
 
 

@@ -52,6 +52,11 @@ class Experts(Edit):
                 if not 0 <= expert < count:
                     raise BailscopeError(f"Block {block} has {count} experts, and no {expert}.")
                 switches.setdefault(block, torch.zeros(2, count))[side, expert] = 1
+        for block, (_, on) in switches.items():
+            if (most := stream.experts_per_token) and on.sum() > most:
+                raise BailscopeError(
+                    f"A token uses {most} experts, so {on.sum():.0f} cannot be on in block {block}."
+                )
         at = as_tuple(self.positions)
         return [
             Rewrite(Formula(_switched, *own), at, frozenset(), routers=frozenset([block]))

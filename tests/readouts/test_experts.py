@@ -111,3 +111,12 @@ def test_experts_that_a_model_lacks_are_refused():
         readouts.rank_experts(tiny.model(), ["a"], ["b"])
     with pytest.raises(BailscopeError, match="3 experts, and no 3"):
         tiny.model("mixtral").generate(["a"], 1, steering.Experts(off=[(0, 3)]))
+    with pytest.raises(BailscopeError, match="3 cannot be on in block 0"):
+        tiny.model("mixtral").generate(["a"], 1, steering.Experts(on=[(0, 0), (0, 1), (0, 2)]))
+
+
+def test_experts_that_were_ranked_on_plain_text_are_not_tested_on_it():
+    model = tiny.model("mixtral")
+    ranked = readouts.rank_experts(model, ["a"], ["b"])
+    with pytest.raises(BailscopeError, match="ranked on some of these"):
+        readouts.switch_experts(model, evals.Refusal(), [data.Item.of("a")], ranked.head(1))
