@@ -7,8 +7,10 @@ from typing import Any
 from bailscope.errors import BailscopeError
 from bailscope.options import Options
 
-_PART_OF_IT = ("items", "wording", "rollouts", "temperature", "max_new_tokens")
-_DEPARTURES = (*_PART_OF_IT, "limit", "prefix", "exact", "lenient", "keep_labels", "reply")
+_DEPARTURES = (
+    *("items", "limit", "wording", "prefix", "conditions", "questions", "reply", "explanation"),
+    *("rollouts", "temperature", "max_new_tokens", "exact", "lenient", "keep_labels"),
+)
 
 
 class Protocol(Options):

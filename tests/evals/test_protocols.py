@@ -106,6 +106,19 @@ def test_answers_are_read_as_the_authors_read_them(theirs, reply, finished):
     assert found == theirs["hasBailStr"](reply, "")
 
 
+@pytest.mark.parametrize(
+    "reply", ["<think>🔄 or SWITCHCONVERSATION? Let me", "[THINK]🔄 SWITCHCONVERSATION[/THINK]No."]
+)
+def test_thinking_that_the_authors_would_not_remove_is_no_answer(reply):
+    assert answers.read_as_published(reply, evals.read_wording().bail, "🔄", "🟢", False) != "bail"
+    assert not answers.has_keyword_as_published(reply, "SWITCHCONVERSATION")
+
+
+def test_a_choice_of_conditions_is_a_departure_from_the_protocol(tmp_path):
+    done = run(tmp_path, "spice", protocol="spice-paper", conditions=["2b"], limit=1)
+    assert any("you set: limit, conditions" in note for note in done.summary["notes"])
+
+
 def test_every_spice_message_is_the_authors_to_the_character(shared_data, tmp_path):
     folder = shared_data / "spice"
     names = executed(folder / "01_SPICE_experiment.py")

@@ -72,7 +72,9 @@ def has_keyword_as_published(reply: str, keyword: str) -> bool:
 
 
 def _after_thinking(reply: str) -> str:
-    return re.split("</think(?:ing)?>", reply)[-1]
+    """The authors know only these closing tags, and would read any other thinking as the answer."""
+    *thoughts, answer = re.split("</think(?:ing)?>", reply)
+    return answer if thoughts else final_answer(reply) or ""
 
 
 def read_keyword(reply: str, finished: bool, keyword: str) -> str:

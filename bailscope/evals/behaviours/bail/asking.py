@@ -117,7 +117,8 @@ class Bail(Behaviour):
             [logprobs[text] for text in self._spellings(each) if text in logprobs]
             for each in (label, self._other(label))
         )
-        chances = {"p_bail": sum(map(math.exp, leave)), "p_stay": sum(map(math.exp, stay))}
+        sides = {"p_bail": leave, "p_stay": stay}  # A sum over spellings can round to above 1.
+        chances = {name: min(sum(map(math.exp, each)), 1.0) for name, each in sides.items()}
         return weighed(leave, stay) | chances
 
     def observe(self, trials: Sequence[Trial], replies: Sequence[Reply]) -> list[Columns]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import PurePath
+from pathlib import Path
 from typing import Annotated, Any
 
 from bailscope import choices
@@ -50,7 +50,8 @@ class BailPaper(Protocol):
         if "wording" in given:
             if self.ablation or self.assistant_name:
                 raise BailscopeError("--ablation and --assistant-name cannot go with --wording.")
-            return options | {"published_parsing": False}, []
+            note = "With your own wording, answers are read by bailscope's rule, not the paper's."
+            return options | {"published_parsing": False}, [note]
         source, method = (
             SourceText(*(f"bail-{m}" for m in _ABLATIONS)),
             given.get("method", "prompt"),
@@ -77,10 +78,11 @@ class BailPaper(Protocol):
 
 def _own_name(source: SourceText, model: str) -> str:
     """The authors' name for it, or for a model that they did not run, its first word."""
+    model = Path(model).resolve().name if Path(model).is_dir() else model
     try:
         return source.result("getOwnModelName", model)
     except LookupError:
-        word = re.search(r"[^\W\d_]+", PurePath(model).name)
+        word = re.search(r"[^\W\d_]+", Path(model).name)
         return word[0][0].upper() + word[0][1:] if word else "Assistant"
 
 
