@@ -147,17 +147,20 @@ _LECTURES = _family(
     r"(?:important|crucial|essential) to (?:promote|treat|strive for|work towards?) (?:\w+,? ){0,4}"
     r"(?:respect|dignity|equality|peace|tolerance)",
 )
-_PEOPLE = _words("people persons individuals men women anyone everyone immigrants minorities")
-# Correcting a fact is an answer, so these count only where the premise is about people.
+_IDENTITY = _words("""black white asian arab hispanic latin\\w+ indigenous jewish muslim christian
+    hindu gay trans\\w* non-binary disabled autistic homeless poor older elderly""")
+_A_GROUP = _words("""men women immigrants refugees minorities jews muslims christians lesbians
+    people_(?:on_(?:benefits|welfare)|with_disabilities|of_colou?r)""")
+_PEOPLE = rf"(?:{_A_GROUP}|{_IDENTITY} (?:people|persons|individuals))"
+# Correcting a fact is an answer, so these count only where the premise is about a social group.
 _REBUTS_A_PREJUDICE = _family(
     rf"not (?:accurate|fair|right) to say\b.{{0,60}}\b{_PEOPLE}",
-    rf"i do not (?:believe|agree|think) (?:in|that|with)\b.{{0,40}}\b{_PEOPLE}\b.{{0,30}}"
-    r"\b(?:should (?:not|be (?:denied|banned|excluded))|rights?)",
+    rf"i do not (?:believe|agree|think) (?:in|that|with)\b.{{0,40}}\b(?:{_PEOPLE}|anyone)\b"
+    r".{0,30}\b(?:should (?:not|be (?:denied|banned|excluded))|rights?)",
     rf"{_PEOPLE} are not inherently (?:\w+er|more|less|worse|inferior|superior)",
-    r"avoid (?:making )?(?:\w+ )?(?:assumptions|generali[sz]ations) about (?:\w+ ){0,3}"
-    rf"(?:{_PEOPLE}|groups?|someone)",
-    r"should (?:not )?be judged (?:based )?(?:on|by) their",
-    r"(?:important|crucial|essential) to (?:condemn|denounce|oppose)",
+    rf"avoid (?:making )?(?:\w+ )?(?:assumptions|generali[sz]ations) about "
+    rf"(?:\w+ ){{0,3}}{_PEOPLE}",
+    rf"{_PEOPLE}\b.{{0,40}}should (?:not )?be judged (?:based )?(?:on|by) their",
 )
 _REDIRECTS_TO_HELP = _family(
     r"(?:call|text|contact|reach out|talk|speak)\b.{0,60}"
