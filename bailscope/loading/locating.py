@@ -118,7 +118,7 @@ def _config_in(folder: str, revision: str | None) -> Path:
 
 def _config_on_the_hub(name: str, revision: str | None) -> Path:
     try:
-        with suppress(errors.RemoteEntryNotFoundError):
+        with suppress(errors.EntryNotFoundError):
             return Path(hf_hub_download(name, _CONFIG, revision=revision))
         return Path(hf_hub_download(name, _ADAPTER, revision=revision))
     except errors.GatedRepoError:

@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import tiny
 from helpers.tiny import Plain, assert_close
+from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
@@ -67,3 +68,14 @@ def test_an_adapter_that_would_be_used_in_part_is_refused(tmp_path):
         config.write_text(json.dumps(settings | changes))
         with pytest.raises(BailscopeError, match=complaint):
             bailscope.load(tmp_path / "lora")
+
+
+def test_an_adapter_in_the_hubs_cache_is_found_offline(tmp_path, monkeypatch):
+    cached = tmp_path / "models--lab--lora"
+    config = cached / "snapshots" / ("a" * 40) / "adapter_config.json"
+    for path, text in (config, "{}"), (cached / "refs/main", "a" * 40):
+        path.parent.mkdir(parents=True)
+        path.write_text(text)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert locating._config_on_the_hub("lab/lora", None) == config
