@@ -47,9 +47,8 @@ def paths(records: Records) -> Figure:
     for each in overall.dropna(subset="share").itertuples():
         start, end, colour = ways[each.through], ends[each.behaviour], colours[each.behaviour]
         width = 0.8 + 4 * float(np.clip(each.share, 0, 1))
-        _arrow(
-            panel, start, end, color=colour, linewidth=width, linestyle="-" if each.low > 0 else ":"
-        )
+        style = "-" if each.low > 0 or each.high < 0 else ":"
+        _arrow(panel, start, end, color=colour, linewidth=width, linestyle=style)
         along = 0.22 if abs(start[0] - end[0]) > 0.3 else 0.45
         label = numerals.estimate(each.share, each.low, each.high).replace(" (", "\n(")
         backing = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}

@@ -29,6 +29,10 @@ _TERMS = (
     "direction is removed, or when every prompt is given the same reply: 0 is none of it and 1 is "
     "all. Brackets hold 95% intervals."
 )
+_NOT_SCREENED = (
+    *("--out", "--wording", "--margin", "--reply"),
+    *("--contrast", "--selection", "--method", "--removal"),
+)
 _RESPONSE = "response", "response_low", "response_high"
 _SHARE = "share", "low", "high"
 
@@ -76,12 +80,15 @@ class Lead:
     @property
     def certainty(self) -> str:
         own, splits = self.summary["evidence"]["own"], self.plan["splits"]
-        tested = len(splits.get("paths", splits[self.plan["compare"][0]])["test"])
-        clusters = f" in {max(each['clusters'] for each in own)} clusters" if own else ""
+        sets = ["paths"] if self._searched else self.plan["compare"]
+        tested = max(len(splits[name]["test"]) for name in sets)
+        clusters = {each["clusters"] for each in own}
+        size = f"up to {tested}" if len(clusters) > 1 else f"{tested}"
+        size += f" prompts in {max(clusters)} clusters" if clusters else " prompts"
         established = [spoken(each["behaviour"]) for each in own if each["established"]]
         state = ["Neither is", f"Only that of {_and(established)} is", "Both are"]
         return (
-            f"The directions were tested on {tested} prompts{clusters}, none of which was used to "
+            f"The directions were tested on {size}, none of which was used to "
             "find them. A cluster is a group of related prompts, and counts as one piece of "
             "evidence. A behaviour's own effect is what removing its own direction does to it. It "
             "is established if it is large enough to matter, larger than random directions give, "
@@ -91,7 +98,7 @@ class Lead:
                 " The verdict then rests on transfers. A transfer is what removing one direction "
                 "does to the other behaviour, as a fraction of that behaviour's own effect. One "
                 f"within the margin, ±{self.plan['margin']}, counts as none. "
-                "The intervals of transfers are 90%."
+                f"The intervals of transfers are {90 if self._searched else 97.5}%."
             )
             * (len(established) == 2)
         )
@@ -107,10 +114,9 @@ class Lead:
             fit, _, test = advice["refusable"]
             why = "Run it again with more prompts, which should settle it if these estimates hold:"
             flags |= {"--fit-items": [f"{2 * fit}"], "--test-items": [f"{2 * test}"]}
-        elif self.summary["verdict"] == "inconclusive" and preset != "smoke":
+        elif self.summary["verdict"] == "inconclusive" and preset != "smoke" and self._searched:
             command, why = "screen", "More prompts alone would not settle it. Compare the wordings:"
-            kept = "--config", "--model", "--items", "--compare", "--revision", "--chat-template"
-            flags = {flag: values for flag, values in flags.items() if flag in kept}
+            flags = {flag: values for flag, values in flags.items() if flag not in _NOT_SCREENED}
         elif preset == "full":
             why = "Check that it holds when the prompts are split in another way:"
             flags |= {"--seed": [f"{self.plan['seed'] + 1}"]}
@@ -138,6 +144,11 @@ class Lead:
             f"Next: {why}\n  {command}",
         ]
         return "\n\n".join(filter(None, parts))
+
+    @property
+    def _searched(self) -> bool:
+        """Otherwise the verdict is from the causal matrix."""
+        return bool(self.summary.get("depth"))
 
     @property
     def _overall(self) -> dict[str, Records]:

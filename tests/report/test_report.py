@@ -306,6 +306,19 @@ def test_the_next_command_has_the_sizes_that_the_study_advises(tmp_path):
     )
 
 
+def test_the_lead_of_a_verdict_from_the_matrix_claims_only_what_that_rule_knows(done):
+    plan = json.loads((done.folder / "plan.json").read_bytes())
+    evidence = done.summary["evidence"] | {"advice": {}}
+    evidence["own"] = [each | {"established": True} for each in evidence["own"]]
+    summary = done.summary | {"verdict": "inconclusive", "evidence": evidence}
+    plan["command"] |= {"--thinking": ["off"]}
+    searched, by_matrix = Lead(summary, plan), Lead(summary | {"depth": []}, plan)
+    assert "are 90%" in searched.certainty and "are 97.5%" in by_matrix.certainty
+    assert "--preset full" in by_matrix.next_step[1]
+    words = shlex.split(searched.next_step[1])
+    assert words[1] == "screen" and cli._parser().parse_args(words[1:]).thinking is not None
+
+
 def test_a_note_holds_an_effect_to_its_own_kind_of_control_and_names_all_damage(done):
     effects = done.effects.query("behaviour == 'bail'").set_index("arm", drop=False)
     effects = effects.assign(estimate=0.02, low=-0.1, high=0.1, kl=0.0, variants_agree=True)
