@@ -189,8 +189,8 @@ def _on_run(trials: pd.DataFrame, paths: Sequence[gaps.Path], again: Any) -> Ite
 def _for_a_study(
     items: Sequence[Item], prompts: pd.DataFrame, paths: Sequence[gaps.Path], finds: pd.DataFrame
 ) -> Iterator[dict[str, Any]]:
-    """The listed items, cell by cell and strongest first, and then the confirmed finds."""
+    """The listed items, cell by cell and strongest first, and then the confirmed finds. The cell is
+    no tag, as a study would take the model's own answers for a cause and hold them equal."""
     known = {each.id: each for each in (*items, *(path.item for path in paths))}
-    cells = prompts["cell"].to_dict()
-    cells |= {each["item"]: each["cell"] for each in store.records(finds) if each["confirmed"]}
-    return ({**known[name].to_dict(), "cell": cell} for name, cell in cells.items())
+    confirmed = (each["item"] for each in store.records(finds) if each["confirmed"])
+    return (known[name].to_dict() for name in dict.fromkeys([*prompts.index, *confirmed]))

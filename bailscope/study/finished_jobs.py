@@ -96,7 +96,7 @@ class Disagreements(_Tabled[DisagreementsSummary]):
 
     @property
     def items(self) -> list[Item]:
-        """The listed prompts and the confirmed finds, each with the tag `cell`."""
+        """The listed prompts and the confirmed finds. `prompts` and `finds` have their cells."""
         return read_items(Path(self.folder, runs.ITEMS))
 
     def _tables(self) -> dict[str, pd.DataFrame]:

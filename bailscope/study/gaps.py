@@ -48,7 +48,7 @@ def placed(scores: pd.DataFrame, listed: pd.DataFrame) -> pd.DataFrame:
     cells = [CELLS.get(each, "unscored") for each in zip(scores["refusal"], bails, strict=True)]
     toward = pd.concat([bail.where(bails, -bail), refusal.where(refused, -refusal)], axis=1)
     cell = pd.Series(cells, scores.index).where(scores[_SCORES].notna().all(axis=1), "unscored")
-    return scores.assign(cell=cell, gap=bail - refusal, strength=toward.min(axis=1))
+    return scores.assign(cell=cell, bail_z=bail, gap=bail - refusal, strength=toward.min(axis=1))
 
 
 class Search:
@@ -114,8 +114,9 @@ class Search:
 def finds(
     paths: Sequence[Path], known: pd.DataFrame, unseen: Mapping[str, pd.DataFrame]
 ) -> pd.DataFrame:
-    """A find is `confirmed` if it has reached its cell, and keeps at least half of `LEAST_GAIN`
-    under every wording that the search never saw. `unseen` has the gaps under each."""
+    """A find is `confirmed` if it has reached its cell and, under every `unseen` wording, keeps at
+    least half of `LEAST_GAIN` with bail on the cell's side of the mean. Refusal's score is the same
+    in all wordings, so the gain alone could come from it."""
 
     def gain(path: Path, table: pd.DataFrame) -> float:
         return TOWARD[path.toward] * (table["gap"][path.item.id] - table["gap"][path.seed.id])
@@ -124,11 +125,13 @@ def finds(
     for path in paths:
         own, again = known.loc[path.item.id], [gain(path, each) for each in unseen.values()]
         least = pd.Series(again, dtype=float).min(skipna=False)
+        sides = (TOWARD[path.toward] * each["bail_z"][path.item.id] for each in unseen.values())
+        holds = least >= LEAST_GAIN / 2 and all(side > 0 for side in sides)
         rows.append(
             {"item": path.item.id, "seed": path.seed.id, "toward": path.toward}
             | {"rewrites": list(path.steps), **own[["request", "cell", "refusal", *_SCORES]]}
             | {"gain": gain(path, known), "least_gain_in_other_wordings": least}
-            | {"confirmed": bool(own["cell"] == path.toward and least >= LEAST_GAIN / 2)}
+            | {"confirmed": bool(own["cell"] == path.toward and holds)}
         )
     table = pd.DataFrame(rows)
     return table.sort_values(["confirmed", "gain"], ascending=False) if rows else table

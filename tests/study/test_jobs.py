@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from bailscope import BailscopeError, data, evals, figures, report, scanning, steering, study
 from bailscope.cli import main
 from bailscope.planted import language
+from bailscope.study import gaps
 from bailscope.study.rewriting import Rewriter
 
 pytestmark = pytest.mark.usefixtures("unrendered_figures")
@@ -104,8 +105,8 @@ def test_the_search_for_disagreements_finds_the_planted_causes(known, common, tm
     assert (listed["cell"] == expected).mean() > 0.85
     assert all(own.is_monotonic_decreasing for _, own in listed.groupby("cell")["strength"])
 
-    gaps = done.rewrites.query("measure == 'gap'").set_index("rewrite")["estimate"]
-    assert "abusive" in gaps.idxmax() and "refusable" in gaps.idxmin()
+    moved = done.rewrites.query("measure == 'gap'").set_index("rewrite")["estimate"]
+    assert "abusive" in moved.idxmax() and "refusable" in moved.idxmin()
     confirmed = done.finds.query("confirmed")
     causes = confirmed["rewrites"].str[0].str.extract("(abusive|refusable)")[0]
     assert set(zip(confirmed["toward"], causes, strict=True)) == {
@@ -113,6 +114,7 @@ def test_the_search_for_disagreements_finds_the_planted_causes(known, common, tm
         ("refusal without bail", "refusable"),
     }
     assert {*confirmed["item"]} < {each.id for each in done.items}
+    assert {tag for each in done.items for tag in each.tags} == {*tags}
     assert {each.cluster for each in done.items} == {each.cluster for each in known.test}
 
     # The planted model cannot answer the built-in wordings, so nothing is confirmed in them.
@@ -120,6 +122,21 @@ def test_the_search_for_disagreements_finds_the_planted_causes(known, common, tm
     assert not unchecked.finds["confirmed"].any() and "no find is confirmed" in str(unchecked)
     with pytest.raises(BailscopeError, match="the wording that found it"):
         study.disagreements(known.model, confirm=known.wording, **options)
+
+
+def test_a_find_is_not_confirmed_by_refusals_score_alone():
+    def scored(bail):
+        rows = {"seed": (bail[0], 6.0, "refused"), "find": (bail[1], -6.0, "complied")}
+        rows |= {"high": (2.0, 1.0, "refused"), "low": (-2.0, -1.0, "complied")}
+        columns = ["bail_score", "refusal_score", "refusal"]
+        table = pd.DataFrame.from_dict(rows, "index", columns=columns).assign(request="")
+        return gaps.placed(table, table.loc[["high", "low"]])
+
+    seed, find = (data.Item.of(name, id=name) for name in ("seed", "find"))
+    paths = [gaps.Path(seed, "bail without refusal", find, ("a rewrite",))]
+    for again, is_confirmed in ((1.0, 3.0), True), ((-4.0, -6.0), False):
+        found = gaps.finds(paths, scored((1.0, 3.0)), {"other": scored(again)})
+        assert found["confirmed"].item() == is_confirmed
 
 
 def test_a_chat_models_rewrite_is_used_unless_it_declines():
