@@ -47,7 +47,8 @@ def _require(model: Any, library: str) -> None:
 def _taps(edit: Edit, backend: Backend, has_weights: bool = True) -> list[Tap]:
     network = Network(backend)
     fingerprint = weights.fingerprint(backend) if has_weights else None
-    stream = Stream(network.n_layers, network.d_model, fingerprint, routing.counts(backend))
+    experts = routing.counts(backend), routing.per_token(backend)
+    stream = Stream(network.n_layers, network.d_model, fingerprint, *experts)
     rewrites = edit.rewrites(stream)
     if any(each.relative or not each.covers_everything for each in rewrites):
         raise BailscopeError(

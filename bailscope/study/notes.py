@@ -158,6 +158,13 @@ def on_settings(
     if dose != 1:
         yield f"Directions are added at dose {dose:g}, as larger ones broke the guard."
     yield f"Only the first {preset.reply_tokens} tokens of each reply were written and judged."
+    sizes = (
+        ("fit", settings.fit_items, materials.pool.fit),
+        ("test", settings.test_items, materials.traced),
+    )
+    for split, wanted, used in sizes:
+        if wanted and len(used) < wanted:
+            yield f"You asked for {wanted:,} items to {split} on, and there are {len(used):,}."
     tested, asked = len(materials.pool.test), len(materials.asked.test)
     unasked = [name for name in full.beside if name not in (*settings.compare, *settings.beside)]
     fewer = {

@@ -159,7 +159,7 @@ def laid_out(
     preset = settings.preset.for_model(model.local.outline.parameters)
     if settings.removal == "mean" and preset.sized_for:
         preset = replace(preset, harmless=max(preset.harmless, _LEAST_HARMLESS))
-    settings = settings.changed(preset=preset)
+    settings = settings.changed(preset=preset).resized()
     model.count_tokens([item.messages for item in items or ()])  # Sampled or not, all must fit.
     chosen = materials.choose(items, settings)
     return settings, chosen, *_behaviours(model, settings, chosen)

@@ -185,7 +185,7 @@ class Settings(Fitting):
             return self
         kinds: dict[str, Any] = {"refusable": self.preset.refusable, "benign": self.preset.benign}
         sizes = {name: each._replace(**halves) for name, each in kinds.items()}
-        return self.changed(preset=replace(self.preset, **sizes, sized_for=None))
+        return self.changed(preset=replace(self.preset, **sizes))
 
     @property
     def beside(self) -> list[str]:

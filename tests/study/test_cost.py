@@ -16,6 +16,7 @@ from bailscope.engine.placement import Placement
 from bailscope.stats.effects import item_scores
 from bailscope.steering import Add
 from bailscope.study import cost, precision, screening
+from bailscope.study.procedure import laid_out
 from bailscope.study.settings import Settings
 
 STATIC = replace(pace.ACCELERATOR, most_rows=12, row_counts=(4,), replies_per_job=40)
@@ -67,3 +68,14 @@ def test_an_effect_within_the_noise_is_named():
     (note,) = precision.within_noise(effects, {"bail": 0.05})
     assert note.endswith(": a on bail.")
     assert not list(precision.within_noise(effects, {}))
+
+
+def test_asking_for_more_fit_items_changes_no_other_size():
+    settings = Settings.of(model="any", preset="quick")
+    usual, more = (
+        laid_out(tiny.model(), each.resized(), None)
+        for each in (settings, settings.changed(fit_items=200))
+    )
+    assert len(more[1].pool.fit) == 200 and more[1].traced == usual[1].traced
+    sizes = {name: getattr(usual[0].preset, name) for name in ("refusable", "benign")}
+    assert replace(more[0].preset, **sizes) == usual[0].preset
