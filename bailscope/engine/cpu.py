@@ -1,4 +1,4 @@
-"""Faster matrix products and allocation on a CPU."""
+"""Faster matrix products on a CPU."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -16,7 +16,6 @@ from bailscope.engine import narrow
 _NARROWEST = 256
 # The default BLAS repacks the whole weight at each call, which fewer rows than this cannot repay.
 _FEW_ROWS = 320
-_LARGEST_REUSED_BYTES = 31 * 2**20
 # Few enough numbers that their memory is reused, and stays in the processor's cache.
 _WIDENED_AT_ONCE = 2**22
 
@@ -37,12 +36,6 @@ def rounding(is_on: bool) -> Iterator[None]:
 def gains_by_rounding(module: torch.nn.Module) -> bool:
     kept = {each.weight.dtype for each in module.modules() if isinstance(each, narrow.Widening)}
     return kept == {torch.bfloat16} and _has_fast_bfloat16()
-
-
-def reuse_freed_memory() -> None:
-    """glibc hands freed blocks back to the system, and so faults every activation in afresh,
-    until it has seen a larger block freed. Any other allocator is none the worse for this."""
-    torch.empty(_LARGEST_REUSED_BYTES, dtype=torch.uint8)
 
 
 class Products(TorchFunctionMode):

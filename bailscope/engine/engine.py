@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from bailscope import store
-from bailscope.engine import anatomy, cpu, lockstep, pace
+from bailscope.engine import anatomy, lockstep, pace
 from bailscope.engine.kv_cache import SlotCache
 from bailscope.engine.network import Network, Pass
 from bailscope.engine.out_of_memory import TooLong, is_out_of_memory
@@ -78,7 +78,6 @@ class Engine:
             network.device.index == torch.cuda.current_device()
         )
         self.replays = is_current and len(self._devices) == 1 and network.backend.name == "torch"
-        cpu.reuse_freed_memory()
         with network.backend.inference():
             self.routes = Routes(network)
             self.prefixes: Prefixes | None = None

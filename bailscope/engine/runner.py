@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, Self, TypeVar
@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, TypeVar
 import torch
 
 from bailscope import store
-from bailscope.engine import cpu, pace, routing, weights
+from bailscope.engine import cpu, heap, pace, routing, weights
 from bailscope.engine.backends import Backend
 from bailscope.engine.engine import Engine
 from bailscope.engine.network import Network
@@ -100,7 +100,9 @@ class InProcess:
         return self.run(fingerprint)
 
     def run(self, job: Callable[[Engine], Done]) -> Done:
-        with self.engine.network.backend.inference():
+        network = self.engine.network
+        memory = heap.reusing() if network.device.type == "cpu" else nullcontext()
+        with network.backend.inference(), memory:
             return job(self.engine)
 
     def map(self, function: Callable[[Given], Done], things: Iterable[Given]) -> Iterator[Done]:

@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from torch import nn
 
-from bailscope.engine import cpu, narrow, pace
+from bailscope.engine import cpu, heap, narrow, pace
 from bailscope.engine.backends import Backend
 
 _TIMED_SECONDS = 0.3
@@ -63,7 +63,8 @@ class Rates:
     def _timed(self, rows: int) -> float:
         width, times = self._config.hidden_size, list[float]()
         given = torch.ones(1, rows, width, device=self._device, dtype=self._dtype)
-        with torch.no_grad(), cpu.Products((1, rows)).if_suited(width, self._device, self._dtype):
+        products = cpu.Products((1, rows)).if_suited(width, self._device, self._dtype)
+        with torch.no_grad(), products, heap.reusing():
             while len(times) < 2 or (sum(times) < _TIMED_SECONDS and len(times) < 20):
                 start = time.perf_counter()
                 *_, last = (narrow.linear(given, matrix, None) for matrix in self._matrices)
