@@ -6,6 +6,7 @@ score's gradient, h the stream and m the mean at that token's place.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -18,7 +19,7 @@ from torch import Tensor
 
 from bailscope.chat.places import SPARED, Places
 from bailscope.chat.prompt import Tokens, common_prefix_length
-from bailscope.engine import anatomy, cpu, lockstep
+from bailscope.engine import anatomy, cpu, lockstep, narrow, recomputing
 from bailscope.engine.attention import TreeAttention
 from bailscope.engine.backends import Tap
 from bailscope.engine.engine import Engine, Tensors
@@ -29,7 +30,7 @@ from bailscope.errors import BailscopeError
 # A prompt, with its item's number and the derivative of the item's score by each answer.
 Weighted = tuple[Tokens, tuple[int, Sequence[float]]]
 
-# Every block's activations are kept for the backward pass, so packs are smaller by this much.
+# The backward pass needs every block's activations, so packs are smaller by this much.
 _SMALLER_PACKS = 3
 
 
@@ -196,8 +197,13 @@ def _backward(
     if not pack.stages:
         visible = torch.from_numpy(pack.visibility()).to(network.device)
         mask = TreeAttention(visible, 1, network.dtype).mask
-    products = cpu.Products((1, len(pack.keys)))
-    with torch.enable_grad(), products.if_suited(network.d_model, network.device, network.dtype):
+    products = cpu.Products((1, len(pack.keys))).if_suited(
+        network.d_model, network.device, network.dtype
+    )
+    # Where weights are kept narrow to save memory, activations would take half as much again.
+    saves_memory = narrow.is_in(blocks[0]) and not any("forward" in vars(e) for e in blocks)
+    rerun = recomputing.in_blocks(blocks, products) if saves_memory else nullcontext()
+    with torch.enable_grad(), products, rerun:
         logits, _ = network.backend.forward(
             taps,
             input_ids=engine.indices([key[0] for key in pack.keys]).view(batch, -1),

@@ -1,5 +1,7 @@
 """Weights that stay in 16 bits, against the same checkpoint widened as it loads."""
 
+from functools import partial
+
 import pandas as pd
 import pytest
 import torch
@@ -8,7 +10,7 @@ from helpers import tiny
 import bailscope
 from bailscope import data, readouts, study
 from bailscope.directions import Direction
-from bailscope.engine import cpu
+from bailscope.engine import cpu, gradients
 from bailscope.loading import checkpoint
 from bailscope.steering import Ablate
 from bailscope.study import precision, screening
@@ -63,6 +65,18 @@ def test_heads_are_read_from_narrow_weights_which_stay_narrow(can_round, tmp_pat
     found, expected = (readouts.writers(each, direction, REQUESTS) for each in (narrow, wide))
     pd.testing.assert_frame_equal(found, expected, atol=1e-4)
     assert size(narrow) < 0.51 * size(wide)
+
+
+def test_gradients_are_the_same_though_blocks_are_run_again(can_round, tmp_path):
+    wide = bailscope.load(tmp_path / "model", device="cpu", dtype="float32")
+    job = partial(gradients.ablation_slopes, tiny.vector(width=256)[None], [(7,)])
+    job = partial(job, [((3, 4, 5, 6), (0, [1.0]))])
+    runs = []
+    for model in can_round, wide:
+        tiny.blocks(model)[0].mlp.register_forward_pre_hook(lambda *_, m=model: runs.append(m))
+    tiny.assert_close(*(each.local.run(job)["change"] for each in (can_round, wide)))
+    assert [each is wide for each in runs] == [False, False, True]
+    assert "forward" not in vars(tiny.blocks(can_round)[0])
 
 
 def test_rounded_results_are_close_and_never_taken_for_exact_ones(can_round, tmp_path):
