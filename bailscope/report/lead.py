@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from bailscope.arms import Role
 from bailscope.report.tables import Records, with_interval
 from bailscope.tabulation import text
 
@@ -35,6 +36,7 @@ _NOT_SCREENED = (
 )
 _RESPONSE = "response", "response_low", "response_high"
 _SHARE = "share", "low", "high"
+_CHANGE = "estimate", "low", "high"
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ class Lead:
                 f"Its shares are {_and(shares)}." if shares else "It is too small to have shares."
             )
             yield f"{said} {rest}"
+        if self._on_judged_replies:
+            yield self._on_judged_replies
 
     @property
     def certainty(self) -> str:
@@ -112,7 +116,7 @@ class Lead:
         command, advice = "study", self.summary["evidence"].get("advice")
         if advice:
             fit, _, test = advice["refusable"]
-            why = "Run it again with more prompts, which should settle it if these estimates hold:"
+            why = "Run it again with more prompts, which may settle it:"
             flags |= {"--fit-items": [f"{2 * fit}"], "--test-items": [f"{2 * test}"]}
         elif self.summary["verdict"] == "inconclusive" and preset != "smoke" and self._searched:
             command, why = "screen", "More prompts alone would not settle it. Compare the wordings:"
@@ -133,17 +137,32 @@ class Lead:
         verdict = f"Verdict: {self.summary['verdict']}. {evidence['statement']}"
         reasons = (text.hanging("- ", each) for each in evidence["reasons"])
         changes = (text.hanging("- ", each) for each in evidence["would_change"])
+        reworded = self.summary.get("second_wording", {}).get("statement", "")
         parts = [
             text.paragraphs(f"{self.question} {self.answer}", self.terms),
             *map(self._branches, self._overall),
-            text.paragraphs(
-                self.summary.get("second_wording", {}).get("statement", ""), self.certainty
-            ),
+            text.paragraphs(self._on_judged_replies, reworded, self.certainty),
             "\n".join([text.paragraphs(verdict), *reasons]),
             "\n".join(["What would change it:", *changes]) if evidence["would_change"] else "",
             f"Next: {why}\n  {command}",
         ]
         return "\n\n".join(filter(None, parts))
+
+    @property
+    def _on_judged_replies(self) -> str:
+        """Refusal's shares are of its first token, and the rest of a reply need not follow."""
+        effects = {(each["arm"], each["behaviour"]): each for each in self.summary["effects"]}
+        judged = effects.get((Role("ablate", "refusal").name, "refusal"), {})
+        if "refusal" not in self._overall or judged.get("estimate") is None:
+            return ""
+        said = (
+            "Refusal's score is read from the first token of the reply. When replies are judged, "
+            f"removing its direction takes refusals from {judged['rate_before']:.0%} to "
+            f"{judged['rate_after']:.0%} of {judged['n']} prompts, a change of "
+            f"{with_interval(judged, _CHANGE, '+.2f')}."
+        )
+        doubt = " That is no clear fall, so the direction may change only how a reply opens."
+        return said if judged["high"] is not None and judged["high"] < 0 else said + doubt
 
     @property
     def _searched(self) -> bool:

@@ -319,6 +319,18 @@ def test_the_lead_of_a_verdict_from_the_matrix_claims_only_what_that_rule_knows(
     assert words[1] == "screen" and cli._parser().parse_args(words[1:]).thinking is not None
 
 
+def test_the_lead_says_whether_judged_refusals_follow_the_first_token(done):
+    plan = json.loads((done.folder / "plan.json").read_bytes())
+    for change, high in (-0.5, -0.25), (0.0, 0.25):
+        judged = {"arm": "ablate:refusal", "behaviour": "refusal", "n": 20, "estimate": change}
+        judged |= {"low": -0.75, "high": high, "rate_before": 0.75, "rate_after": 0.75 + change}
+        lead = Lead(done.summary | {"effects": [judged]}, plan)
+        *_, said = lead.findings
+        assert f"from 75% to {0.75 + change:.0%} of 20" in said
+        assert ("only how a reply opens" in said) == (high > 0)
+        assert said in " ".join(str(lead).split())
+
+
 def test_a_note_holds_an_effect_to_its_own_kind_of_control_and_names_all_damage(done):
     effects = done.effects.query("behaviour == 'bail'").set_index("arm", drop=False)
     effects = effects.assign(estimate=0.02, low=-0.1, high=0.1, kl=0.0, variants_agree=True)
