@@ -27,6 +27,10 @@ _SITES = {
     "user_text": "from the user's text",
 }
 OTHER_WORDING = "Try another wording (--wording), or another model."
+_LARGER_RESPONSE = (
+    "It would take a larger response: try another wording (--wording), other items or another "
+    "model."
+)
 
 # Each end of a transfer's interval is a one-sided test at 5%, as in a test of equivalence.
 _AGAINST_THE_MARGIN = 0.9
@@ -190,11 +194,13 @@ class Evidence:
                 OTHER_WORDING,
             )
         elif not estimate >= least:
-            yield Doubt(
+            reason = (
                 f"Removing the {name} direction takes away only {sizes}, and it takes {least} to "
-                "matter.",
-                fit=2,
+                "matter."
             )
+            # More items give a better direction, but one seldom carries most of a real response.
+            is_out_of_reach = high < least and response < 2 * least
+            yield Doubt(reason, _LARGER_RESPONSE) if is_out_of_reach else Doubt(reason, fit=2)
         elif not low > (reach := self._reach(name)):
             reason = (
                 f"Removing the {name} direction takes away {sizes}, which does not stand out from "

@@ -43,7 +43,7 @@ class Paths:
     `table` has a row for each behaviour, cause and route (`through`), with the `share` of the
     response that takes that route and its 95% interval. A route is a direction or the model's
     reply. `depth` has the shares that gradients predict for the best direction at each layer, and
-    `scores` has the trials behind `table`. If more items should settle an inconclusive verdict,
+    `scores` has the trials behind `table`. If more items may settle an inconclusive verdict,
     `wanted` says how many to `fit` and `test` on.
     """
 

@@ -49,7 +49,7 @@ def paths(found: Findings, evidence: Evidence, settings: Settings, by_matrix: Ve
 
 
 def evidence(traced: Paths, materials: Materials, preset: Preset) -> dict[str, Any]:
-    """The verdict's evidence, with `advice`: the settings that should settle it, if any would."""
+    """The verdict's evidence, with `advice`: the settings that may settle it, if any would."""
     described, advice = traced.verdict.to_dict(), {}
     if wanted := traced.wanted:
         fit, test = (math.ceil(wanted[split] / 2) for split in ("fit", "test"))
@@ -64,7 +64,7 @@ def evidence(traced: Paths, materials: Materials, preset: Preset) -> dict[str, A
             if wanted[s] > n
         )
         remedy = (
-            f"If the estimates hold, a verdict takes about {more}. If you gave your own items, "
+            f"A verdict may take about {more}. If you gave your own items, "
             "note that only two fifths of them can be fitted on, and two fifths tested on."
         )
         described["would_change"] = [remedy, *described["would_change"]]

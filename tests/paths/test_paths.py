@@ -1,6 +1,7 @@
 """The paths and their verdict, on drawn mechanisms and on tables whose gaps are known."""
 
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 import bailscope
 from bailscope import BailscopeError, comparison, data, evals, paths, planted
 from bailscope.paths.causes import Causes
+from bailscope.paths.evidence import Evidence
 from bailscope.paths.reading import direction_read
 
 
@@ -66,6 +68,17 @@ def test_too_few_items_are_inconclusive_and_the_advice_settles_it(tmp_path):
     few = drawn.trace(40, 8)
     assert few.verdict.name == "inconclusive" and few.wanted["test"] > 8
     assert drawn.trace(**few.wanted).verdict.name == "refusal_feeds_bail"
+
+
+@pytest.mark.parametrize(
+    ("response", "high", "grows"), [(0.6, 0.45, False), (0.6, 0.55, True), (1.7, 0.45, True)]
+)
+def test_more_items_are_not_advised_for_an_effect_that_is_out_of_reach(response, high, grows):
+    known = Mock(_guard=comparison.Guard(), _clusters=lambda name: 30)
+    known.own.return_value.interval = 0.25, 0.05, high
+    known.shares.response.return_value.estimate = response
+    (doubt,) = Evidence._on_size(known, "bail")
+    assert (doubt.fit > 1) == grows and ("larger response" in doubt.remedy) != grows
 
 
 def test_paths_are_never_tested_on_fit_items(tmp_path):
