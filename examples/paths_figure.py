@@ -1,6 +1,6 @@
 """Draw the paths of finished studies side by side, as the README does.
 
-python examples/paths_figure.py examples/*.summary.json docs/paths.png
+python examples/paths_figure.py examples/*b.summary.json docs/paths.png
 """
 
 import json

@@ -96,10 +96,14 @@ def run_example(name, monkeypatch, *arguments):
 @pytest.mark.slow
 def test_the_example_scripts_run(stand_in, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    summaries = map(str, ROOT.glob("examples/*.summary.json"))
+    summaries = map(str, ROOT.glob("examples/*b.summary.json"))
     assert len(run_example("paths_figure.py", monkeypatch, *summaries, "a.png")["shares"]) == 5
     names = run_example("gpu_study.py", monkeypatch, tiny.save("tiny"), "--preset", "smoke")
     assert names["studies"][0].report.is_file()
+    small = str(names["studies"][0].folder), "--items", "2", "--max-new-tokens", "2"
+    effects = run_example("bail_without_refusal.py", monkeypatch, *small)["effects"]
+    rates = effects.pivot(index=["method", "arm"], columns="behaviour", values="rate_after")
+    assert len(rates) == 3 * 3 and not (rates["bail without refusal"] > rates["bail"]).any()
     run_example("ablation_sweep.py", monkeypatch, stand_in, "--items", "6", "--every", "10")
     effects = pd.read_csv("runs/ablation-sweep/effects.csv")
     assert len(effects) == 2 * 2 * 2 and effects[["estimate", "kl"]].notna().all(axis=None)
