@@ -197,7 +197,8 @@ class Predictions:
 
     @cached_property
     def _random(self) -> Float[Tensor, "layer random d_model"]:
-        """With the stream's covariance, and at right angles to every candidate."""
+        """With the stream's covariance, and at right angles to every candidate, unless the stream
+        is so narrow that the candidates fill it."""
         items, generator = len(self._folds), np.random.default_rng(self.seed)
         mixes = torch.from_numpy(generator.standard_normal((RANDOM, items)))
         drawn = []
@@ -208,7 +209,8 @@ class Predictions:
             anywhere = normalize(torch.from_numpy(generator.standard_normal(vectors.shape)))
             vectors, spanned = vectors + _INDEPENDENT * anywhere, normalize(patterns.flatten(0, 1))
             left = vectors - vectors @ torch.linalg.pinv(spanned, rtol=_INDEPENDENT) @ spanned
-            drawn.append(normalize(left))
+            has_room = torch.linalg.matrix_rank(spanned, rtol=_INDEPENDENT) < spanned.shape[1]
+            drawn.append(normalize(left if has_room else vectors))
         return torch.stack(drawn)
 
     @cached_property
