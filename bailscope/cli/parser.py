@@ -54,7 +54,8 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str, advice: str = "") -> NoReturn:
         flags = set(re.findall(r"--[a-z-]+", self.format_usage()))
         given = (each.partition("=")[0] for each in self._given if each.startswith("--"))
-        advice = advice or "".join(choices.suggestion(e, flags) for e in given if e not in flags)
+        unknown = dict.fromkeys(each for each in given if each not in flags)
+        advice = advice or "".join(choices.suggestion(each, flags) for each in unknown)
         self.exit(2, f"{self.prog}: {message}.{advice} See `{self.prog} --help`.\n")
 
     def _check_value(self, action: argparse.Action, value: Any) -> None:
