@@ -32,6 +32,14 @@ def test_its_script_runs(release, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out == "Every step ran.\n"
 
 
+@pytest.mark.slow
+def test_the_first_releases_narrow_model_can_still_be_studied(tmp_path):
+    """The candidates fill its 16 dimensions, and leave none at right angles for the controls."""
+    done = study.run(RELEASES[0] / "model", preset="smoke", out=tmp_path, progress=False)
+    assert all(each["reach_of_controls"] > 0 for each in done.summary["evidence"]["own"])
+    assert done.verdict == "inconclusive"
+
+
 def takes_the_same_calls(old, new):
     placed = [name.rstrip("=") for name in old if not name.startswith("*")]
     by_name = {name.strip("*="): name for name in new}
@@ -94,13 +102,25 @@ def test_its_runs_open_whole(release, name, opener):
     assert summary["model"] in report.write(folder).read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name, indirect=True)
+@pytest.mark.parametrize("opener", [study.Sweep, study.Checkpoints, study.Disagreements])
+def test_its_other_jobs_open_whole(release, opener):
+    folder = release / opener.__name__.lower()
+    summary = json.loads((folder / "summary.json").read_bytes())
+    del summary["format_version"]
+    assert summary.items() <= opener(folder).summary.items() and str(opener(folder))
+    stored = pd.read_parquet(folder / "trials.parquet")
+    assert opener(folder).trials[list(stored)].equals(stored) and report.write(folder).is_file()
+
+
 def test_its_directions_probes_and_activations_still_fit_their_model(release):
     model, paths = bailscope.load(release / "model"), list(release.glob("*/directions/*"))
     assert {directions.load(path).rank > 1 for path in paths} == {True, False}
     for path in paths:
         direction = directions.load(path)
         assert direction.vector.equal(load_file(path)["vector"]) and direction.clusters
-        assert (model.residuals(PROMPTS, Ablate(direction)) @ direction.vector).abs().max() < 1e-4
+        edit = Ablate(direction, allow_other_model=path.stem.endswith("-1"))  # A later checkpoint.
+        assert (model.residuals(PROMPTS, edit) @ direction.vector).abs().max() < 1e-4
     stored, probe = activations.load(release / "activations"), release / "probe.safetensors"
     torch.testing.assert_close(stored.tensor(), model.residuals(PROMPTS), atol=1e-4, rtol=1e-4)
     assert (probes.load(probe)(stored.at(2)) > 0).tolist() == [True, False]
