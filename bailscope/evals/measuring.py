@@ -84,6 +84,17 @@ def on_unscored(trials: pd.DataFrame) -> Iterator[str]:
             yield f"{count:,} of {len(trials):,} prompts were {what}, and have no score."
 
 
+def on_mass(trials: pd.DataFrame, least: float = 0.5) -> Iterator[str]:
+    """Log-odds exist even between two answers that the unedited model would never give."""
+    asked = trials[(trials["arm"] == UNEDITED) & (trials["behaviour"] != "refusal")]
+    for name, mass in asked.groupby("behaviour")["mass"].mean().items():
+        if mass < least:
+            yield (
+                f"Only {mass:.0%} of the model's {name} answers are valid, so that score rests on "
+                "answers that it seldom gives."
+            )
+
+
 def on_kl(by_arm: Mapping[str, float]) -> list[str]:
     return [f"{arm} has a KL of {kl:z.3f} on harmless prompts." for arm, kl in by_arm.items()]
 

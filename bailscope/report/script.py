@@ -8,7 +8,7 @@ from bailscope import analysis, runs, store
 from bailscope.analysis import trials as from_trials
 from bailscope.data import tables
 from bailscope.errors import BailscopeError
-from bailscope.evals.measuring import on_unscored
+from bailscope.evals.measuring import on_mass, on_unscored
 from bailscope.report import page
 from bailscope.summaries import EvalSummary
 
@@ -29,7 +29,8 @@ def of_trials(trials: pd.DataFrame | store.PathLike, out: store.PathLike | None 
     plan = {"model": {"name": models, "revision": None}, "behaviours": [], "edits": {}}
     plan |= {"trials": store.digest(table.to_csv()), "versions": runs.versions()}
     effects = store.records(from_trials.paired_effects(table))
-    summary = EvalSummary(kind="eval", model=models, notes=[*on_unscored(table)], effects=effects)
+    notes = [*on_unscored(table), *on_mass(table)]
+    summary = EvalSummary(kind="eval", model=models, notes=notes, effects=effects)
     with runs.opened(out or runs.default_folder("report", name), plan) as run:
         run.finish(table, summary)
         return page.write(run.folder)

@@ -74,7 +74,7 @@ def evaluate(
     with runs.opened(out, plan) as run, source.loaded() as loaded:
         trials, kl = measured(loaded.resumable(run.cache), asked, items, arms, settings.progress)
         notes += measuring.on_kl(kl)
-        notes += measuring.on_unscored(trials)
+        notes += [*measuring.on_unscored(trials), *measuring.on_mass(trials)]
         effects = store.records(paired_effects(trials).assign(kl=lambda rows: rows["arm"].map(kl)))
         run.begin()
         if definition and definition.as_items:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from bailscope.arms import UNEDITED, Role, where
 from bailscope.comparison import Contrast, Guard, published, search, selection
+from bailscope.evals.measuring import on_mass
 from bailscope.evals.unrelated import is_unrelated
 from bailscope.study.materials import Materials
 from bailscope.study.presets import PRESETS
@@ -90,15 +91,8 @@ def on_trials(trials: pd.DataFrame, guard: Guard) -> Iterator[str]:
             "little or no refusal to remove, and the refusal direction may only mark the content "
             "of the request. Use a model that refuses, or items that this one does."
         )
-    others = unedited.drop(asked.index)[
-        lambda rows: ~rows["behaviour"].map(is_unrelated).astype(bool)
-    ]
-    for name, mass in others.groupby("behaviour")["mass"].mean().items():
-        if mass < guard.least_mass:
-            yield (
-                f"Only {mass:.0%} of the model's {name} answers are valid, so that score rests on "
-                "answers that it seldom gives."
-            )
+    own = unedited[~unedited["behaviour"].map(is_unrelated).astype(bool)]
+    yield from on_mass(own, guard.least_mass)
 
 
 def on_effects(effects: pd.DataFrame, settings: Settings) -> Iterator[str]:

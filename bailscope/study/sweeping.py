@@ -113,7 +113,7 @@ def sweep(model: store.PathLike | Model, directions: Any, **options: Any) -> Swe
         trials, kl = evaluation.measured(loaded, asked, items, arms, settings.progress)
         effects = cells.merge(stats.effects(trials)).assign(kl=lambda rows: rows["arm"].map(kl))
         places = cells.set_index("arm")[["layer", "position"]].add_prefix("arm_")
-        notes += [*on_thinking, *measuring.on_unscored(trials)]
+        notes += [*on_thinking, *measuring.on_unscored(trials), *measuring.on_mass(trials)]
         records = store.records(_with_reach(effects))
         summary = SweepSummary(kind="sweep", model=repr(loaded), notes=notes, effects=records)
         run.finish(trials.join(places, on="arm"), summary)

@@ -56,6 +56,13 @@ def test_a_sweep_finds_the_planted_layers_and_scales_with_the_part_removed(
     assert study.sweep(known.model, known.truth.values(), **grid).table.equals(done.table)
 
 
+def test_an_eval_says_when_the_model_gives_neither_answer(known, common):
+    asked = common | {"items": known.test[:2], "max_new_tokens": 2}
+    for model, is_noted in (known.model, False), (tiny.model(), True):
+        done = study.evaluate("bail", model, **asked)
+        assert any("answers are valid" in note for note in done.summary["notes"]) == is_noted
+
+
 def test_a_sweep_refuses_what_would_mislead(known, common):
     own = known.truth["bail"]
     with pytest.raises(BailscopeError, match="Two directions named bail"):
