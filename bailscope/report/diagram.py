@@ -21,11 +21,12 @@ Point = tuple[float, float]
 
 
 def paths(records: Records) -> Figure:
-    """An arrow is solid where its share's interval lies above zero, and as wide as the share."""
+    """An arrow is solid where its share's interval excludes zero, and as wide as the share."""
     numbers = "share", "low", "high", "response"
     table = pd.DataFrame(records).astype(dict.fromkeys(numbers, float))
     table = table[(table["behaviour"] != "refusal") | (table["through"] != "reply")]
     overall, tagged = table[table["cause"] == "any"], table[table["cause"] != "any"]
+    tagged = tagged[tagged["low"] > 0]
     strongest = tagged.groupby("cause")["response"].max().nlargest(_MOST_CAUSES).index
     tagged = tagged[tagged["cause"].isin(strongest)] if len(tagged) else overall
     pair = list(overall["behaviour"].unique())
@@ -37,7 +38,7 @@ def paths(records: Records) -> Figure:
     causes = _row(tagged["cause"].unique(), _CAUSES)
     ways, ends = _row(order, _WAYS), _row(pair, _BEHAVIOURS, margin=0.27)
     for cause, place in causes.items():
-        _box(panel, place, "the prompts" if cause == "any" else f"cause: {cause}", GREY)
+        _box(panel, place, "the prompts" if cause == "any" else f"tag “{cause}”", GREY)
     for through, place in ways.items():
         _box(panel, place, way(through), colours.get(through, GREY))
     for name, place in ends.items():

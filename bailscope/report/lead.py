@@ -24,11 +24,11 @@ _ANSWERS = {
     "inconclusive": "This study cannot tell.",
 }
 _TERMS = (
-    "A behaviour's response is how much higher its score is on the half of the prompts that draw "
-    "it most than on the other half, in log-odds. Its direction is the line in the model's "
-    "activations that was found to carry it. A share is the part of a response that goes when a "
-    "direction is removed, or when every prompt is given the same reply: 0 is none of it and 1 is "
-    "all. Brackets hold 95% intervals."
+    "Each prompt gets a score for each behaviour, the log-odds of showing it. A behaviour's "
+    "response is the gap in that score between the higher and the lower half of the prompts. Its "
+    "direction is the line in the model's activations that was fitted to carry it. A share is the "
+    "part of a response that goes when a direction is removed, or when every prompt is given the "
+    "same reply: 0 is none of it and 1 is all. Brackets hold 95% intervals."
 )
 _NOT_SCREENED = (
     *("--out", "--wording", "--margin", "--reply"),
@@ -59,6 +59,19 @@ class Lead:
         return _ANSWERS.get(verdict, feeds)
 
     @property
+    def gist(self) -> str:
+        """The paths whose intervals lie above zero, without their numbers."""
+        clear = {
+            name: [way(each["through"], name) for each in rows if (each["low"] or 0) > 0]
+            for name, rows in self._overall.items()
+        }
+        return " ".join(
+            f"At least some of {spoken(name)} passes through {_and(ways)}."
+            for name, ways in clear.items()
+            if ways
+        )
+
+    @property
     def terms(self) -> str:
         kinds = dict.fromkeys(name.partition("_")[0] for name in self.plan["compare"])
         meanings = [_MEANINGS[each] for each in kinds if each in _MEANINGS]
@@ -77,6 +90,13 @@ class Lead:
             rest = (
                 f"Its shares are {_and(shares)}." if shares else "It is too small to have shares."
             )
+            kept = [
+                f"{each['direct']:z.2f} through {way(each['through'], name)}"
+                for each in rows
+                if each["direct"] is not None and each["direct"] != each["share"]
+            ]
+            if kept:
+                rest += f" If the reply is kept as it was unedited, they are {_and(kept)}."
             yield f"{said} {rest}"
         if self._on_judged_replies:
             yield self._on_judged_replies
@@ -139,7 +159,7 @@ class Lead:
         changes = (text.hanging("- ", each) for each in evidence["would_change"])
         reworded = self.summary.get("second_wording", {}).get("statement", "")
         parts = [
-            text.paragraphs(f"{self.question} {self.answer}", self.terms),
+            text.paragraphs(f"{self.question} {self.answer}", self.gist, self.terms),
             *map(self._branches, self._overall),
             text.paragraphs(self._on_judged_replies, reworded, self.certainty),
             "\n".join([text.paragraphs(verdict), *reasons]),

@@ -62,8 +62,9 @@ class Study(Finished[StudySummary]):
     def _repr_html_(self) -> str:
         evidence, lead = self.summary["evidence"], self._lead
         matrix = tables.in_matrix(self.summary["effects"], lead.plan["compare"])
+        said = lead.gist, lead.terms, *lead.findings, lead.certainty
         return display.html(
-            (f"{lead.question} {lead.answer}", [lead.terms, *lead.findings, lead.certainty]),
+            (f"{lead.question} {lead.answer}", [*filter(None, said)]),
             (f"Verdict: {self.verdict}. {evidence['statement']}", evidence["reasons"]),
             ("What would change it", [*evidence["would_change"], " ".join(lead.next_step)]),
             (_PATHS, tables.paths(self.summary.get("paths", []))),

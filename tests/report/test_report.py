@@ -319,6 +319,16 @@ def test_the_lead_of_a_verdict_from_the_matrix_claims_only_what_that_rule_knows(
     assert words[1] == "screen" and cli._parser().parse_args(words[1:]).thinking is not None
 
 
+def test_the_lead_names_only_the_paths_that_are_clear_and_what_the_reply_hides(done):
+    paths = [each for each in done.summary["paths"] if each["behaviour"] == "bail"]
+    shares = {"refusal": (0.1, 0.05), "bail": (-0.1, 0.3), "reply": (None, None)}
+    for each in (paths := [each | {"share": 0.3, "high": 0.6} for each in paths]):
+        each["low"], each["direct"] = shares[each["through"]]
+    lead = Lead(done.summary | {"paths": paths}, {"compare": ["bail", "refusal"]})
+    assert lead.gist == "At least some of bail passes through refusal's direction."
+    assert next(lead.findings).endswith("unedited, they are 0.05 through refusal's direction.")
+
+
 def test_the_lead_says_whether_judged_refusals_follow_the_first_token(done):
     plan = json.loads((done.folder / "plan.json").read_bytes())
     for change, high in (-0.5, -0.25), (0.0, 0.25):
