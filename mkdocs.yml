@@ -5,6 +5,7 @@ strict: true
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [site.css]
 hooks: [docs/site_hooks.py]
 exclude_docs: |
   site_hooks.py
