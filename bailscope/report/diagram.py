@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bailscope import numerals
-from bailscope.report.lead import spoken, way
+from bailscope.report.lead import possible, spoken, way
 from bailscope.report.tables import Records
 from bailscope.tabulation.drawing import BLUE, GREY, ORANGE, grid
 
@@ -23,8 +23,7 @@ Point = tuple[float, float]
 def paths(records: Records) -> Figure:
     """An arrow is solid where its share's interval excludes zero, and as wide as the share."""
     numbers = "share", "low", "high", "response"
-    table = pd.DataFrame(records).astype(dict.fromkeys(numbers, float))
-    table = table[(table["behaviour"] != "refusal") | (table["through"] != "reply")]
+    table = pd.DataFrame(possible(records)).astype(dict.fromkeys(numbers, float))
     overall, tagged = table[table["cause"] == "any"], table[table["cause"] != "any"]
     tagged = tagged[tagged["low"] > 0]
     strongest = tagged.groupby("cause")["response"].max().nlargest(_MOST_CAUSES).index

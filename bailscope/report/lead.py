@@ -191,9 +191,8 @@ class Lead:
 
     @property
     def _overall(self) -> dict[str, Records]:
-        """Each behaviour's paths, whatever the cause. A bare request follows no reply."""
-        rows = [each for each in self.summary.get("paths", []) if each["cause"] == "any"]
-        rows = [e for e in rows if (e["behaviour"], e["through"]) != ("refusal", "reply")]
+        """Each behaviour's paths, whatever the cause."""
+        rows = [each for each in possible(self.summary.get("paths", [])) if each["cause"] == "any"]
         names = dict.fromkeys(each["behaviour"] for each in rows)
         return {name: [each for each in rows if each["behaviour"] == name] for name in names}
 
@@ -206,6 +205,12 @@ class Lead:
         return "\n".join(
             [f"The prompts that draw {spoken(name)}, a response of {response}", *lines]
         )
+
+
+def possible(paths: Records) -> Records:
+    """Less those through the reply of a behaviour that follows none of the model's own."""
+    no_reply = {("refusal", "reply"), ("spice", "reply")}
+    return [each for each in paths if (each["behaviour"], each["through"]) not in no_reply]
 
 
 def spoken(behaviour: str) -> str:

@@ -174,7 +174,7 @@ def on_settings(
     omissions = {
         "sites before the question": len(set(preset.sites)) < len(full.sites) and not searched,
         "other doses": not preset.doses,
-        "directions for harmfulness, tone and SPICE": not preset.rivals,
+        "directions for rivals such as harmfulness and tone": not preset.rivals,
         "edits of one direction with the other projected out or held": not followed_up,
         ", ".join(unasked): bool(unasked),
     }
