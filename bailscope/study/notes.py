@@ -178,8 +178,8 @@ def on_settings(
         "edits of one direction with the other projected out or held": not followed_up,
         ", ".join(unasked): bool(unasked),
     }
-    if used := [what for what, is_so in fewer.items() if is_so]:
-        yield f"To save time, the causal matrix used only {' and '.join(used)}."
+    if cut := [what for what, is_so in fewer.items() if is_so]:
+        yield f"To save time, the causal matrix used only {' and '.join(cut)}."
     if left_out := [what for what, is_so in omissions.items() if is_so]:
         yield f"This study ({preset.name} preset) left out: {'; '.join(left_out)}."
 

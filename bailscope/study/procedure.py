@@ -177,7 +177,7 @@ class _Test:
     announce: Callable[[str], None]
 
     def under(self, arms: Mapping[str, Arm]) -> tuple[pd.DataFrame, pd.DataFrame]:
-        tables = []
+        tables: list[pd.DataFrame] = []
         for name, behaviour in self.behaviours.items():
             self.announce(f"Testing {name}")
             items = self.materials.of(name).test

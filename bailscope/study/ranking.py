@@ -43,8 +43,8 @@ def carry_out(
     model, on_thinking = unthinking(model)
     settings, chosen, behaviours, _ = laid_out(model, settings, items)
     run.begin(sizes=asdict(settings.preset), splits=chosen.ids(behaviours))
-    arms = len(methods) + settings.preset.random_controls
-    total = workload.expected(model, behaviours.values(), chosen.pool.test, arms)
+    edited = len(methods) + settings.preset.random_controls
+    total = workload.expected(model, behaviours.values(), chosen.pool.test, edited)
     total += workload.expected(model, behaviours.values(), chosen.pool.fit, 0)
     with progress.token_bar(model, total, settings.progress) as bar:
         bar.set_description("Reading the fit split")
