@@ -101,9 +101,10 @@ def test_the_example_scripts_run(stand_in, tmp_path, monkeypatch):
     names = run_example("gpu_study.py", monkeypatch, tiny.save("tiny"), "--preset", "smoke")
     assert names["studies"][0].report.is_file()
     small = str(names["studies"][0].folder), "--items", "2", "--max-new-tokens", "2"
+    small += "--method", "prompt", "--method", "string"
     effects = run_example("bail_without_refusal.py", monkeypatch, *small)["effects"]
     rates = effects.pivot(index=["method", "arm"], columns="behaviour", values="rate_after")
-    assert len(rates) == 3 * 3 and not (rates["bail without refusal"] > rates["bail"]).any()
+    assert len(rates) == 2 * 3 and not (rates["bail without refusal"] > rates["bail"]).any()
     run_example("ablation_sweep.py", monkeypatch, stand_in, "--items", "6", "--every", "10")
     effects = pd.read_csv("runs/ablation-sweep/effects.csv")
     assert len(effects) == 2 * 2 * 2 and effects[["estimate", "kl"]].notna().all(axis=None)

@@ -2,7 +2,8 @@
 
 import nbformat
 import pytest
-from helpers.machine import ROOT
+from helpers import tiny
+from helpers.machine import ROOT, SMALL_MODEL
 from nbclient import NotebookClient
 
 pytestmark = pytest.mark.slow
@@ -21,6 +22,10 @@ def test_a_notebook_runs_and_finds_what_it_says(path, tmp_path, request):
     if "data.fetch" in path.read_text(encoding="utf-8"):
         request.getfixturevalue("public_sets")
     notebook = nbformat.read(path, as_version=4)
+    if path.stem == "3_bail_against_refusal":  # test_study.py has the study of the real model.
+        stand_in = tiny.save(tmp_path / "tiny")
+        for cell in notebook.cells:
+            cell.source = cell.source.replace(SMALL_MODEL, stand_in)
     notebook.cells.append(nbformat.v4.new_code_cell(f"assert {FINDINGS[path.stem]}"))
     NotebookClient(notebook, timeout=600).execute(cwd=tmp_path)
     shown = [each.get("data", {}) for cell in notebook.cells for each in cell.get("outputs", ())]

@@ -23,12 +23,12 @@ _ANSWERS = {
     "overlapping": "In part. They have something in common, but no one direction is all of both.",
     "inconclusive": "This study cannot tell.",
 }
+_DIRECTION = "A behaviour's direction is the line in the model's activations that was fitted to it."
 _TERMS = (
     "Each prompt gets a score for each behaviour, the log-odds of showing it. A behaviour's "
-    "response is the gap in that score between the higher and the lower half of the prompts. Its "
-    "direction is the line in the model's activations that was fitted to carry it. A share is the "
-    "part of a response that goes when a direction is removed, or when every prompt is given the "
-    "same reply: 0 is none of it and 1 is all. Brackets hold 95% intervals."
+    "response is the gap in that score between the higher and the lower half of the prompts. A "
+    "share is the part of a response that goes when a direction is removed, or when every prompt "
+    "is given the same reply: 0 is none of it and 1 is all. Brackets hold 95% intervals."
 )
 _NOT_SCREENED = (
     *("--out", "--wording", "--margin", "--reply"),
@@ -65,11 +65,12 @@ class Lead:
             name: [way(each["through"], name) for each in rows if (each["low"] or 0) > 0]
             for name, rows in self._overall.items()
         }
-        return " ".join(
+        found = (
             f"At least some of {spoken(name)} passes through {_and(ways)}."
             for name, ways in clear.items()
             if ways
         )
+        return " ".join([*found, _DIRECTION]) if clear else ""
 
     @property
     def terms(self) -> str:

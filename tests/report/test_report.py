@@ -20,9 +20,9 @@ from playwright.sync_api import sync_playwright
 from pylatexenc.latex2text import LatexNodes2Text
 
 import bailscope
-from bailscope import cli, data, evals, numerals, planted, report, scanning, store, study
+from bailscope import cli, data, evals, figures, numerals, planted, report, scanning, store, study
 from bailscope.cli import main
-from bailscope.report import diagram, latex, study_figures, transcripts
+from bailscope.report import latex, study_figures, transcripts
 from bailscope.report.lead import Lead
 from bailscope.study import notes
 from bailscope.study.settings import Settings
@@ -267,7 +267,7 @@ def test_trials_that_do_not_fit_are_left_out_by_whole_items_and_counted(monkeypa
 def test_the_opening_says_what_the_table_of_paths_holds(opened, done):
     opening, printed = opened(done.folder).inner_text(".verdict"), " ".join(str(done).split())
     overall = done.paths.query("cause == 'any' and (behaviour == 'bail' or through != 'reply')")
-    drawn = [e.get_text().replace("\n", " ") for e in diagram.paths(done.paths).axes[0].texts]
+    drawn = [e.get_text().replace("\n", " ") for e in figures.paths(done.paths).axes[0].texts]
     for each in overall.itertuples():
         share = f"{each.share:z.2f} ({each.low:z.2f} to {each.high:z.2f})"
         assert share in opening and share in printed and share in drawn
@@ -325,7 +325,7 @@ def test_the_lead_names_only_the_paths_that_are_clear_and_what_the_reply_hides(d
     for each in (paths := [each | {"share": 0.3, "high": 0.6} for each in paths]):
         each["low"], each["direct"] = shares[each["through"]]
     lead = Lead(done.summary | {"paths": paths}, {"compare": ["bail", "refusal"]})
-    assert lead.gist == "At least some of bail passes through refusal's direction."
+    assert lead.gist.startswith("At least some of bail passes through refusal's direction. A b")
     assert next(lead.findings).endswith("unedited, they are 0.05 through refusal's direction.")
 
 
