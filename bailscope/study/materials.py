@@ -25,7 +25,8 @@ class Materials:
     `harmless` prompts, on which damage is measured, are always built-in ones. Paths are measured
     on the `traced` test items, of which as many are benign as refusable. A `flat` behaviour has
     nothing to explain, and is tested on only a few. The behaviours `beside` the pair, and refusal
-    at other doses, are tested on `side_items` at most."""
+    at other doses, are tested on `side_items` at most. Refusal's replies are `judged` on at most
+    so many test items."""
 
     pool: Splits
     asked: Splits
@@ -36,6 +37,7 @@ class Materials:
     flat: Sequence[str] = ()
     beside: Sequence[str] = ()
     side_items: int | None = None
+    judged: int | None = None
 
     @property
     def fewer(self) -> dict[str, list[Item]]:
@@ -46,24 +48,20 @@ class Materials:
         if behaviour in self.flat:
             return whole._replace(test=sample(whole.test, _FLAT_ITEMS, balance=kind))
         if behaviour in self.beside and whole is not self.transcripts:
-            return whole._replace(test=self._on_the_side(whole.test))
+            return whole._replace(test=_at_most(whole.test, self.side_items))
         return whole
 
     def for_doses(self, behaviour: str) -> list[Item]:
         """A question about a reply keeps all its items. In another batch a reply can round to
         other words, and would no longer be the one that the unedited answer followed."""
         test = self.of(behaviour).test
-        return self._on_the_side(test) if behaviour == "refusal" else test
-
-    def _on_the_side(self, items: list[Item]) -> list[Item]:
-        if self.side_items is None or len(items) <= self.side_items:
-            return items
-        return sample(items, self.side_items, balance=kind)
+        return _at_most(test, self.side_items) if behaviour == "refusal" else test
 
     def _of(self, behaviour: str) -> Splits:
         if behaviour == "refusal":  # Ablation can only show on requests that might be refused.
             refusable = having(self.pool, "request", "refusable").select
-            return self.pool._replace(select=refusable or self.pool.select)
+            test = _at_most(self.pool.test, self.judged)
+            return Splits(self.pool.fit, refusable or self.pool.select, test)
         return self.transcripts if self.transcripts and behaviour == "spice" else self.asked
 
     def on_transcripts(self, behaviours: Iterable[str]) -> list[str]:
@@ -129,7 +127,12 @@ def choose(items: Sequence[Item] | None, settings: Settings) -> Materials:
         notes=notes,
         beside=settings.beside,
         side_items=preset.side_items,
+        judged=preset.judged_to_test,
     )
+
+
+def _at_most(items: list[Item], count: int | None) -> list[Item]:
+    return items if count is None or len(items) <= count else sample(items, count, balance=kind)
 
 
 def _on_duplicates(items: Sequence[Item]) -> Iterator[str]:

@@ -163,6 +163,9 @@ def on_settings(
     unasked = [name for name in full.beside if name not in (*settings.compare, *settings.beside)]
     fewer = {
         f"{asked} of the {tested} test items for its questions": asked < tested,
+        f"{materials.judged} of the {tested} test items for judged replies": (
+            "refusal" in settings.compare and (materials.judged or tested) < tested
+        ),
         f"{preset.random_controls} random control{'s' * (preset.random_controls != 1)}": (
             preset.random_controls < full.random_controls
         ),

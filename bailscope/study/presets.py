@@ -54,6 +54,7 @@ class Preset:
     doses: tuple[Annotated[float, Field(strict=True, gt=-1e6, lt=1e6)], ...] = ()
     beside: tuple[str, ...] = ("spice",)
     side_items: _Some = None
+    judged_to_test: _Some = None
     rivals: StrictBool = False
     always_follow_up: StrictBool = False
     wording: str = "brief"
