@@ -42,10 +42,12 @@ class Writing(NamedTuple):
 @dataclass
 class Work:
     """`read` are the tokens of prompts, each shared prefix once. `computed` is the same, less the
-    share of the blocks that an edit of a middle layer does not run again."""
+    share of the blocks that an edit of a middle layer does not run again. Gradients are taken
+    through the `differentiated` ones."""
 
     read: int = 0
     computed: float = 0.0
+    differentiated: int = 0
     writing: list[Writing] = field(default_factory=list)
 
     @property
@@ -93,7 +95,8 @@ def seconds(model: Model, work: Work) -> float:
 
 def _seconds_on(work: Work, engine: Engine) -> float:
     steps = work.steps(engine.room(Placement()), engine.routes.longest_seated)
-    return Rates(engine.network.backend, engine.network.device).seconds(work.computed, steps)
+    rates = Rates(engine.network.backend, engine.network.device)
+    return rates.seconds(work.computed, steps, work.differentiated)
 
 
 class _Tally:
@@ -115,9 +118,10 @@ class _Tally:
         for name, behaviour in behaviours.items():
             fit, select, _ = materials.of(name)
             self.score(behaviour, fit)
-            if name in settings.compare:  # The means take a pass, and the gradients two.
-                self.score(behaviour, fit, 1 + 2 * settings.by_gradients)
+            if name in settings.compare:  # The means take a pass of their own.
+                self.score(behaviour, fit)
             if name in settings.compare and settings.by_gradients:
+                self.differentiate(behaviour, fit)
                 self.score(behaviour, fit[:ITEMS_TO_CONFIRM], 1, _CANDIDATES_CONFIRMED)
                 self.score(self.refusal, materials.harmless.select, _CANDIDATES_GUARDED // 2)
             elif name in (*settings.compare, *materials.on_transcripts(behaviours)):
@@ -188,6 +192,12 @@ class _Tally:
             stems = {answer[:-1] for answer in self._answers(behaviour)}
             endings = {stem[: end + 1] for stem in stems for end in range(len(stem))}
             self._count(tokens + len(asked) * len(endings), whole, edited)
+
+    def differentiate(self, behaviour: evals.Behaviour, items: Sequence[Item]) -> None:
+        """A pass forward and one back."""
+        before = self.work.read
+        self.score(behaviour, items, 2)
+        self.work.differentiated += (self.work.read - before) // 2
 
     def write(self, behaviour: evals.Behaviour, items: Sequence[Item], arms: int = 1) -> None:
         asked = self._asked(behaviour, items)

@@ -48,7 +48,7 @@ def dry_run(source: Source, settings: Settings, items: Sequence[Item] | None) ->
         Rates(size.backend, size.device),
     )
     operations = 2.0 * parameters_per_token(size.backend) * work.tokens
-    seconds = rates.seconds(work.computed, steps)
+    seconds = rates.seconds(work.computed, steps, work.differentiated)
     decoding = steps.total(), len(steps), _route(size.longest_packable)
     return Estimate(repr(model), work.tokens, size.memory, operations, seconds, *decoding)
 

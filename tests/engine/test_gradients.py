@@ -7,6 +7,7 @@ from helpers import tiny
 import bailscope
 from bailscope.chat.places import SPARED, Places
 from bailscope.engine.gradients import Candidates
+from bailscope.engine.timing import Rates
 from bailscope.loading import checkpoint
 
 REQUESTS, ANSWERS, WEIGHTS = ["Why so?", "Why not bake?", "3 + 4"], ["Y", "No way"], [1.0, -0.5]
@@ -89,3 +90,12 @@ def test_a_predicted_ablation_is_the_slope_of_a_partial_one(model):
     expected = (score(STEP) - score(-STEP)) / (2 * STEP)
     assert abs(expected) > 0.01 and found.item() == pytest.approx(expected, rel=0.03, abs=2e-3)
     assert all(each.grad is None for each in model.module.parameters())
+
+
+def test_an_estimate_counts_each_time_that_a_block_is_run_again(model):
+    backend, runs = model.local.engine.network.backend, []
+    prompts = model.local.render(["Is it run twice?"])
+    with backend.blocks[0].mlp.register_forward_pre_hook(lambda *_: runs.append(1)):
+        model.local.ablation_slopes(prompts, ANSWERS, [(0, WEIGHTS)], units(model, 1))
+    rates = Rates(backend, backend.device)
+    assert rates.seconds(0, {}, 100) == (len(runs) - 1) * rates.seconds(100, {})
