@@ -147,6 +147,15 @@ def test_items_that_overlap_the_builtin_ones_never_cross_a_split(seed):
     assert not (fit & select or fit & test or select & test)
 
 
+def test_judging_fewer_replies_leaves_the_paths_as_they_were(checkpoint, finished, tmp_path):
+    preset = replace(SMOKE, judged_to_test=4)
+    fewer = study.run(checkpoint, preset=preset, out=tmp_path, progress=False)
+    judged = [each.trials.query("behaviour == 'refusal'")["item"] for each in (finished, fewer)]
+    assert [each.nunique() for each in judged] == [7, 4]
+    pd.testing.assert_frame_equal(fewer.paths, finished.paths, atol=1e-3)
+    assert any("4 of the 7 test items for judged" in note for note in fewer.summary["notes"])
+
+
 @pytest.mark.fault("nothing to find")
 @pytest.mark.slow
 def test_a_real_model_that_never_refuses_gives_a_report_that_says_so(small_model, tmp_path):
