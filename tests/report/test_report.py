@@ -4,16 +4,18 @@ import base64
 import csv
 import json
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import tiny
-from helpers.machine import require
+from helpers.machine import ROOT, require
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
@@ -120,6 +122,17 @@ def test_only_the_other_doses_are_measured_on_fewer_items(done):
         True: [20],
     }
     assert any("20 test items for refusal at other doses" in note for note in done.summary["notes"])
+
+
+def test_the_stored_scores_give_the_transfers_again(done, monkeypatch):
+    def leaving_out(count):
+        monkeypatch.setattr(sys, "argv", ["", str(done.folder), "--read", str(count)])
+        return runpy.run_path(str(ROOT / "examples/unread_items.py"))
+
+    assert len(leaving_out(8)["scores"]) == 16
+    stated = pd.DataFrame(done.summary["evidence"]["shares"]).query("share == 'transfer'")
+    again = leaving_out(0)["table"].set_index("on")["transfer"]
+    assert list(again[stated["behaviour"]]) == pytest.approx(list(stated["estimate"]))
 
 
 def test_the_causal_matrix_and_methods_say_what_the_run_holds(opened, done):
