@@ -1,10 +1,10 @@
-"""Do a study's transfers hold on the test items that a smaller study had not already read?
+"""Do a study's effects hold on the test items that a smaller study had not already read?
 
     python examples/unread_items.py STUDY_FOLDER --read N
 
 A larger study of the built-in items begins with the smaller one's N test items, half of them
-refusable. This leaves those out, and works out each transfer again from the stored scores. Its
-90% intervals come from resampling clusters, so they leave out the error in fitting a direction.
+refusable. This leaves those out, and works out the own effects and transfers again from the stored
+scores. Its 90% intervals resample clusters, so they leave out the error in fitting a direction.
 """
 
 import argparse
@@ -42,16 +42,16 @@ def effect(drawn, behaviour, through):
     return (before - after)[is_higher].mean() - (before - after)[~is_higher].mean()
 
 
-def transfers(clusters):
+def estimates(clusters):
     drawn = scores.iloc[np.concatenate([members[each] for each in clusters])]
-    return [effect(drawn, to, of) / effect(drawn, to, to) for of, to in (pair, pair[::-1])]
+    own = {name: effect(drawn, name, name) for name in pair}
+    return [*own.values(), *(effect(drawn, to, of) / own[to] for to, of in (pair, pair[::-1]))]
 
 
 clusters = np.arange(len(members))
 low, high = bootstrap(
-    [clusters], transfers, n_resamples=2000, confidence_level=0.9, method="percentile", rng=0
+    [clusters], estimates, n_resamples=2000, confidence_level=0.9, method="percentile", rng=0
 ).confidence_interval
-table = pd.DataFrame(
-    {"removed": pair, "on": pair[::-1], "transfer": transfers(clusters), "low": low, "high": high}
-)
-print(f"{len(scores)} items in {len(members)} clusters\n{table.round(2).to_string(index=False)}")
+rows = pd.MultiIndex.from_product([["own effect", "transfer"], pair], names=["", "on"])
+table = pd.DataFrame({"estimate": estimates(clusters), "low": low, "high": high}, index=rows)
+print(f"{len(scores)} items in {len(members)} clusters\n{table.round(2)}")

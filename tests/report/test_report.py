@@ -124,15 +124,17 @@ def test_only_the_other_doses_are_measured_on_fewer_items(done):
     assert any("20 test items for refusal at other doses" in note for note in done.summary["notes"])
 
 
-def test_the_stored_scores_give_the_transfers_again(done, monkeypatch):
+def test_the_stored_scores_give_the_effects_again(done, monkeypatch):
     def leaving_out(count):
         monkeypatch.setattr(sys, "argv", ["", str(done.folder), "--read", str(count)])
         return runpy.run_path(str(ROOT / "examples/unread_items.py"))
 
     assert len(leaving_out(8)["scores"]) == 16
-    stated = pd.DataFrame(done.summary["evidence"]["shares"]).query("share == 'transfer'")
-    again = leaving_out(0)["table"].set_index("on")["transfer"]
-    assert list(again[stated["behaviour"]]) == pytest.approx(list(stated["estimate"]))
+    evidence = done.summary["evidence"]
+    stated = {("own effect", each["behaviour"]): -each["estimate"] for each in evidence["own"]}
+    transfers = (each for each in evidence["shares"] if each["share"] == "transfer")
+    stated |= {("transfer", each["behaviour"]): each["estimate"] for each in transfers}
+    assert leaving_out(0)["table"]["estimate"].to_dict() == pytest.approx(stated)
 
 
 def test_the_causal_matrix_and_methods_say_what_the_run_holds(opened, done):
