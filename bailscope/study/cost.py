@@ -43,11 +43,12 @@ class Writing(NamedTuple):
 class Work:
     """`read` are the tokens of prompts, each shared prefix once. `computed` is the same, less the
     share of the blocks that an edit of a middle layer does not run again. Gradients are taken
-    through the `differentiated` ones."""
+    through the `differentiated` ones, and the `screened` ones are the screen's."""
 
     read: int = 0
     computed: float = 0.0
     differentiated: int = 0
+    screened: int = 0
     writing: list[Writing] = field(default_factory=list)
 
     @property
@@ -109,6 +110,7 @@ class _Tally:
         self.write(self.refusal, items)
         for name, behaviour in pair.items():
             self.score(behaviour, items, 1 if name == "refusal" else self._wordings)
+        self.work.screened = self.work.read
 
     def finding(self, behaviours: Mapping[str, evals.Behaviour], materials: Materials) -> None:
         settings, preset = self._settings, self._settings.preset

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from bailscope import evals
 from bailscope.data.items import Item
+from bailscope.engine import cpu
 from bailscope.engine.timing import Rates, parameters_per_token
 from bailscope.loading import footprint
 from bailscope.loading.footprint import Footprint
@@ -43,12 +44,13 @@ class Estimate:
 
 def dry_run(source: Source, settings: Settings, items: Sequence[Item] | None) -> Estimate:
     model, size, work = counted(source, settings, items)
-    steps, rates = (
-        work.steps(size.room_here, size.longest_packable),
-        Rates(size.backend, size.device),
-    )
+    steps = work.steps(size.room_here, size.longest_packable)
     operations = 2.0 * parameters_per_token(size.backend) * work.tokens
-    seconds = rates.seconds(work.computed, steps, work.differentiated)
+    with cpu.rounding(rounds := cpu.gains_by_rounding(size.backend.module)):
+        rates = Rates(size.backend, size.device)
+        seconds = rates.seconds(work.computed, steps, work.differentiated)
+    if rounds:  # The screen runs in both precisions.
+        seconds += Rates(size.backend, size.device).seconds(work.screened, {})
     decoding = steps.total(), len(steps), _route(size.longest_packable)
     return Estimate(repr(model), work.tokens, size.memory, operations, seconds, *decoding)
 

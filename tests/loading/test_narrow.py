@@ -11,6 +11,7 @@ import bailscope
 from bailscope import data, readouts, study
 from bailscope.directions import Direction
 from bailscope.engine import cpu, gradients
+from bailscope.engine.timing import Rates
 from bailscope.loading import checkpoint
 from bailscope.steering import Ablate
 from bailscope.study import precision, screening
@@ -84,6 +85,16 @@ def test_rounded_results_are_close_and_never_taken_for_exact_ones(can_round, tmp
     rounded = bailscope.Model(exact.local.rounding()).residuals(REQUESTS)
     assert 1e-4 < (rounded - expected).norm() / expected.norm() < 2e-2
     tiny.assert_close(exact.residuals(REQUESTS), expected)
+
+
+def test_a_dry_run_expects_a_study_to_round_after_its_screen(can_round, tmp_path, monkeypatch):
+    def seconds():
+        return study.estimate(tmp_path / "model", preset="smoke", device="cpu").seconds
+
+    monkeypatch.setattr(Rates, "_timed", lambda _, rows: 0 if cpu._rounding.get() else rows)
+    screen_alone = seconds()
+    monkeypatch.setattr(cpu, "_has_fast_bfloat16", lambda: False)
+    assert 0 < screen_alone < 0.5 * seconds()
 
 
 @pytest.mark.parametrize(("limit", "rounds"), [(1.0, True), (1e-6, False)])
