@@ -16,6 +16,8 @@ from bailscope.engine import narrow
 _NARROWEST = 256
 # The default BLAS repacks the whole weight at each call, which fewer rows than this cannot repay.
 _FEW_ROWS = 320
+# It multiplies rows in tiles, and what is left over costs more than a whole tile does.
+_ROWS_IN_A_TILE = 8
 # Few enough numbers that their memory is reused, and stays in the processor's cache.
 _WIDENED_AT_ONCE = 2**22
 
@@ -123,5 +125,9 @@ def _blas(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _weight_first(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    product = (weight @ rows.flatten(0, -2).T).T.unflatten(0, rows.shape[:-1])
+    flat = rows.flatten(0, -2)
+    count = len(flat)
+    if count > _ROWS_IN_A_TILE and (missing := -count % _ROWS_IN_A_TILE):
+        flat = torch.nn.functional.pad(flat, (0, 0, 0, missing))
+    product = (weight @ flat.T).T[:count].unflatten(0, rows.shape[:-1])
     return product if bias is None else product.add_(bias)

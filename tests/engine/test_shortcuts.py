@@ -97,6 +97,15 @@ def test_a_wide_model_whose_last_block_works_only_where_it_is_read(family, onedn
     assert_close(model.residuals(PROMPTS, layers=[2]), Plain(model).residuals(PROMPTS)[:, [2]])
 
 
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.integers(1, 20), min_size=1, max_size=2), st.booleans())
+def test_a_product_is_right_for_any_number_of_rows(shape, has_bias):
+    drawn = torch.Generator().manual_seed(0)
+    rows, weight = torch.randn(*shape, 6, generator=drawn), torch.randn(5, 6, generator=drawn)
+    bias = torch.randn(5, generator=drawn) if has_bias else None
+    assert_close(cpu._blas(rows, weight, bias), torch.nn.functional.linear(rows, weight, bias))
+
+
 def mixed_edits():
     return [
         *(Ablate(vector(seed)) for seed in range(3)),
