@@ -19,7 +19,7 @@ from torch import Tensor
 
 from bailscope.chat.places import SPARED, Places
 from bailscope.chat.prompt import Tokens, common_prefix_length
-from bailscope.engine import anatomy, cpu, lockstep, narrow, recomputing
+from bailscope.engine import anatomy, cpu, lockstep, recomputing
 from bailscope.engine.attention import TreeAttention
 from bailscope.engine.backends import Tap
 from bailscope.engine.engine import Engine, Tensors
@@ -200,9 +200,7 @@ def _backward(
     products = cpu.Products((1, len(pack.keys))).if_suited(
         network.d_model, network.device, network.dtype
     )
-    # Where weights are kept narrow to save memory, activations would take half as much again.
-    saves_memory = narrow.is_in(blocks[0]) and not any("forward" in vars(e) for e in blocks)
-    rerun = recomputing.in_blocks(blocks, products) if saves_memory else nullcontext()
+    rerun = recomputing.in_blocks(blocks, products) if recomputing.suits(blocks) else nullcontext()
     with torch.enable_grad(), products, rerun:
         logits, _ = network.backend.forward(
             taps,

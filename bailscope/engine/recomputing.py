@@ -9,6 +9,13 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
+from bailscope.engine import narrow
+
+
+def suits(blocks: nn.ModuleList) -> bool:
+    """Where weights are kept narrow to save memory, activations would take half as much again."""
+    return narrow.is_in(blocks[0]) and not any("forward" in vars(each) for each in blocks)
+
 
 @contextmanager
 def in_blocks(blocks: Iterable[nn.Module], again: AbstractContextManager[Any]) -> Iterator[None]:

@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from torch import nn
 
-from bailscope.engine import cpu, heap, narrow, pace
+from bailscope.engine import cpu, heap, narrow, pace, recomputing
 from bailscope.engine.backends import Backend
 
 _TIMED_SECONDS = 0.3
@@ -39,7 +39,7 @@ class Rates:
         self._parameters = parameters_per_token(backend)
         narrowed = (each for each in backend.blocks.modules() if type(each) is narrow.Widening)
         stored = next((each.weight.dtype for each in narrowed), self._dtype)
-        self._reruns_blocks = narrow.is_in(backend.blocks[0])
+        self._reruns_blocks = recomputing.suits(backend.blocks)
         width = self._config.hidden_size
         count = max(1, min(self._blocks, _TIMED_NUMBERS // (2 * width**2)))
         like = torch.ones(2 * width, width, device=device, dtype=stored)
