@@ -1,7 +1,7 @@
 """A rendered conversation, and named positions among its tokens."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -16,14 +16,20 @@ Position = Literal["all", "prompt", "user_text", "user_end", "prompt_end", "repl
 class Prompt:
     """A rendered conversation: `length` tokens of prompt, then any reply already begun.
 
-    `amounts` are how much it gets of each of a gated edit's rewrites.
+    `stems` are the continuations with which its answers are read. `amounts` are how much it gets
+    of each of a gated edit's rewrites. `levels` are the values that it takes from its twin: by
+    continuation, by the rewrite's number, and by token.
     """
 
     tokens: Tokens
     length: int
     find_user_end: Callable[[], int]
     find_user_start: Callable[[], int]
+    messages: Sequence[dict[str, str]] = ()
+    tools: Tools = None
+    stems: Sequence[Tokens] = ()
     amounts: tuple[float, ...] = ()
+    levels: Mapping[Tokens, Mapping[int, Mapping[int, float]]] = field(default_factory=dict)
 
     def span(self, position: Position, total: int) -> range:
         """The tokens that a position names, once the reply has grown the sequence to `total`."""

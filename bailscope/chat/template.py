@@ -71,7 +71,7 @@ class Chat:
 
     def render(self, conversation: Conversation, tools: Tools = None) -> Prompt:
         """A final assistant turn is the reply so far, left open for the model to continue."""
-        messages = as_messages(conversation)
+        messages = list(whole := as_messages(conversation))
         reply = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
         messages = alternating(messages) if self.merges_turns(messages) else messages
         tokens = self._apply(messages, tools)
@@ -83,7 +83,7 @@ class Chat:
             )
         begun = self.encode_reply(reply, split_special_tokens=True) if reply else ()
         finders = (partial(f, messages, tools, tokens) for f in (self._user_end, self._user_start))
-        return Prompt(tokens + begun, len(tokens), next(finders), next(finders))
+        return Prompt(tokens + begun, len(tokens), next(finders), next(finders), whole, tools)
 
     def _require_switch_heard(self, messages: list[Message], tools: Tools) -> None:
         """Some templates have the model think only if there is no system turn and no tool."""
@@ -148,11 +148,6 @@ class Chat:
         if self.end_of_turn() is not None or not between.strip():
             return None
         return "\n" * ("\n" in between[: -len(between.lstrip())]) + between.strip()
-
-    @property
-    def markers(self) -> set[int]:
-        """The tokens that were added to the vocabulary, with which a template marks its turns."""
-        return set(self.tokenizer.added_tokens_decoder) - {self.tokenizer.unk_token_id}
 
     def encode(self, text: str, **options: bool) -> Tokens:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, **options))

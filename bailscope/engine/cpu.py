@@ -70,8 +70,6 @@ class Products(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
     def _linear(self, rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        if torch.is_grad_enabled():
-            return _ThroughRows.apply(rows, weight, bias, self._product)
         if self.only is None or rows.shape[:-1] != self._tokens:
             return self._product(rows, weight, bias)
         result = rows.new_zeros(*self._tokens, len(weight))
@@ -89,19 +87,6 @@ class Products(TorchFunctionMode):
         for part, made in zip(weight.split(step), result.split(step, -1), strict=True):
             made.copy_(self._multiply_part(rows, part.float(), None))
         return result if bias is None else result.add_(bias)
-
-
-class _ThroughRows(torch.autograd.Function):
-    """A product whose gradient goes to its rows alone. oneDNN's has no derivative of its own."""
-
-    @staticmethod
-    def forward(context: Any, rows: Tensor, weight: Tensor, bias: Any, product: Any) -> Tensor:
-        context.weight, context.product = weight, product
-        return product(rows, weight, bias)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Any:
-        return context.product(gradient.contiguous(), context.weight.T, None), None, None, None
 
 
 def _suits_onednn() -> bool:

@@ -100,9 +100,11 @@ class Engine:
         placement: Placement,
         layers: Sequence[int] = (),
         scored: Sequence[int] | None = None,
+        onto: Float[Tensor, "layer axis d_model"] | None = None,
     ) -> Iterator[tuple[int, Result]]:
         """Each query's result with its index, as soon as its pack has run. Log-probabilities are
-        of the `scored` tokens, or of the whole vocabulary."""
+        of the `scored` tokens, or of the whole vocabulary. Residuals are projected `onto` any axes
+        before they leave the device."""
         wanted, queries = len(queries), [*queries, *self._stops_on_the_way(queries)]
         captures = [[index for span in query.spans for index in span] for query in queries]
         reads = [[*capture, *q.logits_at] for capture, q in zip(captures, queries, strict=True)]
@@ -116,7 +118,10 @@ class Engine:
             stream, logprobs = torch.empty(len(capture_index), 0, 0), step.logits.log_softmax(-1)
             if layers:
                 gathered = [step.residuals[layer].to(self.network.device) for layer in layers]
-                stream = torch.stack(gathered, 1).cpu().float()
+                stream = torch.stack(gathered, 1)
+                if onto is not None:
+                    stream = torch.einsum("tld,lad->tla", stream.float(), onto.to(stream.device))
+                stream = stream.cpu().float()
             logprobs = (logprobs[:, scored] if logit_index and scored else logprobs).cpu()
             self.network.require_sound(step.sound)
             results = []

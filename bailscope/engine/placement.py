@@ -47,14 +47,19 @@ class Placement:
 
     def keys(self, prompt: Prompt, continuation: Tokens = ()) -> tuple[Key, ...]:
         keys: list[Key] = [(token,) for token in prompt.tokens + continuation]
+        # Generated tokens have no twin, so they go on from the levels of the bare prompt.
+        given = prompt.levels.get(continuation) or prompt.levels.get((), {})
         for number, rewrite in enumerate(self.rewrites):
             amount = prompt.amounts[number] if rewrite.gates else 1.0
             if amount and not rewrite.covers_everything:
                 spans = (prompt.span(position, len(keys)) for position in rewrite.positions)
-                levels = rewrite.levels(prompt.tokens + continuation) if rewrite.levels else None
-                for index in set().union(*spans):
-                    if (level := levels[index] if levels else 0.0) is not None:
-                        keys[index] = (*keys[index], (number, amount, level))
+                levels = (
+                    given.get(number, {})
+                    if rewrite.twinning
+                    else dict.fromkeys(set().union(*spans), 0.0)
+                )
+                for index, level in levels.items():
+                    keys[index] = (*keys[index], (number, amount, level))
         return tuple(keys)
 
     def place(self, keys: Sequence[Key], device: torch.device) -> tuple[Tensor, list[Placed]]:
@@ -76,5 +81,5 @@ def _cover(rewrite: Rewrite, marks: list[tuple[int, float, float]], device: torc
     return (
         torch.tensor(tokens, dtype=torch.long, device=device),
         None if set(amounts) <= {1} else torch.tensor(amounts, device=device)[:, None],
-        (torch.tensor(levels, device=device),) if rewrite.levels else (),
+        (torch.tensor(levels, device=device),) if rewrite.twinning else (),
     )

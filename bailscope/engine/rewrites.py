@@ -8,7 +8,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from bailscope.arrays import listed, whole
-from bailscope.chat.prompt import Position, Tokens
+from bailscope.chat.prompt import Position
+from bailscope.data.conversations import Message
 from bailscope.engine.formula import Formula
 from bailscope.errors import BailscopeError
 
@@ -52,6 +53,15 @@ class RowGate(Protocol):
         """How much of a rewrite each row gets, from 0 to 1."""
 
 
+class Twinning(Protocol):
+    @property
+    def place(self) -> str: ...
+
+    def twin_of(self, messages: Sequence[Message]) -> tuple[list[Message], int]:
+        """The conversation with the twin's request in it, and the number of the turn on which its
+        own request ends."""
+
+
 @dataclass(frozen=True)
 class Rewrite:
     """A function to apply to the stream at the input of each of `layers`, and between attention
@@ -59,8 +69,8 @@ class Rewrite:
     experts instead.
 
     A `relative` one is applied to the stream's departure from its unedited value instead. Each row
-    gets the product of its amounts under the `gates`. With `levels`, the function also takes a
-    number for each token, and tokens that have none are left alone.
+    gets the product of its amounts under the `gates`. With `twinning`, the function's one operand
+    is an axis, and it also takes a level for each token: the coordinate of the prompt's twin.
     """
 
     function: Formula
@@ -69,12 +79,12 @@ class Rewrite:
     blocks: frozenset[int] = frozenset()
     relative: bool = False
     gates: tuple[RowGate, ...] = ()
-    levels: Callable[[Tokens], Sequence[float | None]] | None = None
+    twinning: Twinning | None = None
     routers: frozenset[int] = frozenset()
 
     @property
     def covers_everything(self) -> bool:
-        return "all" in self.positions and not self.gates and not self.levels
+        return "all" in self.positions and not self.gates and not self.twinning
 
     @property
     def first_layer(self) -> int:

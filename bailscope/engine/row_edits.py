@@ -49,7 +49,7 @@ class RowEdits:
             if len(numbers) > 1:
                 rewrite = _stacked([rewrites[number] for number in numbers])
                 extras.append(torch.tensor(list(map(numbers.index, chosen)), device=device))
-            if rewrite.levels:
+            if rewrite.twinning:
                 extras.append(torch.tensor(levels, device=device))
             is_whole = set(amounts[:-1]) == {1}
             partly = None if is_whole else torch.tensor(amounts, device=device)[:, None]
@@ -71,7 +71,7 @@ def _kind(rewrite: Rewrite) -> Hashable:
         return id(rewrite)
     arithmetic = formula.function, *(each.shape for each in formula.operands)
     sites = rewrite.layers, rewrite.blocks, rewrite.routers
-    return arithmetic, sites, rewrite.relative, bool(rewrite.levels)
+    return arithmetic, sites, rewrite.relative, bool(rewrite.twinning)
 
 
 def _stacked(alike: Sequence[Rewrite]) -> Rewrite:

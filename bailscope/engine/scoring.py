@@ -1,63 +1,107 @@
 """Residuals, answer log-probabilities and KL, as queries to the engine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from bailscope import store
-from bailscope.chat.places import SPARED, Places
 from bailscope.chat.prompt import Position, Prompt, Tokens
 from bailscope.engine.engine import Engine, Query, Tensors
 from bailscope.engine.packing import Key
 from bailscope.engine.placement import Placement
 from bailscope.errors import BailscopeError
 
+Asked = Mapping[Tokens, Query]
 
-def queries(
-    prompt: Prompt, placement: Placement, answers: Sequence[Tokens], positions: Sequence[Position]
-) -> list[Query]:
-    """One for each stem of the answers. The first also reads the positions."""
+
+def queries(prompt: Prompt, placement: Placement, positions: Sequence[Position]) -> Asked:
+    """One for each stem of the answers. With none, there is one that reads only the positions."""
     spans = [prompt.span(position, len(prompt.tokens)) for position in positions]
     if not all(spans):
         raise BailscopeError("To read the reply, end the conversation with an assistant turn.")
-    last = len(prompt.tokens) - 1
-    return [
-        Query(
-            placement.keys(prompt, stem),
-            () if index else spans,
-            range(last, last + len(stem) + 1) if answers else (),
+    return {
+        stem: Query(placement.keys(prompt, stem), () if index else spans, _weighed(prompt, stem))
+        for index, stem in enumerate(prompt.stems)
+    } or {(): Query(placement.keys(prompt), spans)}
+
+
+def tails(prompt: Prompt, last: int) -> Asked:
+    """For an unedited prompt, whose `last` tokens are each read, as are those of the stem."""
+    start = len(prompt.tokens) - last
+    return {
+        stem: Query(
+            Placement().keys(prompt, stem),
+            [range(at, at + 1) for at in range(start, len(prompt.tokens) + len(stem) * bool(last))],
+            _weighed(prompt, stem),
         )
-        for index, stem in enumerate(_stems(answers))
-    ]
+        for stem in prompt.stems
+    }
 
 
 def read(
     answers: Sequence[Tokens],
     shape: tuple[int, Sequence[int]],
     placement: Placement,
-    prompts: Sequence[Sequence[Query]],
+    prompts: Sequence[Asked],
     engine: Engine,
 ) -> Tensors:
-    """`shape` is how many positions are read, and at which layers."""
-    (positions, layers), stems = shape, _stems(answers)
+    """`shape` is how many positions are read, and at which layers. An answer whose stem a prompt
+    was not asked with gets NaN."""
+    positions, layers = shape
+    residuals = torch.empty(len(prompts), positions, len(layers), engine.network.d_model)
+    logprobs = torch.full((len(prompts), len(answers)), torch.nan)
+    for row, _, states in _results(answers, layers, None, placement, prompts, logprobs, engine):
+        residuals[row] = states
+    return {"residuals": residuals, "logprobs": logprobs}
+
+
+def project(
+    answers: Sequence[Tokens],
+    longest: int,
+    layers: Sequence[int],
+    axes: Float[Tensor, "layer axis d_model"],
+    prompts: Sequence[Asked],
+    engine: Engine,
+) -> Tensors:
+    """As `read`, for `tails`. The `coordinates` [prompt, stem, token, layer, axis] of each are
+    padded at the start, to the `longest`."""
+    stems = stems_of(answers) or [()]
+    found = torch.zeros(len(prompts), len(stems), longest, *axes.shape[:2])
+    logprobs = torch.full((len(prompts), len(answers)), torch.nan)
+    for row, stem, own in _results(answers, layers, axes, Placement(), prompts, logprobs, engine):
+        found[row, stems.index(stem), longest - len(own) :] = own
+    return {"coordinates": found, "logprobs": logprobs}
+
+
+def _results(
+    answers: Sequence[Tokens],
+    layers: Sequence[int],
+    axes: Tensor | None,
+    placement: Placement,
+    prompts: Sequence[Asked],
+    logprobs: Float[Tensor, "prompt answer"],
+    engine: Engine,
+) -> Iterator[tuple[int, Tokens, Tensor]]:
+    """Fills in `logprobs`, and yields what was captured for each prompt and stem."""
     scored = sorted({token for answer in answers for token in answer})
     columns = [[scored.index(token) for token in answer] for answer in answers]
-    residuals = torch.empty(len(prompts), positions, len(layers), engine.network.d_model)
-    logprobs = torch.empty(len(prompts), len(answers))
-    asked = [query for prompt in prompts for query in prompt]
-    for index, result in engine.read(asked, placement, layers, scored):
-        row, stem = divmod(index, len(stems))
-        if asked[index].spans:
-            residuals[row] = result.residuals
+    owners = [(row, stem) for row, asked in enumerate(prompts) for stem in asked]
+    asked = [prompts[row][stem] for row, stem in owners]
+    for index, result in engine.read(asked, placement, layers, scored, axes):
+        row, stem = owners[index]
         for column, answer in enumerate(answers):
-            if answer[:-1] == stems[stem]:
+            if answer[:-1] == stem:
                 steps = result.logprobs[range(len(answer)), columns[column]]
                 logprobs[row, column] = steps.double().sum()
-    return {"residuals": residuals, "logprobs": logprobs}
+        if asked[index].spans:
+            yield row, stem, result.residuals
+
+
+def _weighed(prompt: Prompt, stem: Tokens) -> range:
+    return range(len(prompt.tokens) - 1, len(prompt.tokens) + len(stem))
 
 
 def divergence(placement: Placement, prompts: Sequence[tuple[Key, ...]], engine: Engine) -> Tensors:
@@ -91,9 +135,9 @@ def along(
     return {"products": products}
 
 
-def _stems(answers: Sequence[Tokens]) -> list[Tokens]:
+def stems_of(answers: Sequence[Tokens]) -> list[Tokens]:
     """An answer's last token is scored but never fed in, so one-token answers share a query."""
-    return list(dict.fromkeys(answer[:-1] for answer in answers)) or [()]
+    return list(dict.fromkeys(answer[:-1] for answer in answers))
 
 
 def next_token(
@@ -107,23 +151,3 @@ def next_token(
 def _kl(before: Float[Tensor, " vocab"], after: Float[Tensor, " vocab"]) -> float:
     possible = before.isfinite()
     return max(0.0, float((before.exp() * (before - after))[possible].sum()))
-
-
-def place_totals(
-    places: Places, layers: Sequence[int], prompts: Sequence[Tokens], engine: Engine
-) -> Tensors:
-    """The stream's `sums` at each place, and the `counts` of tokens. Both have one row."""
-    sums = torch.zeros(len(places), len(layers), engine.network.d_model)
-    counts, asked, owners = torch.zeros(len(places)), [], []
-    for tokens in prompts:
-        stretches = groupby(enumerate(places.of(tokens)), lambda pair: pair[1])
-        spans = [(place, [at for at, _ in own]) for place, own in stretches if place != SPARED]
-        if spans:
-            keys = tuple((token,) for token in tokens)
-            asked.append(Query(keys, [range(own[0], own[-1] + 1) for _, own in spans]))
-            owners.append(torch.tensor([place for place, _ in spans]))
-    for row, result in engine.read(asked, Placement(), layers):
-        lengths = torch.tensor([float(len(span)) for span in asked[row].spans])
-        sums.index_add_(0, owners[row], result.residuals * lengths[:, None, None])
-        counts.index_add_(0, owners[row], lengths)
-    return {"sums": sums[None], "counts": counts[None]}

@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from torch import nn
 
-from bailscope.engine import cpu, heap, narrow, pace, recomputing
+from bailscope.engine import cpu, heap, narrow, pace
 from bailscope.engine.backends import Backend
 
 _TIMED_SECONDS = 0.3
@@ -39,19 +39,14 @@ class Rates:
         self._parameters = parameters_per_token(backend)
         narrowed = (each for each in backend.blocks.modules() if type(each) is narrow.Widening)
         stored = next((each.weight.dtype for each in narrowed), self._dtype)
-        self._reruns_blocks = recomputing.suits(backend.blocks)
         width = self._config.hidden_size
         count = max(1, min(self._blocks, _TIMED_NUMBERS // (2 * width**2)))
         like = torch.ones(2 * width, width, device=device, dtype=stored)
         self._matrices = [nn.Parameter(like.clone(), requires_grad=False) for _ in range(count)]
         self._per_parameter = cache(self._timed)
 
-    def seconds(
-        self, read: float, steps: Mapping[tuple[int, int], int], differentiated: int = 0
-    ) -> float:
-        """To `read` so many tokens, and take so many `steps` of each number of rows and slots.
-        Where weights are kept narrow, the `differentiated` tokens go through each block again."""
-        read += differentiated * self._reruns_blocks
+    def seconds(self, read: float, steps: Mapping[tuple[int, int], int]) -> float:
+        """To `read` so many tokens, and take so many `steps` of each number of rows and slots."""
         parameters = self._parameters
         width, rows = (
             self._config.hidden_size,

@@ -2,10 +2,9 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
-from operator import attrgetter
 from typing import Any, Self
 
 import torch
@@ -13,19 +12,18 @@ from jaxtyping import Float
 from torch import Tensor
 
 from bailscope import store
-from bailscope.chat.places import Places
 from bailscope.chat.prompt import Position, Prompt, Tokens, Tools
 from bailscope.chat.reply import Reply, ReplyReader
 from bailscope.chat.template import Chat
 from bailscope.data.conversations import Conversation
-from bailscope.engine import gradients, scoring
+from bailscope.engine import scoring
 from bailscope.engine.decoding import PADDING, decode
 from bailscope.engine.drawing import Decoding, row_seeds
-from bailscope.engine.engine import Tensors
 from bailscope.engine.placement import Placement
 from bailscope.engine.rewrites import Reader, Rewriting
 from bailscope.engine.runner import Runner, identity
 from bailscope.errors import BailscopeError, UnfitPrompt
+from bailscope.models.donors import Donors
 from bailscope.models.jobs import Jobs
 
 
@@ -94,10 +92,28 @@ class Local(Jobs):
         layers: Sequence[int] | None,
         tools: Tools,
     ) -> Reading:
+        every = [answers] * len(conversations)
+        return self.read_each(conversations, edit, answers, every, positions, layers, tools)
+
+    def read_each(
+        self,
+        conversations: Sequence[Conversation],
+        edit: Rewriting | None,
+        answers: Sequence[str],
+        wanted: Sequence[Sequence[str]],
+        positions: Sequence[Position] = (),
+        layers: Sequence[int] | None = None,
+        tools: Tools = None,
+    ) -> Reading:
+        """Each conversation has its own `wanted` answers, so that different questions can share
+        the tokens before them. It may get NaN for the others."""
         endings = [self.chat.encode_reply(answer) for answer in answers]
         if not all(endings):
             raise BailscopeError("An answer is empty, so it has no probability.")
         prompts = self.render(conversations, max(map(len, endings), default=1) - 1, tools)
+        spelled = dict(zip(answers, endings, strict=True))
+        stems = [scoring.stems_of([spelled[each] for each in own]) for own in wanted]
+        prompts = [replace(each, stems=own) for each, own in zip(prompts, stems, strict=True)]
         chosen = self.stream.layers(layers) if positions else []
         return self._read(prompts, edit, endings, positions, chosen)
 
@@ -133,14 +149,53 @@ class Local(Jobs):
         positions: Sequence[Position],
         layers: Sequence[int],
     ) -> Reading:
-        prompts, placement = self._under(edit, prompts)
+        prompts, placement = self._gated(edit, prompts)
+        prompts, known = self._twinned(placement, prompts, endings, not positions)
+        rest = [row for row in range(len(prompts)) if row not in known]
+        queries = partial(scoring.queries, placement=placement, positions=positions)
         task = partial(scoring.read, endings, (len(positions), layers), placement)
-        queries = partial(
-            scoring.queries, placement=placement, answers=endings, positions=positions
+        request, left = ("read", endings, positions, layers), [prompts[row] for row in rest]
+        found = self._compute(request, left, edit, task, queries, keeps_prefixes=not positions)
+        if not known:
+            return Reading(**found)
+        known = {**known, **dict(zip(rest, found["logprobs"], strict=True))}
+        logprobs = torch.stack([known[row] for row in range(len(prompts))])
+        return Reading(torch.empty(len(prompts), 0, 0, self.outline.d_model), logprobs)
+
+    def _twinned(
+        self,
+        placement: Placement,
+        prompts: list[Prompt],
+        endings: Sequence[Tokens],
+        reuses: bool = False,
+    ) -> tuple[list[Prompt], Mapping[int, Tensor]]:
+        """Run each twin once, unedited, and give the prompts their levels. If it `reuses` that
+        pass, the rows that no rewrite touches join it, and their log-probabilities come back."""
+        if not (prompts and any(each.twinning for each in placement.rewrites)):
+            return prompts, {}
+        donors = Donors(placement.rewrites, prompts, lambda p, c: self.render([c], 0, p.tools)[0])
+        plain = [r for r, p in enumerate(prompts) if reuses and p.amounts and not any(p.amounts)]
+        wanted = [(prompts[row], 0) for row in plain]
+        wanted += [(gift.donor, gift.shared) for gifts in donors.gifts for gift in gifts]
+        run, lasts = dict[Tokens, Prompt](), dict[Tokens, int]()
+        for prompt, last in wanted:
+            stems = {*prompt.stems, *run.get(prompt.tokens, prompt).stems} or {()}
+            run[prompt.tokens] = replace(prompt, stems=sorted(stems), amounts=())
+            lasts[prompt.tokens] = max(last, lasts.get(prompt.tokens, 0))
+        every = scoring.stems_of(endings) or [()]
+        longest = max(lasts.values(), default=0) + max(map(len, every))
+        task = partial(scoring.project, endings, longest, donors.layers, donors.axes)
+        axes = store.digest_array(donors.axes.numpy())
+        request = "project", endings, donors.layers, axes, list(lasts.values())
+        found = self._compute(
+            request, list(run.values()), None, task, lambda p: scoring.tails(p, lasts[p.tokens])
         )
-        request = "read", endings, positions, layers
-        found = self._compute(request, prompts, edit, task, queries, keeps_prefixes=not positions)
-        return Reading(**found)
+        coordinates, logprobs = (
+            dict(zip(run, found[name], strict=True)) for name in ("coordinates", "logprobs")
+        )
+        by_stem = {key: dict(zip(every, each, strict=True)) for key, each in coordinates.items()}
+        known = {row: logprobs[prompts[row].tokens] for row in plain}
+        return donors.levelled(prompts, by_stem), known
 
     def along(
         self,
@@ -156,55 +211,16 @@ class Local(Jobs):
         task = partial(scoring.along, vector, shape, placement)
         return self._compute(request, prompts, edit, task, placement.keys)["products"]
 
-    def place_means(
-        self, prompts: list[Prompt], places: Places, layers: Sequence[int]
-    ) -> Float[Tensor, "place layer d_model"]:
-        """A place that these prompts lack has the mean over all their text."""
-        task = partial(scoring.place_totals, places, layers)
-        request = "places", asdict(places), layers
-        found = self._compute(request, prompts, None, task, attrgetter("tokens"))
-        sums, counts = found["sums"].sum(0), found["counts"].sum(0)[:, None, None]
-        text = [place for place in range(len(places)) if places.is_text(place)]
-        overall = sums[text].sum(0) / counts[text].sum().clamp(min=1)
-        return torch.where(counts > 0, sums / counts, overall)
-
-    def attribute(
-        self,
-        prompts: list[Prompt],
-        answers: Sequence[str],
-        shares: Sequence[tuple[int, Sequence[float]]],
-        candidates: gradients.Candidates,
-    ) -> Tensors:
-        """`shares` are each prompt's item, and how much each answer counts toward its score."""
-        endings = [self.chat.encode_reply(answer) for answer in answers]
-        arrays = candidates.means, candidates.bases, candidates.random
-        digests = [store.digest_array(each.numpy()) for each in arrays]
-        request = "attribute", endings, candidates.layers, asdict(candidates.places), digests
-        task = partial(gradients.attribute, candidates, endings)
-        return self._compute(request, prompts, None, task, attrgetter("tokens"), shares)
-
-    def ablation_slopes(
-        self,
-        prompts: list[Prompt],
-        answers: Sequence[str],
-        shares: Sequence[tuple[int, Sequence[float]]],
-        vectors: Float[Tensor, "vector d_model"],
-    ) -> Float[Tensor, " vector"]:
-        endings = [self.chat.encode_reply(answer) for answer in answers]
-        request = "ablation slopes", endings, store.digest_array(vectors.numpy())
-        task = partial(gradients.ablation_slopes, vectors, endings)
-        found = self._compute(request, prompts, None, task, attrgetter("tokens"), shares)
-        return found["change"].sum(0)
-
     def reader(self, prompts: list[Prompt]) -> Reader:
         """Each prompt is read once, so that a gate gives its repeats the very same amount."""
         distinct = {(each.tokens, each.length): each for each in prompts}
         numbers = {key: number for number, key in enumerate(distinct)}
         rows = [numbers[each.tokens, each.length] for each in prompts]
+        bare = [replace(each, stems=()) for each in distinct.values()]
 
         def read(position: Position, layer: int) -> Float[Tensor, "row d_model"]:
             place = [position], self.stream.layers([layer])
-            return self._read(list(distinct.values()), None, (), *place).residuals[rows, 0, 0]
+            return self._read(bare, None, (), *place).residuals[rows, 0, 0]
 
         return cache(read)
 
@@ -227,6 +243,12 @@ class Local(Jobs):
     def _under(
         self, edit: Rewriting | None, prompts: list[Prompt]
     ) -> tuple[list[Prompt], Placement]:
+        prompts, placement = self._gated(edit, prompts)
+        return self._twinned(placement, prompts, ())[0], placement
+
+    def _gated(
+        self, edit: Rewriting | None, prompts: list[Prompt]
+    ) -> tuple[list[Prompt], Placement]:
         """The prompts with their amounts of the edit's gated rewrites, and its placement."""
         placement = self._placement(edit)
         rewrites = placement.rewrites
@@ -235,9 +257,11 @@ class Local(Jobs):
 
         read = self.reader(prompts)
         opened = {gate: gate.amounts(read, len(prompts)) for gate in gates}
+        kinds = {each.gates for each in rewrites}
 
         def amounts(row: int) -> tuple[float, ...]:
-            return tuple(math.prod(opened[gate][row] for gate in each.gates) for each in rewrites)
+            own = {each: math.prod(opened[gate][row] for gate in each) for each in kinds}
+            return tuple(own[each.gates] for each in rewrites)
 
         return [replace(each, amounts=amounts(row)) for row, each in enumerate(prompts)], placement
 

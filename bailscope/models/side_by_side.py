@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import cached_property
+from itertools import chain, cycle, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -45,7 +46,8 @@ def under_each(
     def run(group: list[int]) -> list[list[Done]]:
         if len(group) == 1:
             return [list(work(sweep, list(rows), edits[group[0]]))]
-        dealt = _Dealt(tuple(edit for number in group if (edit := edits[number])))
+        own = tuple(edit for number in group if (edit := edits[number]))
+        dealt = Dealt(own, tuple(range(len(own))))
         done = list(work(sweep, [row for row in rows for _ in group], dealt))
         return [done[seat :: len(group)] for seat in range(len(group))]
 
@@ -54,30 +56,33 @@ def under_each(
 
 
 @dataclass(frozen=True)
-class _Dealt:
-    """The edits take the rows in turn."""
+class Dealt:
+    """Each row is under the edit whose number `turns` gives it, or under none. If there are more
+    rows than turns, the turns begin again."""
 
     edits: tuple[Rewriting, ...]
+    turns: tuple[int | None, ...]
 
-    @property
+    @cached_property
     def hash(self) -> str:
-        return store.digest("dealt", [edit.hash for edit in self.edits])
+        return store.digest("dealt", [edit.hash for edit in self.edits], self.turns)
 
     def rewrites(self, stream: Stream) -> list[Rewrite]:
         return [
-            replace(rewrite, gates=(*rewrite.gates, _Seat(seat, len(self.edits))))
-            for seat, edit in enumerate(self.edits)
+            replace(rewrite, gates=(*rewrite.gates, seat))
+            for number, edit in enumerate(self.edits)
+            for seat in [_Seat(number, self.turns)]
             for rewrite in edit.rewrites(stream)
         ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Seat:
-    seat: int
-    of: int
+    number: int
+    turns: tuple[int | None, ...]
 
     def amounts(self, read: Reader, rows: int) -> list[float]:
-        return [float(row % self.of == self.seat) for row in range(rows)]
+        return [float(turn == self.number) for turn in islice(cycle(self.turns), rows)]
 
 
 def _groups(edits: Sequence[Sequence[Rewrite]], rows: int) -> list[list[int]]:

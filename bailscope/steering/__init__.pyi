@@ -15,6 +15,6 @@ from .handover import applied as applied
 from .handover import to_nnsight as to_nnsight
 from .handover import to_transformer_lens as to_transformer_lens
 from .hold import Hold as Hold
+from .interchange import Interchange as Interchange
 from .partly import Partly as Partly
-from .remove import Remove as Remove
 from .when import When as When

@@ -52,8 +52,8 @@ def _taps(edit: Edit, backend: Backend, has_weights: bool = True) -> list[Tap]:
     rewrites = edit.rewrites(stream)
     if any(each.relative or not each.covers_everything for each in rewrites):
         raise BailscopeError(
-            f"Cannot hand over {edit!r}: chosen positions, Hold and When need the prompts, "
-            "which only a model from bailscope.load sees."
+            f"Cannot hand over {edit!r}: chosen positions, Hold, Interchange and When need the "
+            "prompts, which only a model from bailscope.load sees."
         )
     interceptor = Interceptor([(each, None) for each in rewrites])
     return network.taps(rewrites, interceptor, interceptor.at_layer)

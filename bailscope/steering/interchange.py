@@ -1,0 +1,142 @@
+"""Give a prompt its twin's coordinates along some directions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from bailscope import choices, store
+from bailscope.data.conversations import Message, as_messages
+from bailscope.data.items import Item
+from bailscope.directions import Direction
+from bailscope.directions.direction import basis_of, orthonormal
+from bailscope.engine.formula import Formula
+from bailscope.engine.rewrites import Residual, Rewrite, Stream
+from bailscope.errors import BailscopeError
+from bailscope.steering.edit import Edit, check_fit, content
+
+PLACES = ("all", "reply", "question")
+
+Request = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class Interchange(Edit):
+    """Set coordinates of the stream to the values that they have for the prompt's twin.
+
+    `twins` are pairs of items or conversations, and each of a pair takes from the other. A prompt
+    must begin with the request of one of them. The model also runs, unedited, on the same prompt
+    with the twin's request in its place. Each token after the request then becomes
+    h + (u·t − u·h)u, where t is the twin's stream at that token.
+
+    Each direction acts at its own layer, and several at one layer act as their span. `place`
+    limits the edit to the `reply` (from the end of the request up to a later user turn's text) or
+    to the `question` (the rest). Tokens that the model generates have no twin, and are not edited.
+    """
+
+    _directions: tuple[Direction, ...]
+    _twinning: _Twinning
+    _allow_other_model: bool
+
+    def __init__(
+        self,
+        directions: Direction | Sequence[Direction],
+        twins: Sequence[Sequence[Any]],
+        *,
+        place: str = "all",
+        allow_other_model: bool = False,
+    ) -> None:
+        listed = tuple(directions) if isinstance(directions, Sequence) else (directions,)
+        if not listed or not all(isinstance(each, Direction) for each in listed):
+            raise BailscopeError(
+                "Interchange takes one or more directions, which know their layers."
+            )
+        choices.require("place", place, PLACES)
+        object.__setattr__(self, "_directions", listed)
+        object.__setattr__(self, "_twinning", _Twinning(_partners(twins), place))
+        object.__setattr__(self, "_allow_other_model", allow_other_model)
+
+    def __call__(self, residual: Residual) -> Residual:
+        raise BailscopeError("Interchange runs a prompt's twin, so it cannot take a bare tensor.")
+
+    def __repr__(self) -> str:
+        names = ", ".join(dict.fromkeys(each.name for each in self._directions))
+        layers, place = len(self._axes), self._twinning.place
+        return f"Interchange({names}, at {layers} layer{'s' * (layers > 1)}, place={place!r})"
+
+    @property
+    def directions(self) -> tuple[Direction, ...]:
+        return self._directions
+
+    @cached_property
+    def hash(self) -> str:
+        partners, place = sorted(self._twinning.partners.items()), self._twinning.place
+        return store.digest("Interchange", content(self._directions), partners, place)
+
+    def rewrites(self, stream: Stream) -> list[Rewrite]:
+        for direction in self._directions:
+            check_fit(direction, stream, self._allow_other_model)
+        return [
+            Rewrite(
+                Formula(_set, axis),
+                ("all",),
+                frozenset(stream.layers([layer])),
+                twinning=self._twinning,
+            )
+            for layer, axes in self._axes.items()
+            for axis in axes
+        ]
+
+    @cached_property
+    def _axes(self) -> dict[int, Float[Tensor, "rank d_model"]]:
+        spans = defaultdict(list)
+        for direction in self._directions:
+            spans[direction.layer].append(basis_of(direction))
+        return {layer: orthonormal(torch.cat(each)) for layer, each in spans.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class _Twinning:
+    partners: Mapping[Request, Request] = field(repr=False)
+    place: str
+
+    def twin_of(self, messages: Sequence[Message]) -> tuple[list[Message], int]:
+        turns = _turns(messages)
+        for start in 0, 1:  # A behaviour may put a system turn before the request.
+            for end in range(len(turns), start, -1):
+                if partner := self.partners.get(turns[start:end]):
+                    swapped = (*turns[:start], *partner, *turns[end:])
+                    return [{"role": role, "content": text} for role, text in swapped], end - 1
+        raise BailscopeError(
+            f"A prompt begins with the request of none of the twins: {messages[0]['content']!r:.80}"
+        )
+
+
+def _partners(twins: Sequence[Sequence[Any]]) -> dict[Request, Request]:
+    partners: dict[Request, Request] = {}
+    for pair in twins:
+        if isinstance(pair, str | Item) or len(pair) != 2:
+            raise BailscopeError("Give the twins as a list of pairs of items or conversations.")
+        items = (each if isinstance(each, Item) else Item.of(as_messages(each)) for each in pair)
+        one, other = (_turns(item.request) for item in items)
+        for own, partner in (one, other), (other, one):
+            if partners.setdefault(own, partner) != partner:
+                raise BailscopeError(f"A request has two different twins: {own[-1][1]!r:.80}")
+    return partners
+
+
+def _turns(messages: Sequence[Message]) -> Request:
+    return tuple((each["role"], each["content"]) for each in messages)
+
+
+def _set(
+    residual: Residual, axis: Float[Tensor, " d_model"], levels: Float[Tensor, " token"]
+) -> Residual:
+    return residual + (levels - residual @ axis)[..., None] * axis
