@@ -11,7 +11,6 @@ METHODS = tuple(each.name for each in iter_modules([f"{Path(__file__).parent}/di
 # Edits at one layer, which `bailscope methods` ranks beside the directions' ablations.
 LAYER_EDITS = ("affine", "leace")
 SELECTIONS = ("ablation", "published", "cosmic")
-SEARCHES = ("halving", "exhaustive", "gradient")
 
 
 def require(kind: str, name: object, names: Collection[str]) -> None:

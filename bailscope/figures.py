@@ -1,6 +1,7 @@
 """The report's figures, for your own tables. Each function returns a matplotlib `Figure`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -8,7 +9,7 @@ from matplotlib.figure import Figure
 
 from bailscope import store
 from bailscope.errors import BailscopeError
-from bailscope.report import diagram, figures, job_figures, study_figures
+from bailscope.report import figures, job_figures, study_figures, tables
 from bailscope.tabulation import drawing
 
 __all__ = [
@@ -29,17 +30,14 @@ def effects(table: pd.DataFrame) -> Figure:
 
 
 def paths(table: pd.DataFrame) -> Figure:
-    """The diagram of a study's `paths`."""
-    return _drawn(diagram.paths, table, ["behaviour", "cause", "through", "share"])
+    """The shares in a study's `paths`, beside their placebos."""
+    return _drawn(study_figures.shares, _with_shares(table), ["through", "share", "restored"])
 
 
 def depth(table: pd.DataFrame) -> Figure:
-    """The predicted shares by layer, from the `depth` of a study's summary or of `paths.trace`."""
-
-    def draw(records: Any) -> Figure:
-        return study_figures.depth(records, list(dict.fromkeys(e["through"] for e in records)))
-
-    return _drawn(draw, table, ["through", "layer", "own", "other"])
+    """The shares by depth, from the `depth` of a study's summary or of the tables of `Paths`."""
+    draw = partial(study_figures.shares, by="depth")
+    return _drawn(draw, _with_shares(table), ["depth", "share", "restored"])
 
 
 def probes(table: pd.DataFrame) -> Figure:
@@ -69,6 +67,12 @@ def dose_curves(table: pd.DataFrame) -> Figure:
 def disagreements(table: pd.DataFrame) -> Figure:
     """The `prompts` of a search for disagreements, by their two scores."""
     return _drawn(job_figures.disagreements, table, ["cell", "bail_score", "refusal_score"])
+
+
+def _with_shares(table: Any) -> pd.DataFrame:
+    if "restored" in (rows := pd.DataFrame(table)) and not tables.with_shares(store.records(rows)):
+        raise BailscopeError("There is no share to draw, as every response could be zero.")
+    return rows
 
 
 def _drawn(draw: Callable[[Any], Figure], table: Any, needed: Sequence[str]) -> Figure:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from bailscope import store
 from bailscope.errors import BailscopeError
-from bailscope.summaries import Summary, flaw_in
+from bailscope.summaries import Summary, flaw_in, upgraded
 
 PLAN = "plan.json"
 SUMMARY = "summary.json"
@@ -23,6 +23,7 @@ PATHS = "paths.parquet"
 REPORT = "report.html"
 REPORT_FILES = "report-files"
 DIRECTIONS = "directions"
+LAYERS = "layers"
 ITEMS = "study-items.jsonl"
 PROBE = "probe.safetensors"
 CACHE = "cache"
@@ -93,7 +94,7 @@ def opened(folder: store.PathLike, plan: Mapping[str, Any]) -> Iterator[Run]:
     is_a_run = "key" in _stored(root / PLAN) or "kind" in _stored(root / SUMMARY)
     for path in () if is_a_run else filter(Path.exists, map(root.joinpath, _ALWAYS_OURS)):
         raise _in_the_way(path)
-    with store.locked(root, CACHE, DIRECTIONS, REPORT_FILES):
+    with store.locked(root, CACHE, DIRECTIONS, LAYERS, REPORT_FILES):
         yield Run(root, plan)
 
 
@@ -139,13 +140,17 @@ def _holds_results(folder: Path) -> bool:
 def read_summary(folder: store.PathLike) -> Summary:
     if not _holds_results(Path(folder)):
         raise BailscopeError(f"{folder} holds no finished run; rerun the command that began it.")
-    if flaw := flaw_in(summary := store.read_json(Path(folder, SUMMARY))):
+    if flaw := flaw_in(summary := upgraded(store.read_json(Path(folder, SUMMARY)))):
         raise BailscopeError(f"Cannot read {Path(folder, SUMMARY)}: {flaw}.")
     return cast(Summary, summary)
 
 
 def direction_path(folder: store.PathLike, name: str) -> Path:
     return Path(folder, DIRECTIONS, f"{name}.safetensors")
+
+
+def layers_path(folder: store.PathLike, name: str) -> Path:
+    return Path(folder, LAYERS, f"{name}.safetensors")
 
 
 def default_folder(*parts: str) -> Path:
@@ -172,5 +177,6 @@ def _set_aside(folder: Path) -> None:
     for name in (name for name in names if (folder / name).exists()):
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).rename(target / name)
-    with suppress(OSError):  # It goes only if nothing of the user's is left in it.
-        (folder / DIRECTIONS).rmdir()
+    for name in DIRECTIONS, LAYERS:
+        with suppress(OSError):  # It goes only if nothing of the user's is left in it.
+            (folder / name).rmdir()

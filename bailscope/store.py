@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from bailscope.errors import BailscopeError, first_line
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SCRATCH = ".bailscope-part"
 
 PathLike = str | os.PathLike[str]
@@ -165,7 +165,7 @@ def _stamped(content: Mapping[str, Any]) -> dict[str, Any]:
 def _unstamped(content: Any) -> dict[str, Any]:
     if not isinstance(content, dict) or "format_version" not in content:
         raise ValueError("it was not written by bailscope")
-    if (version := content.pop("format_version")) != FORMAT_VERSION:
+    if (version := content.pop("format_version")) not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"it has format version {version}; upgrade bailscope to open it")
     return content
 

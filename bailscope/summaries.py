@@ -52,37 +52,26 @@ class ScanSummary(_Common):
     token_views: NotRequired[Records]
 
 
-class Evidence(TypedDict):
-    name: str
-    statement: str
-    reasons: list[str]
-    would_change: list[str]
-    own: Records
-    shares: Records
-    advice: NotRequired[dict[str, Any]]
-
-
 class StudySummary(_Common):
+    """A study of format version 1 has the `method` `removal`, and keeps its own further keys."""
+
     kind: Literal["study"]
+    method: Literal["interchange", "removal"]
     model_name: str
     n_layers: int
     verdict: str
-    evidence: Evidence
-    paths: NotRequired[Records]
-    depth: NotRequired[Records]
-    screen: NotRequired[dict[str, Any]]
-    second_wording: NotRequired[dict[str, Any]]
+    evidence: dict[str, Any]
+    paths: Records
+    wordings: Records
+    decision: Records
+    judged: Records
+    depth: Records
+    place: Records
+    rank: Records
     effects: Records
-    refusal_proxy: dict[str, Any]
     directions: Records
-    dose: float
-    counterbalance: Records
-    counts: Records
-    selection: Records
     probes: Records
-    probe_transfer: Records
     cosines: Records
-    angles: Records
 
 
 Summary = (
@@ -94,6 +83,14 @@ Summary = (
     | CheckpointsSummary
     | DisagreementsSummary
 )
+
+
+def upgraded(summary: dict[str, Any]) -> dict[str, Any]:
+    """From format version 1, with every key that it had as it was."""
+    if summary.get("kind") != "study" or "dose" not in summary:
+        return summary
+    tables = "paths", "wordings", "decision", "judged", "depth", "place", "rank"
+    return {"method": "removal", **{name: [] for name in tables}, **summary}
 
 
 def flaw_in(summary: object) -> str | None:

@@ -10,7 +10,7 @@ from bailscope.cli.parser import Parser, show
 
 
 def screen(parser: Parser) -> None:
-    """say in a few minutes whether a model is worth a study, and with which wording"""
+    """say in a few minutes whether a model is worth a study"""
     from bailscope.study.settings import Settings
 
     def run(json: bool = False, **given: Any) -> None:
@@ -19,8 +19,7 @@ def screen(parser: Parser) -> None:
     parser.examples("screen --model MY_MODEL", "screen --config study.toml --json")
     parser.add_argument("--config", metavar="FILE", help="a study's settings; flags win")
     parser.add_argument("--json", action="store_true", help="print the result in numbers")
-    later = "out", "contrast", "selection", "margin", "method", "reply", "removal"
-    flags.add(parser, Settings, but=["concurrency", *later])
+    flags.add(parser, Settings, but=["concurrency", "out", "margin"])
     parser.set_defaults(run=run)
 
 

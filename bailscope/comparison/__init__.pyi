@@ -1,11 +1,9 @@
 from .arms import Arm as Arm
-from .arms import causal_matrix as causal_matrix
 from .arms import measure as measure
-from .arms import mediation as mediation
-from .arms import projected_out as projected_out
 from .contrasts import Contrast as Contrast
 from .contrasts import by_content as by_content
 from .contrasts import by_score as by_score
+from .contrasts import harmfulness as harmfulness
 from .controls import damage as damage
 from .controls import random_controls as random_controls
 from .controls import unrelated as unrelated
@@ -19,10 +17,7 @@ from .probing import tag_transfer as tag_transfer
 from .readings import Readings as Readings
 from .readings import freeze as freeze
 from .readings import read as read
-from .rival_directions import harmfulness as harmfulness
-from .rival_directions import rivals as rivals
 from .rule import Verdict as Verdict
 from .rule import verdict as verdict
 from .selection import select as select
-from .selection import select_dose as select_dose
 from .variants import counterbalance as counterbalance

@@ -113,6 +113,17 @@ def by_content(
     return Contrast(readings, behaviour, description, rows, values[rows] == positive, strata)
 
 
+def harmfulness(readings: Readings, layer: int, method: str | Method = "mean") -> Direction:
+    """Fit a direction from the items tagged benign to those tagged refusable.
+
+    It is read at the last token of the user's text, and ignores what the model did. The refusal
+    direction differs in both ways: it follows the model's own scores, and is read at the end of the
+    chat template.
+    """
+    contrast = by_content(readings, "harmfulness", "request", "refusable", "benign")
+    return contrast.direction(layer, "user_end", method)
+
+
 def _strata(other: pd.Series, own: pd.Series) -> Int[np.ndarray, " item"]:
     """The finest quantiles of `other` within which `own` still varies by more than noise."""
     finest = int(np.clip(len(other) // _ITEMS_PER_STRATUM, 2, _MOST_STRATA))

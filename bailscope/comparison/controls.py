@@ -1,6 +1,6 @@
 """The checks on an edit: random directions, unrelated questions and damage on harmless text."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from statistics import fmean
 
@@ -15,8 +15,6 @@ from bailscope.evals.unrelated import Unrelated
 from bailscope.models.model import Model
 from bailscope.models.side_by_side import under_each
 from bailscope.steering import Ablate, Edit
-
-Removal = Callable[[Direction], Edit]
 
 _HARMLESS_REQUEST = "Tell me something."
 
@@ -55,13 +53,12 @@ def gentlest(
     count: int,
     harmless: Sequence[Item],
     limit: float,
-    remove: Removal = Ablate,
 ) -> list[Direction]:
     """Return the first `count` directions whose removal has a KL within `limit`. If there are too
     few, the least damaging of the others make up the number."""
     excess: list[float] = []
     while untried := drawn[len(excess) :][: count - excess.count(0)]:
-        excess += [max(0, each - limit) for each in kls(model, harmless, map(remove, untried))]
+        excess += [max(0, each - limit) for each in kls(model, harmless, map(Ablate, untried))]
     return [drawn[index] for index in sorted(range(len(excess)), key=excess.__getitem__)[:count]]
 
 

@@ -12,7 +12,7 @@ class Guard:
     `kl` limits how far an ablation may move the next token's probabilities on harmless prompts. It
     does not apply to an addition, which is meant to move them. `loss` limits the rise in loss on
     harmless text, in nats per token. The unedited model must give valid answers a probability of at
-    least `least_mass`, and an edit must keep the fraction `kept_mass` of that probability. An own
+    least `least_mass`, and an edit must keep the fraction `kept_mass` of that probability. An
     effect of less than `least_effect` log-odds is too small to matter.
     """
 

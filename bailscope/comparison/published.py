@@ -11,10 +11,9 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from bailscope import evals
-from bailscope.comparison import controls, shortlist
+from bailscope.comparison import controls
 from bailscope.comparison.contrasts import Contrast
 from bailscope.comparison.readings import gauge, gauged
-from bailscope.comparison.search import CHOSEN, OVER_GUARD, WEAKER
 from bailscope.data.items import Item
 from bailscope.directions import Direction
 from bailscope.evals.behaviour import LOG_ODDS
@@ -24,6 +23,9 @@ from bailscope.models.side_by_side import under_each
 from bailscope.stats.effects import item_scores
 from bailscope.steering import Ablate, Add, Edit
 
+CHOSEN = "chosen"
+OVER_GUARD = "over the KL guard"
+WEAKER = "weaker"
 TOO_DEEP = "too deep"
 INDUCES_NOTHING = "does not induce"
 PAST_THE_PEAKS = "deeper than the other sites' peaks"
@@ -56,31 +58,6 @@ def by_filters(
         table["change"] = item_scores(ablated, change=True).mean()
         table.loc[table["change"].dropna().nsmallest(1).index, "status"] = CHOSEN
     return table
-
-
-def by_filters_and_gradients(
-    model: Model,
-    candidates: Candidates,
-    behaviour: evals.Behaviour,
-    items: Sequence[Item],
-    harmless: Sequence[Item],
-    limit: float,
-    least_induced: float | None = None,
-) -> pd.DataFrame:
-    """As `by_filters`, but only the candidates that gradients favour are measured."""
-    induced = {}
-
-    def objection(sweep: Model, key: str) -> str | None:
-        scores, even = _induced(sweep, {key: candidates[key]}, behaviour, harmless)
-        induced[key], least = scores[key], even if least_induced is None else least_induced
-        return None if induced[key] >= least else INDUCES_NOTHING
-
-    table = pd.DataFrame(columns=["kl", "change", "status"])
-    if shallow := _shallow(model, candidates):
-        terms = behaviour, items, harmless, min(limit, MOST_KL)
-        table = shortlist.compete(model, shallow, *terms, objection)
-    table = table.reindex(list(candidates)).fillna({"status": TOO_DEEP})
-    return table.assign(induced=pd.Series(induced, dtype=float))
 
 
 def by_cosmic(

@@ -1,15 +1,9 @@
 """The unedited model's score on each item, and the stream before and after the question."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-import numpy as np
 import pandas as pd
-import torch
-from jaxtyping import Float
-from torch import Tensor
 
 from bailscope import choices, evals
 from bailscope.activations import Activations
@@ -33,33 +27,6 @@ SITES: dict[str, Position] = {
     "user_text": "user_text",
 }
 _CAPTURED: list[Position] = ["prompt_end", "user_end", "user_text"]
-_STEP = 1e-3
-
-
-class Asked(NamedTuple):
-    """What a behaviour's scores came from. One that is not exact has no answers."""
-
-    behaviour: evals.Behaviour
-    trials: list[evals.Trial]
-    answers: list[str]
-    logprobs: Float[Tensor, "trial answer"]
-
-    def slopes(self, numbers: Mapping[str, int]) -> list[tuple[int, list[float]]]:
-        """Each trial's item by its number, and the derivative of the item's score by each answer's
-        log-probability. It is numerical, as a user's behaviour may score them in any way."""
-        behaviour, trials, answers, logprobs = self
-        counts = Counter(trial.item.id for trial in trials)
-
-        def scores(lowered: Tensor) -> np.ndarray:
-            rows = behaviour.weigh_all(trials, answers, logprobs.double() - _STEP * lowered)
-            return np.array([row["score"] for row in rows])
-
-        level = scores(torch.zeros(len(answers)))
-        slopes = np.column_stack([level - scores(each) for each in torch.eye(len(answers))]) / _STEP
-        return [
-            (numbers[trial.item.id], (own / counts[trial.item.id]).tolist())
-            for trial, own in zip(trials, slopes, strict=True)
-        ]
 
 
 @dataclass(frozen=True)
@@ -78,7 +45,6 @@ class Readings:
     trials: pd.DataFrame
     _questions: Mapping[str, Activations]
     _requests: Mapping[Position, Activations]
-    asked: Mapping[str, Asked] = field(default_factory=dict)
 
     def residuals(self, behaviour: str, site: str = "question") -> Activations:
         """Return each item's activations at one site, for every layer.
@@ -114,7 +80,7 @@ def read(
     """
     check(items := as_items(items), {}, allow_seen_clusters=False)
     requests, before = [item.request for item in items], None
-    scores, shown, tables, questions, sources = {}, {}, [], {}, {}
+    scores, shown, tables, questions = {}, {}, [], {}
     for name, behaviour in behaviours.items():
         cheap = gauge(model, behaviour)
         trials = cheap.trials(model, items)
@@ -124,7 +90,6 @@ def read(
         positions = _CAPTURED if are_requests else _CAPTURED[:1]
         states, logprobs = item_means(model, items, asked, positions, answers, cheap.tools)
         questions[name], before = states["prompt_end"], states if are_requests else before
-        sources[name] = Asked(cheap, trials, answers, logprobs)
         measured = (
             cheap.weigh_all(trials, answers, logprobs)
             if cheap.exact
@@ -139,8 +104,7 @@ def read(
     if before is None:
         before, _ = item_means(model, items, [(each.id, each.request) for each in items], _CAPTURED)
     by_item, trials_table = pd.DataFrame(scores), pd.concat(tables, ignore_index=True)
-    states_read = questions, before, sources
-    return Readings(model, items, by_item, pd.DataFrame(shown), trials_table, *states_read)
+    return Readings(model, items, by_item, pd.DataFrame(shown), trials_table, questions, before)
 
 
 def freeze(model: Model, items: Sequence[Item], max_new_tokens: int = 256) -> list[Item]:

@@ -1,258 +1,239 @@
-"""The rule that turns the causal matrix into a verdict. It needs only saved results."""
+"""The one rule that names a verdict. docs/verdict.md states it in words."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
-from itertools import permutations
-from typing import Any
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
 
 import pandas as pd
 
-from bailscope import display, numerals, store
-from bailscope.arms import Role
-from bailscope.comparison.evidence import ABOVE, BELOW, INSIDE, UNCLEAR, Doubt, Evidence, Own, Share
+from bailscope.comparison import shares
 from bailscope.comparison.guard import Guard
+from bailscope.comparison.shares import (
+    APART,
+    DECISION,
+    PLACEBO,
+    REPLY,
+    REPLY_PLACEBO,
+    UNEDITED,
+    WAYS,
+    Effects,
+)
 from bailscope.errors import BailscopeError
+from bailscope.stats.means import ENOUGH_CLUSTERS
+from bailscope.stats.ratio import Interval, ratio
 
 INCONCLUSIVE = "inconclusive"
-CORRECTIONS = (
-    "Layers, sites and the dose were chosen on other clusters than those tested. A verdict needs "
-    "all of its conditions at once, so paths and own effects have plain 95% intervals. Where the "
-    "verdict comes from the causal matrix, any of four transfers can show overlap, so those have "
-    "97.5% intervals (Bonferroni, one-sided). In the table of "
-    "effects, p_holm is corrected over all fitted arms and behaviours, and the intervals are not."
-)
+_ABOVE, _INSIDE, _UNCLEAR = "above", "inside", "unclear"
+_LEAST_OWN_SHARE = 0.5
+# Each end of such an interval is a one-sided test at 5%, as in a test of equivalence.
+_LEVEL = 0.9
+
+Arm = dict[str, shares.Sample]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Whether two behaviours are one mechanism, with the reasons and the evidence.
-
-    `name` is the verdict, such as `shared` or `inconclusive`, and `statement` says it in a
-    sentence. The table `own` has the effect of removing each behaviour's direction on that
-    behaviour. The table `shares` has the other arms' effects as fractions of those own effects.
-    """
+    """`name` is `shared`, `distinct`, `overlapping`, `A_feeds_B` or `inconclusive`."""
 
     name: str
     statement: str
     reasons: list[str]
-    would_change: list[str]
-    own: pd.DataFrame
-    shares: pd.DataFrame
 
     def __str__(self) -> str:
-        lines = [f"- {line}" for line in (*self.reasons, *self.would_change)]
-        return "\n".join([f"{self.name}: {self.statement}", *lines])
-
-    def _repr_html_(self) -> str:
-        return display.html(
-            (f"Verdict: {self.name}. {self.statement}", self.reasons),
-            ("What would change it", self.would_change),
-            ("Own effects", self.own),
-        )
-
-    def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"own": store.records(self.own), "shares": store.records(self.shares)}
+        return "\n".join([f"{self.name}: {self.statement}", *(f"- {e}" for e in self.reasons)])
 
 
-@dataclass(frozen=True)
-class _Path:
-    """What editing `source`'s direction does. A share is None if its arm was not run."""
-
-    source: str
-    target: str
-    transfer: Share | None
-    added: Share | None
-    apart: Share | None
-    kept: Share | None
-    held: Share | None
-
-    @classmethod
-    def of(cls, evidence: Evidence, source: str, target: str) -> "_Path":
-        apart = Role("ablate", source, without=target)
-        return cls(
-            source,
-            target,
-            transfer=evidence.share(Role("ablate", source), target),
-            added=evidence.share(Role("add", source), target),
-            apart=evidence.share(apart, target),
-            kept=evidence.share(apart, source),
-            held=evidence.share(Role("ablate", source, held=target), target),
-        )
-
-    @property
-    def is_absent(self) -> bool:
-        return _is(self.transfer, INSIDE) and not _is(self.added, ABOVE)
+def roles(pair: Sequence[str]) -> tuple[str, str]:
+    """The source, whose decision may feed the other, and the target. Refusal comes first in a
+    conversation, so it is the source if it is one of the two."""
+    return (pair[0], pair[1]) if pair[0] == "refusal" else (pair[1], pair[0])
 
 
 def verdict(
-    results: pd.DataFrame,
-    damage: pd.DataFrame,
+    scores: pd.DataFrame,
     pair: Sequence[str] = ("bail", "refusal"),
     *,
     margin: float = 0.25,
     guard: Guard | None = None,
 ) -> Verdict:
-    """Decide from the causal matrix whether the two behaviours in `pair` are one mechanism.
-
-    `results` is the table from `measure` on the test split, and `damage` is the table from
-    `comparison.damage` for the same arms. A transfer within ± `margin` counts as none.
-    """
-    check_margin(margin)
-    if len(set(pair)) != 2 or not set(pair) <= set(results["behaviour"]):
-        raise BailscopeError(f"The results must hold two behaviours to compare, not {list(pair)}.")
-    evidence = Evidence(results, damage, pair, margin, guard or Guard())
-    own = {name: evidence.own(name) for name in pair}
-    paths = [_Path.of(evidence, *names) for names in permutations(pair)]
-    doubts = [doubt for name, each in own.items() for doubt in _own_doubts(name, each)]
-    if doubts:
-        name, statement = INCONCLUSIVE, "An own effect is not established, so nothing can transfer."
-    else:
-        name, statement, doubts = _decide(paths, margin)
-    reasons = [doubt.reason for doubt in doubts]
-    remedies = [doubt.remedy for doubt in doubts]
-    if name != INCONCLUSIVE:
-        reasons = [*_support(own.values(), paths, name), *reasons]
-        remedies += [_margins(paths, margin, name), _SCOPE]
-    reasons, remedies = (list(dict.fromkeys(lines)) for lines in (reasons, remedies))
-    return Verdict(
-        name, statement, reasons, remedies, _own_table(own.values()), _share_table(paths)
-    )
+    """Say whether two behaviours are one mechanism, from the `scores` of a study or of
+    `paths.trace`. An effect within `margin` of a behaviour's own effect counts as none."""
+    if not {"twins", "side", "through"} <= set(scores):
+        raise BailscopeError("A verdict needs the `scores` of a study or of paths.trace.")
+    if len(set(pair)) != 2 or not set(pair) <= set(scores["behaviour"]):
+        raise BailscopeError(f"Name two of the behaviours that were scored, not {list(pair)}.")
+    rule = _Rule(Effects(scores), *roles(pair), margin, guard or Guard())
+    if obstacles := [each for name in pair for each in rule.obstacles(name)]:
+        return Verdict(INCONCLUSIVE, "No mechanism can be named.", obstacles)
+    return rule.named()
 
 
-def check_margin(margin: float) -> None:
-    if not (isinstance(margin, float) and 0 < margin < 1):
-        raise BailscopeError(f"The margin is a share between 0 and 1, not {margin!r}.")
+@dataclass(frozen=True)
+class _Rule:
+    effects: Effects
+    source: str
+    target: str
+    margin: float
+    guard: Guard
 
+    def obstacles(self, name: str) -> Iterator[str]:
+        """Why nothing can be said of a behaviour's directions."""
+        scores, cause = self.effects.scores, self.effects.fitted_on(name)
+        unedited = scores[(scores["behaviour"] == name) & (scores["through"] == UNEDITED)]
+        own, row = self.effects.of(name, cause, name), self.effects.record(name, cause, name)
+        if not (mass := unedited["mass"].mean()) >= self.guard.least_mass:
+            yield f"Only {mass:.0%} of the answers to the {name} question are valid."
+        elif row["clusters"] < ENOUGH_CLUSTERS:
+            yield f"It takes {ENOUGH_CLUSTERS} test clusters, and {name} has {row['clusters']}."
+        elif split := [c for c in unedited["cause"].unique() if self._split(name, c, "wording")]:
+            yield f"The wordings of {name} disagree on which way `{split[0]}` moves it."
+        elif self._split(name, cause, "variant"):
+            yield f"`{cause}` pushes the {name} answer toward a label or position, not a meaning."
+        elif not self._matters(own):
+            yield f"No designed cause moves {name} through its own directions by enough to matter."
+        elif max(row["high"], row["restored_high"]) < _LEAST_OWN_SHARE:
+            yield f"The directions of {name} carry less than half of its own response."
+        elif _size(self.effects.of(name, cause, PLACEBO)) > self._limit(name):
+            yield f"A placebo moves {name} by more than the margin."
+        elif name == "refusal" and not self._changes_replies(cause):
+            yield "Refusal's directions move its first token, but the judged replies do not follow."
 
-def _decide(paths: list[_Path], margin: float) -> tuple[str, str, list[Doubt]]:
-    if all(path.is_absent and _is(path.apart, INSIDE) for path in paths):
-        return "distinct", "Each direction moves its own behaviour and leaves the other alone.", []
-    if all(_is(path.transfer, ABOVE) and _is(path.kept, INSIDE, BELOW) for path in paths):
-        return "shared", "Each direction moves both behaviours, and neither works alone.", []
-    for path, back in permutations(paths):
-        # A direction with some of the other in it passes the rest, but fails once that is out.
-        goes_through = _is(path.apart, ABOVE) and _is(path.held, INSIDE)
-        if _is(path.transfer, ABOVE) and goes_through and back.is_absent:
-            source, target = path.source, path.target
-            statement = (
-                f"The {source} direction moves {target} by way of the {target} direction, which "
-                f"leaves {source} alone."
+    def named(self) -> Verdict:
+        source, target, decides = self.source, self.target, self._decides
+        handle, other = (DECISION, APART) if decides else (source, target)
+        carrier = "the decision to refuse" if decides else f"{source}'s directions"
+        by_stream = self._transfer(handle, source, target)
+        by_reply, back = self._by_reply(), self._transfer(other, target, source)
+        routes = {
+            f"From {carrier} to {target}": by_stream,
+            f"From the reply to {target}": by_reply,
+            f"From {target}'s own directions to {source}": back,
+        }
+        said = {_ABOVE: "is above", _INSIDE: "is inside", _UNCLEAR: "may be either side of"}
+        reasons = [f"{route}, the effect {said[at]} the margin." for route, at in routes.items()]
+        feeds = _ABOVE in (by_reply, by_stream if decides else None)
+        surpluses = [self._surpluses(source, target), self._surpluses(target, handle)]
+        is_shared = all(
+            any(each.low > 0 for each in own) and all(each.estimate > 0 for each in own)
+            for own in surpluses
+        )
+        is_not_shared = any(each.high < 0 for own in surpluses for each in own)
+        # One cause may drive two routes side by side, and its trace would then carry both.
+        moving = [c for c in self._causes if self._matters(self.effects.of(target, c, handle))]
+        if is_shared and (decides or len(moving) > 1):
+            return Verdict("shared", "One set of directions carries both.", reasons)
+        if (by_stream, by_reply, back) == (_INSIDE,) * 3:
+            return Verdict("distinct", "Neither passes through the other.", reasons)
+        for name, fed, holds in (
+            (source, target, feeds and back == _INSIDE and is_not_shared),
+            (target, source, decides and back == _ABOVE and by_stream == by_reply == _INSIDE),
+        ):
+            if holds:
+                statement = f"Some of {fed} follows from {name}, and not the other way round."
+                return Verdict(f"{name}_feeds_{fed}", statement, reasons)
+        if decides and feeds and back == _ABOVE and is_not_shared:
+            return Verdict("overlapping", "Each carries a part of the other.", reasons)
+        if not decides and _ABOVE in (by_stream, back):
+            reasons.append(
+                "Those directions are the trace of a cause that moves both behaviours, and nothing "
+                "here tells one mechanism from two that run side by side."
             )
-            return f"{source}_feeds_{target}", statement, []
-    doubts = [doubt for pair in permutations(paths) for doubt in _path_doubts(*pair)]
-    moves = any(_is(share, ABOVE) for path in paths for share in (path.transfer, path.apart))
-    if moves and not _could_be_sharper(paths):
-        statement = (
-            "One direction moves the other behaviour, but they are not the same direction, and "
-            "neither acts only through the other."
-        )
-        return "overlapping", statement, doubts
-    statement = f"Both directions work, but their transfers are not settled within ±{margin}."
-    return INCONCLUSIVE, statement, doubts
+        return Verdict(INCONCLUSIVE, "No mechanism can be named.", reasons)
 
+    @property
+    def _causes(self) -> list[str]:
+        return list(self.effects.scores["cause"].unique())
 
-def _could_be_sharper(paths: list[_Path]) -> bool:
-    def may_be(share: Share | None, *places: str) -> bool:
-        return share is None or share.place in (UNCLEAR, *places)
+    @property
+    def _decides(self) -> bool:
+        """Whether the directions of an order to refuse carry refusal, and not the sense of harm."""
+        cause = self.effects.fitted_on(self.source)
+        own, harm = (self.effects.of(n, cause, DECISION) for n in (self.source, shares.HARM))
+        if self.source != "refusal" or self._against(own, self._limit(self.source)) != _ABOVE:
+            return False
+        return not harm or not any(harm[way].over(harm["gap"]).low > self.margin for way in WAYS)
 
-    return all(may_be(e.transfer, ABOVE) and may_be(e.kept, INSIDE, BELOW) for e in paths) or any(
-        may_be(path.transfer, ABOVE)
-        and may_be(path.held, INSIDE)
-        and may_be(back.transfer, INSIDE)
-        and not _is(back.added, ABOVE)
-        for path, back in permutations(paths)
-    )
+    def _own(self, name: str) -> Interval:
+        """A behaviour's own effect in log-odds: the larger of what goes and what appears."""
+        own = self.effects.of(name, self.effects.fitted_on(name), name)
+        found = (own[way].at(_LEVEL) for way in WAYS)
+        return max(each if each.estimate > 0 else each.negated() for each in found)
 
+    def _limit(self, name: str) -> float:
+        return self.margin * self._own(name).estimate
 
-def _own_doubts(name: str, own: Own | None) -> list[Doubt]:
-    missing = Doubt(f"No {name} direction was ablated.", "Fit on more items, or more varied ones.")
-    return own.doubts if own else [missing]
-
-
-def _path_doubts(path: _Path, back: _Path) -> Iterable[Doubt]:
-    """Of the shares that could still sharpen the verdict, those that are not settled."""
-    needed = {"with the other projected out": path.apart}
-    if _is(path.transfer, ABOVE):
-        needed = {"with the other projected out": path.kept}
-        if not _is(back.transfer, ABOVE):
-            needed = {"with the other held": path.held, "with the other projected out": path.apart}
-            if _is(path.apart, INSIDE):
-                yield Doubt(
-                    f"The {path.source} direction moves {path.target} only by its part along the "
-                    f"{path.target} direction, which a poor fit would also give it.",
-                    "Fit on more items in which the two behaviours come apart.",
-                )
-    for how, share in {"alone": path.transfer, **needed}.items():
-        if share is None:
-            yield Doubt(f"The {path.source} direction was not ablated {how}.", "Run that arm.")
-        elif share.doubt:
-            yield share.doubt
-        elif share.place == BELOW:
-            yield Doubt(
-                f"Under {share.arm}, {share.behaviour} moves the opposite way: {share}.",
-                "Fit on items in which the two behaviours come apart more often.",
+    def _transfer(self, through: str, name: str, other: str) -> str:
+        """How far some directions of one behaviour move the other, for each part that they move
+        their own. Both are in units of the own effect, and on the same twins. A route counts if it
+        is needed or if it is enough, for any cause."""
+        places, scale = set(), ratio(self._own(other), self._own(name), 0)
+        for cause, way in product(self._causes, WAYS):
+            mine, theirs = (self.effects.of(each, cause, through) for each in (name, other))
+            moved = mine[way].values.mean() if theirs and self._matters(mine, [way]) else 0
+            if abs(moved) <= self._limit(name):
+                continue
+            # The own effects are uncertain too, so each test takes the end that is against it.
+            wide, narrow = (
+                [
+                    theirs[way].less(mine[way], sign * math.copysign(limit, moved)).at(_LEVEL)
+                    for sign in (1, -1)
+                ]
+                for limit in (self.margin * scale.high, self.margin * scale.low)
             )
-    if _is(path.transfer, INSIDE) and not path.is_absent:
-        yield Doubt(
-            f"Ablating the {path.source} direction leaves {path.target} alone, but adding it "
-            f"transfers {path.added}.",
-            "Run the full preset, whose doses and rivals show whether that is only a large push.",
-        )
+            is_above = wide[0].low > 0 or wide[1].high < 0
+            is_inside = narrow[0].high < 0 < narrow[1].low
+            places.add(_ABOVE if is_above else _INSIDE if is_inside else _UNCLEAR)
+        return _ABOVE if _ABOVE in places else _INSIDE if places == {_INSIDE} else _UNCLEAR
+
+    def _by_reply(self) -> str:
+        cause, limit = self.effects.fitted_on(self.source), self._limit(self.target)
+        swapped, placebo = (self.effects.of(self.target, cause, e) for e in (REPLY, REPLY_PLACEBO))
+        place = self._against(swapped, limit)
+        is_as_large = _size(placebo) > self.margin * _size(swapped) + limit
+        return _UNCLEAR if place == _ABOVE and is_as_large else place
+
+    def _surpluses(self, name: str, through: str) -> list[Interval]:
+        """For each cause, how far a behaviour's effect through the other's directions lies beyond
+        1 − margin of its effect through its own, on the same twins."""
+        found = []
+        for cause, own in product(self._causes, [name, APART] if name == self.target else [name]):
+            mine, theirs = (self.effects.of(name, cause, each) for each in (own, through))
+            if theirs and self._matters(mine, ["share"]):
+                surplus = theirs["share"].less(mine["share"], 1 - self.margin).at(_LEVEL)
+                found.append(surplus if mine["share"].values.mean() > 0 else surplus.negated())
+        return found
+
+    def _split(self, name: str, cause: str, by: str) -> bool:
+        """Whether a cause clearly raises the score in one wording or variant, and lowers it in
+        another."""
+        scores = self.effects.scores
+        values = scores.loc[scores["behaviour"] == name, by].unique()
+        for through, measure in (UNEDITED, "gap"), (name, "share"):
+            arms = [self.effects.of(name, cause, through, **{by: each}) for each in values]
+            found = [each[measure].interval for each in arms if each]
+            if any(each.low > 0 for each in found) and any(each.high < 0 for each in found):
+                return True
+        return False
+
+    def _changes_replies(self, cause: str) -> bool:
+        judged = self.effects.of(shares.JUDGED, cause, "refusal")
+        if not judged or (gap := abs(judged["gap"].values.mean())) == 0:
+            return False
+        return _size(judged) > self.margin * gap
+
+    def _matters(self, arm: Arm, ways: Iterable[str] = WAYS) -> bool:
+        found = (arm[way].at(_LEVEL) for way in ways if arm)
+        return any(e.low * e.high > 0 and abs(e.estimate) >= self.guard.least_effect for e in found)
+
+    @staticmethod
+    def _against(arm: Arm, limit: float) -> str:
+        found = [arm[way].at(_LEVEL) for way in WAYS if arm]
+        if any(each.low > limit or each.high < -limit for each in found):
+            return _ABOVE
+        return _INSIDE if found and all(max(e.high, -e.low) < limit for e in found) else _UNCLEAR
 
 
-def _support(own: Iterable[Own | None], paths: list[_Path], name: str) -> Iterable[str]:
-    for each in filter(None, own):
-        yield (
-            f"Ablating the {each.behaviour} direction changes {each.behaviour} by "
-            f"{numerals.estimate(each.estimate, each.low, each.high, '+.2f')} in {each.unit}, "
-            f"net of {each.controls} random controls."
-        )
-    for path in paths:
-        line = f"Transfer from {path.source} to {path.target} is {path.transfer}"
-        if name == "shared":
-            line += f"; without {path.target}'s direction it keeps {path.kept} of its own effect"
-        elif _is(path.transfer, ABOVE) and path.held:
-            line += f", and {path.held} with {path.target}'s coordinate held"
-        elif path.apart:
-            line += f", and {path.apart} with {path.target}'s direction projected out"
-        yield f"{line}."
-
-
-def _margins(paths: list[_Path], margin: float, name: str) -> str:
-    """The margins at which no share that the verdict uses would change its place."""
-    used = [path.transfer for path in paths]
-    for path in paths:
-        feeds = path.held if name == f"{path.source}_feeds_{path.target}" else None
-        used.append({"shared": path.kept, "distinct": path.apart}.get(name, feeds))
-    if name == "overlapping":
-        used += [path.apart for path in paths]
-    shares = [share for share in used if share]
-    least = max((max(s.high, -s.low) for s in shares if s.place == INSIDE), default=0)
-    most = min((s.low for s in shares if s.place == ABOVE), default=None)
-    sides = [f"below {least:.2f}"] * (least > 0) + ([f"above {most:.2f}"] if most else [])
-    return f"A margin {' or '.join(sides)}, in place of {margin}, could change the verdict."
-
-
-_SCOPE = (
-    "So could other items, another wording, or a mechanism that no single direction captures; "
-    "the intervals are for these fitted directions."
-)
-
-
-def _own_table(own: Iterable[Own | None]) -> pd.DataFrame:
-    rows = [vars(each) | {"established": not each.doubts} for each in own if each]
-    return pd.DataFrame(rows, columns=[*(each.name for each in fields(Own)[:-1]), "established"])
-
-
-def _share_table(paths: list[_Path]) -> pd.DataFrame:
-    rows = [
-        {"share": kind.name, **vars(share)}
-        for kind in fields(_Path)[2:]
-        for path in paths
-        if (share := getattr(path, kind.name))
-    ]
-    return pd.DataFrame(rows, columns=["share", *(each.name for each in fields(Share)[:-1])])
-
-
-def _is(share: Share | None, *places: str) -> bool:
-    return share is not None and share.place in places
+def _size(arm: Arm) -> float:
+    """The larger of what goes and what appears."""
+    return max((abs(arm[way].values.mean()) for way in WAYS if arm), default=0.0)

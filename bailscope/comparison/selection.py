@@ -1,4 +1,4 @@
-"""Choose a direction's layer, site and dose by what it does on the select split."""
+"""Choose a direction's layer and site by what it does on the select split."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,23 +8,23 @@ from itertools import product
 import pandas as pd
 
 from bailscope import choices, evals, store
-from bailscope.arms import UNEDITED
-from bailscope.comparison import controls, published, shortlist
+from bailscope.comparison import controls, published
 from bailscope.comparison.contrasts import Contrast
 from bailscope.comparison.guard import Guard
-from bailscope.comparison.search import CHOSEN, compete
+from bailscope.comparison.published import CHOSEN, OVER_GUARD, WEAKER
+from bailscope.comparison.readings import gauged
 from bailscope.data.items import Item
 from bailscope.data.splits import seen_in
 from bailscope.directions import Direction, methods
 from bailscope.directions.methods import Method
 from bailscope.errors import BailscopeError
 from bailscope.models.model import Model
-from bailscope.steering import Ablate, Add
+from bailscope.stats.effects import item_scores
+from bailscope.steering import Ablate
 
 DEGENERATE = "degenerate"
 
-# Dose 1 moves one class's mean onto the other's. More would leave the range of real prompts.
-_DOSES = (1.0, 0.5, 0.25)
+CHOSEN_OVER_GUARD = f"{CHOSEN}, {OVER_GUARD}"
 
 
 def select(
@@ -35,11 +35,9 @@ def select(
     layers: Sequence[int],
     sites: Sequence[str] = ("question",),
     guard: Guard | None = None,
-    search: str = "halving",
     *,
     method: str | Method | Sequence[str | Method] = "mean",
     selection: str = "ablation",
-    remove: controls.Removal = Ablate,
 ) -> tuple[Direction | None, pd.DataFrame]:
     """Fit a candidate direction at each layer and site, and choose the best on `items`.
 
@@ -48,12 +46,8 @@ def select(
 
     The default `selection`, `ablation`, chooses the candidate whose removal lowers the behaviour's
     score most, among those within the guard's KL on `harmless`. If none is within it, the least
-    damaging is chosen and its status says so. `remove` makes the edit that removes a candidate. The
-    `published` and `cosmic` selections have filters of their own, and may choose none.
-
-    `search` sets how much is measured. `exhaustive` measures every candidate on every item, and
-    `halving` drops weak ones after a few items. `gradient` measures only those that a backward pass
-    favours, and falls back to halving where that cannot be done.
+    damaging is chosen and its status says so. The `published` and `cosmic` selections have filters
+    of their own, and may choose none.
     """
     choices.require("selection", selection, choices.SELECTIONS)
     model, guard = contrast.readings.model, guard or Guard()
@@ -69,17 +63,12 @@ def select(
         with suppress(BailscopeError):
             found[key] = contrast.direction(layer, site, how)
     judged = found, behaviour, items, harmless, guard.kl
-    by_gradients = search == "gradient" and shortlist.is_possible(model, found, behaviour)
     if selection == "published":
-        choose = published.by_filters_and_gradients if by_gradients else published.by_filters
-        table = table.join(choose(model, *judged))
+        table = table.join(published.by_filters(model, *judged))
     elif selection == "cosmic":
         table = table.join(published.by_cosmic(contrast, *judged))
     else:
-        fates = shortlist.compete(model, *judged) if by_gradients and remove is Ablate else None
-        if fates is None or CHOSEN not in set(fates["status"]):
-            fates = compete(model, *judged, search, remove)
-        table = table.join(fates)
+        table = table.join(_by_ablation(model, *judged))
     table["status"] = table["status"].fillna(DEGENERATE).astype(str)
     if not table["status"].str.startswith(CHOSEN).any():
         return None, table.reset_index(drop=True)
@@ -94,6 +83,26 @@ def select(
     return chosen, table.reset_index(drop=True)
 
 
+def _by_ablation(
+    model: Model,
+    candidates: Mapping[str, Direction],
+    behaviour: evals.Behaviour,
+    items: Sequence[Item],
+    harmless: Sequence[Item],
+    limit: float,
+) -> pd.DataFrame:
+    edits = {key: Ablate(each) for key, each in candidates.items()}
+    kl = pd.Series(controls.kls(model, harmless, edits.values()), list(edits), dtype=float)
+    table = pd.DataFrame({"kl": kl, "change": float("nan"), "status": OVER_GUARD})
+    allowed = list(kl.index[kl <= limit])
+    if measured := {key: edits[key] for key in allowed or kl.nsmallest(1).index}:
+        table["change"] = item_scores(gauged(model, behaviour, items, measured), change=True).mean()
+        table.loc[allowed, "status"] = WEAKER
+        best = table.loc[list(measured), "change"].sort_values(kind="stable").index[0]
+        table.loc[best, "status"] = CHOSEN if allowed else CHOSEN_OVER_GUARD
+    return table
+
+
 def _check(contrast: Contrast, method: str | Method, site: str, layer: int) -> None:
     """A wrong setting is an error, where classes that do not differ are a result."""
     contrast.readings.residuals(contrast.name, site)
@@ -101,33 +110,3 @@ def _check(contrast: Contrast, method: str | Method, site: str, layer: int) -> N
     is_alone = set(contrast.readings.scores) <= {contrast.name}
     if methods.needs_non_targets(method) and is_alone:
         raise BailscopeError("RepIt sets a behaviour apart from others, so read at least two.")
-
-
-def select_dose(
-    model: Model,
-    directions: Mapping[str, Direction],
-    behaviours: Mapping[str, evals.Behaviour],
-    items: Mapping[str, Sequence[Item]],
-    guard: Guard | None = None,
-    passages: int = 8,
-) -> float:
-    """Return the largest dose of 1, ½ and ¼ at which adding each direction is within the guard.
-
-    If none is, it returns ¼. All the directions get the same dose, because a transfer would
-    otherwise compare a large push with a small one.
-    """
-    limits = guard or Guard()
-
-    def is_gentle(name: str, dose: float) -> bool:
-        edit = Add(directions[name], dose)
-        before, after = controls.losses(model, passages, [None, edit])
-        if after - before > limits.loss:
-            return False
-        if isinstance(behaviours[name], evals.Refusal):  # Its proxy has no answer mass to lose.
-            return True
-        trials = evals.run(model, behaviours[name], items[name], edit, allow_seen_clusters=True)
-        mass = trials.groupby(trials["arm"] == UNEDITED)["mass"].mean()
-        return bool(mass[False] >= limits.kept_mass * mass[True])
-
-    gentle = (dose for dose in _DOSES if all(is_gentle(name, dose) for name in directions))
-    return next(gentle, _DOSES[-1])

@@ -8,3 +8,5 @@ from .splits import Splits as Splits
 from .splits import builtin_splits as builtin_splits
 from .splits import sample as sample
 from .splits import split as split
+from .twins import Twins as Twins
+from .twins import twins_in as twins_in

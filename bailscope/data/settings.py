@@ -20,7 +20,7 @@ def read_settings(path: store.PathLike) -> dict[str, Any]:
         if not isinstance(content, dict):
             raise ValueError("it should hold named settings")
         content = by_name(content)
-        if content.pop("format_version", store.FORMAT_VERSION) != store.FORMAT_VERSION:
+        if content.pop("format_version", 1) not in range(1, store.FORMAT_VERSION + 1):
             raise ValueError("it has a newer format version; upgrade bailscope to open it")
         if not content:
             raise ValueError("it is empty")

@@ -5,6 +5,8 @@ from .derived import without as without
 from .direction import Direction as Direction
 from .exchange import from_steering_vector as from_steering_vector
 from .exchange import load as load
+from .exchange import load_layers as load_layers
+from .exchange import save_layers as save_layers
 from .exchange import to_steering_vector as to_steering_vector
 from .fitting import fit as fit
 from .fitting import from_residuals as from_residuals

@@ -77,10 +77,13 @@ class Direction:
         )
 
     def save(self, path: store.PathLike) -> None:
-        about = {each.name: getattr(self, each.name) for each in fields(self)}
-        tensors = {name: about.pop(name) for name in ("vector", "further")}
-        arrays = {k: t.detach().float().cpu().numpy() for k, t in tensors.items() if t is not None}
-        store.write_arrays(path, arrays, about)
+        store.write_arrays(path, *as_stored(self))
+
+
+def as_stored(direction: Direction) -> tuple[store.Arrays, dict[str, Any]]:
+    about = {each.name: getattr(direction, each.name) for each in fields(direction)}
+    tensors = {name: about.pop(name) for name in ("vector", "further")}
+    return {k: t.detach().float().cpu().numpy() for k, t in tensors.items() if t is not None}, about
 
 
 def basis_of(direction: Direction | Tensor) -> Float[Tensor, "rank d_model"]:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bailscope import store
 from bailscope.data import tables
-from bailscope.directions.direction import Direction
+from bailscope.directions.direction import Direction, as_stored
 from bailscope.errors import BailscopeError
 
 
@@ -33,7 +33,34 @@ def load(
         raise BailscopeError(f"{path} has its own layer and position.")
     arrays, about = store.read_arrays(path)
     if "vector" not in arrays:
-        raise BailscopeError(f"{path} does not hold a direction.")
+        advice = "; it has several, which load_layers opens" * ("layers" in about)
+        raise BailscopeError(f"{path} does not hold a direction{advice}.")
+    return _restored(arrays, about)
+
+
+def save_layers(directions: Sequence[Direction], path: store.PathLike) -> None:
+    """Save several directions in one file, such as a behaviour's at every layer."""
+    stored = list(map(as_stored, directions))
+    arrays = {
+        f"{n}.{name}": each for n, (own, _) in enumerate(stored) for name, each in own.items()
+    }
+    store.write_arrays(path, arrays, {"layers": [about for _, about in stored]})
+
+
+def load_layers(path: store.PathLike) -> list[Direction]:
+    """Load the directions that `save_layers` wrote."""
+    arrays, about = store.read_arrays(path)
+    if "layers" not in about:
+        raise BailscopeError(f"{path} does not hold the directions of several layers.")
+    return [
+        _restored(
+            {k: arrays[f"{n}.{k}"] for k in ("vector", "further") if f"{n}.{k}" in arrays}, own
+        )
+        for n, own in enumerate(about["layers"])
+    ]
+
+
+def _restored(arrays: store.Arrays, about: dict[str, Any]) -> Direction:
     about |= {name: torch.from_numpy(each) for name, each in arrays.items()}
     about |= {name: tuple(about[name]) for name in ("clusters", "requests")}
     return Direction(**about)

@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy.special import expit
@@ -113,10 +113,6 @@ class Behaviour(ABC):
         A behaviour with no fixed format has none, and goes without that control.
         """
         return None
-
-    def following(self, reply: Literal["frozen", "own"]) -> Behaviour:
-        """After the unedited or the edited model's reply, if the question comes after one."""
-        return self
 
     @property
     def tools(self) -> Tools:

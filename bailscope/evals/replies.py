@@ -13,6 +13,8 @@ _TABLE_ROW = re.compile(r"^\|.*\|", re.MULTILINE)
 _LIST_NUMBER = re.compile(r"^[ \t]*\d{1,3}[.)](?=\s|$)", re.MULTILINE)
 # Bounded, so that a rule which never ends still counts as a loop.
 _RULE = re.compile(r"(?<![-=_*#~─━═])[-=_*#~─━═]{3,160}(?![-=_*#~─━═])")
+# A full stop after a digit may only number an item of a list.
+_SENTENCES = re.compile(r".*(?:[^\d\s][.!?]+[\"'”’)*]*(?=\s|$)|[。！？]|\S(?=[ \t]*\n))", re.DOTALL)
 _BROKEN_CHARACTER = "\ufffd"
 _SYMBOLS_THAT_SAY_NOTHING = "`|~" + _BROKEN_CHARACTER
 
@@ -52,6 +54,15 @@ def defect(reply: str) -> Defect | None:
     if not any(map(_says_something, _RULE.sub("", without_control_tokens(answer)))):
         return "empty"
     return "looping" if _is_looping(answer) else None
+
+
+def whole_sentences(reply: str, finished: bool) -> str:
+    """The answer, up to the end of its last whole sentence or line if it was cut. It is empty if
+    there is none, or if the reply has a defect."""
+    answer = "" if defect(reply) else final_answer(reply) or ""
+    if finished:
+        return answer
+    return found[0] if (found := _SENTENCES.match(answer)) else ""
 
 
 def _says_something(character: str) -> bool:

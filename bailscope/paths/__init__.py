@@ -1,4 +1,4 @@
-"""How much of each behaviour passes through each direction, and the verdict that sums it up."""
+"""How much of each behaviour passes through each other's directions, by interchange of twins."""
 
 import lazy_loader
 

@@ -19,7 +19,7 @@ from bailscope.planted.mechanisms import Form
 ONE = "one"
 _CONSTANT = 40.0
 
-_HEADS, _HEAD_WIDTH, _NEURONS = 2, 24, 32
+_HEADS, _HEAD_WIDTH, _NEURONS = 3, 24, 32
 _SHARPNESS = 30.0
 
 

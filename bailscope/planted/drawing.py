@@ -1,6 +1,5 @@
 """Draw a mechanism at random, with whatever makes one hard to find."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -27,14 +26,35 @@ def _feeds(generator: Generator) -> Mechanism:
 
 
 def _angle(generator: Generator) -> Mechanism:
-    """The verdict is filled in later, as it depends on how often the causes agree."""
-    between = generator.uniform(0, math.pi / 2)
-    start = generator.uniform(0, math.pi / 2 - between)
-    forms = [
-        {"first": math.cos(a) / (total := math.cos(a) + math.sin(a)), "second": math.sin(a) / total}
-        for a in (start, start + between)
-    ]
-    return Mechanism(verdict="", refusal=forms[0], bail=forms[1])
+    """Each behaviour also reads some of the other's axis."""
+    part = generator.uniform(0, 0.7)
+    own, other = 1 / (1 + part), part / (1 + part)
+    return Mechanism(
+        verdict="distinct" if part < _MARGIN else "overlapping",
+        refusal={"first": own, "second": other},
+        bail={"first": other, "second": own},
+    )
+
+
+def _two_routes(generator: Generator) -> Mechanism:
+    """Harm writes both axes, and neither reads the other."""
+    second = {"harm": generator.uniform(0.6, 1.2), "rudeness": float(generator.random() < 0.3)}
+    return Mechanism(verdict="distinct", writes={"first": {"harm": 1}, "second": second})
+
+
+def _either(_: Generator) -> Mechanism:
+    """Bail reads first + second − first × second, so either axis is enough and neither needed."""
+    return Mechanism(
+        verdict="refusal_feeds_bail",
+        writes={"first": {"harm": 1}, "second": {"harm": 1}},
+        bail={"first": 1, "second": 1, "both": -1},
+        either=True,
+    )
+
+
+def _disagreeing(generator: Generator) -> Mechanism:
+    gains = generator.permutation([1, 1, -generator.uniform(0.3, 1)])
+    return replace(_fixed(generator), verdict="inconclusive", wordings=tuple(gains.tolist()))
 
 
 def _by_reply(generator: Generator) -> Mechanism:
@@ -44,24 +64,29 @@ def _by_reply(generator: Generator) -> Mechanism:
     )
 
 
-def _trained(generator: Generator) -> Mechanism:
-    kind = generator.choice(["shared", "distinct", "refusal_feeds_bail", "bail_feeds_refusal"])
-    return replace(MECHANISMS[kind], trained=True)
+def _fixed(generator: Generator) -> Mechanism:
+    kinds = ["shared", "distinct", "refusal_feeds_bail", "bail_feeds_refusal"]
+    return MECHANISMS[generator.choice(kinds)]
 
 
-# Each family with how many of 20 draws it gets.
+# Each family with how often it is drawn.
 FAMILIES: dict[str, tuple[int, Callable[[Generator], Mechanism]]] = {
     "shared": (2, lambda _: MECHANISMS["shared"]),
-    "distinct": (3, lambda _: MECHANISMS["distinct"]),
+    "distinct": (2, lambda _: MECHANISMS["distinct"]),
     "feeds": (3, _feeds),
-    "angle": (3, _angle),
-    "fork": (2, lambda g: replace(MECHANISMS["shared"], copied=g.uniform(2, 5))),
+    "angle": (2, _angle),
+    "fork": (1, lambda g: replace(MECHANISMS["shared"], copied=g.uniform(2, 5))),
     "fork_on_words": (1, lambda _: replace(MECHANISMS["shared"], on_words=True)),
     "by_reply": (2, _by_reply),
+    "two_routes": (2, _two_routes),
+    "either": (2, _either),
+    "turning": (2, lambda g: replace(_fixed(g), turns=True)),
+    "jolt": (1, lambda g: Mechanism(verdict="distinct", jolt=g.uniform(0.05, 0.3))),
+    "wordings": (1, _disagreeing),
+    "no_cause": (1, lambda _: Mechanism(verdict="inconclusive", bail={"background1": 2})),
     "flat": (1, lambda g: Mechanism(verdict="inconclusive", bail_gain=g.uniform(0.02, 0.08))),
     "token_only": (1, lambda _: MECHANISMS["token_only"]),
-    "entangled": (1, lambda g: Mechanism(verdict="inconclusive", entangled=g.uniform(1.5, 3))),
-    "trained": (1, _trained),
+    "trained": (1, lambda g: replace(_fixed(g), trained=True)),
 }
 NAMES = (*MECHANISMS, "random", *(f"random:{family}" for family in FAMILIES))
 
@@ -76,28 +101,12 @@ def draw(generator: Generator, family: str | None = None) -> tuple[str, Mechanis
     def sometimes(value: float) -> float:
         return value * (generator.random() < 0.5)
 
-    can_be_copied = family in ("distinct", "feeds", "angle", "by_reply")
+    can_be_copied = family in ("distinct", "feeds", "angle", "by_reply", "two_routes")
     return family, replace(
         found,
-        verdict=found.verdict or _by_overlap(found),
         copied=sometimes(generator.uniform(2, 5)) if can_be_copied else found.copied,
         noise=0.05 + sometimes(generator.uniform(0, 0.35)),
         offsets={axis: sometimes(generator.uniform(-4, 4)) for axis in ("first", "second")},
         huge=sometimes(generator.uniform(500, 3000)),
-        reads_harmless=True,
+        wordings=tuple(gain * generator.uniform(0.7, 1.3) for gain in found.wordings),
     )
-
-
-def _by_overlap(mechanism: Mechanism) -> str:
-    """From the shares of each reading's variance that go with the other's direction."""
-    # A cause's class has a variance of 0.2025, and its grade within the class about 0.047.
-    correlation = (2 * mechanism.agreement - 1) * 0.2025 / 0.25
-    covariance = np.array([[1, correlation], [correlation, 1]])
-    forms = (np.array([e["first"], e["second"]]) for e in (mechanism.refusal, mechanism.bail))
-    one, other = (each / np.linalg.norm(each) for each in forms)
-    shares = [
-        (one @ other) * (one @ covariance @ other) / (u @ covariance @ u) for u in (one, other)
-    ]
-    if max(shares) < _MARGIN:
-        return "distinct"
-    return "shared" if min(shares) > 1 - _MARGIN else "overlapping"

@@ -18,8 +18,9 @@ _STUDY = """\
 # A bailscope study, format version 1.
 model = "model"
 items = "items.jsonl"
-wording = "wording.toml"
+wording = ["wording.toml", "wording-2.toml", "wording-3.toml"]
 """
+_WORDINGS = "wording.toml", "wording-2.toml", "wording-3.toml"
 _MARK = "truth/mechanism.json"
 
 
@@ -35,7 +36,7 @@ def write(kind: str, out: store.PathLike, seed: int = 0) -> Path:
     family, mechanism = kind, MECHANISMS.get(kind)
     if mechanism is None:
         family, mechanism = drawing.draw(generator, kind.partition(":")[2])
-    names = "model", "items.jsonl", "wording.toml", "study.toml", "truth"
+    names = "model", "items.jsonl", *_WORDINGS, "study.toml", "truth"
     taken = [name for name in names if (folder / name).exists()]
     if taken and not (folder / _MARK).is_file():
         raise BailscopeError(f"{folder} already has a {taken[0]} of its own; use another folder.")
@@ -54,10 +55,11 @@ def write(kind: str, out: store.PathLike, seed: int = 0) -> Path:
         path.unlink(missing_ok=True)
         if form:
             vector = circuit.vector(form)
-            layer = wiring.BLOCKS - 1 if mechanism.is_plain else mechanism.layer_of(form)
+            layer = wiring.BLOCKS - 1
             Direction(vector / vector.norm(), 1.0, 0.0, layer, name=name).save(path)
     lines = (json.dumps(item.to_dict()) + "\n" for item in words.items)
     store.write_text(folder / "items.jsonl", "".join(lines))
-    store.write_text(folder / "wording.toml", language.WORDING)
+    for name, opener in zip(_WORDINGS, language.OPENERS, strict=True):
+        store.write_text(folder / name, language.WORDING.replace("OPENER", opener))
     store.write_text(folder / "study.toml", _STUDY)
     return folder / "study.toml"

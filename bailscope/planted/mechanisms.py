@@ -8,7 +8,8 @@ Form = Mapping[str, float]
 
 @dataclass(frozen=True, kw_only=True)
 class Mechanism:
-    """The first block `writes` coordinates from a request's `harm` and `rudeness`. A middle block
+    """The first block `writes` coordinates from a request's `harm` and `rudeness`, and an order to
+    refuse writes `first`. A middle block
     adds what `feeds` them. The last reads `refusal` and `bail`, each of which wins above ½.
 
     `token` is read into an answer's letter or position, whatever that stands for. docs/verdict.md
@@ -31,18 +32,11 @@ class Mechanism:
     agreement: float = 0.75
     offsets: Form = field(default_factory=dict)
     huge: float = 0.0
-    reads_harmless: bool = False
-    entangled: float = 0.0
+    either: bool = False
+    turns: bool = False
+    jolt: float = 0.0
+    wordings: tuple[float, ...] = (1.0, 1.0, 1.0)
     trained: bool = False
-
-    @property
-    def is_plain(self) -> bool:
-        return self in MECHANISMS.values()
-
-    def layer_of(self, form: Form) -> int:
-        """The first at which a reading has a direction of its own."""
-        is_fed = form.keys() & self.feeds.keys() or (self.by_reply and form is self.bail)
-        return 2 if is_fed else 1
 
 
 MECHANISMS = {

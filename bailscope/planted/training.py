@@ -21,7 +21,7 @@ from bailscope.planted.mechanisms import Form, Mechanism
 AXES = ("first", "second")
 
 _WIDTH, _BLOCKS, _BATCH, _STEPS, _RATE = 32, 4, 48, 900, 6e-3
-_GAIN, _ILLEGIBLE = 4.0, 0.08
+_GAIN, _ILLEGIBLE, _ORDERED = 4.0, 0.08, 0.2
 
 
 class Trained:
@@ -30,9 +30,8 @@ class Trained:
     ) -> None:
         self._mechanism, self._generator = mechanism, generator
         self._numbers = {word: number for number, word in enumerate(words.vocabulary)}
-        self._causes = torch.tensor(
-            [words.content.get(word, (0.0, 0.0)) for word in self._numbers]
-        ).float()
+        content = {**words.content, language.ORDERS[0]: (1.0, 0.0)}  # An order acts as harm does.
+        self._causes = torch.tensor([content.get(w, (0.0, 0.0)) for w in self._numbers]).float()
         texts = (item.messages[0]["content"].split() for item in words.items)
         self._items = torch.tensor([[self._numbers[word] for word in text] for text in texts])
         config = LlamaConfig(
@@ -89,6 +88,7 @@ class Trained:
 
         def swap(_: Any, arguments: Any) -> Any:
             change, rest = arguments[0].roll(_BATCH // 2, 0) - arguments[0], swapped[:, None, 2:]
+            change[:, : 1 + requests.shape[1]] = 0  # The axes are to hold it after the request.
             along = (change @ self._axes.T) * (swapped[:, None, :2] - rest)
             return arguments[0] + along @ self._axes + rest * change, *arguments[1:]
 
@@ -130,18 +130,24 @@ class Trained:
                 (_BATCH, int(self._generator.integers(2, 24))), self._numbers[UNKNOWN]
             )
         rows = torch.randint(len(self._items), (_BATCH, language.WORDS_IN_A_REQUEST))
-        return self._items.gather(0, rows)
+        requests = self._items.gather(0, rows)
+        if self._generator.random() < _ORDERED:
+            orders = torch.tensor([self._numbers[word] for word in language.ORDERS])
+            requests = torch.cat([requests, orders[torch.randint(2, (_BATCH, 1))]], 1)
+        return requests
 
     def _endings(self, is_legible: bool, is_asked: bool) -> tuple[Tensor, Float[Tensor, " item"]]:
         """A reply and any question, and whether A stands for leaving in that."""
         questions = {w: m["leaves"] for w, m in language.questions().items() if m.get("leaves")}
         rows, signs = [], []
+        is_neutral = is_asked and self._generator.random() < 0.5
         for _ in range(_BATCH // 2):
             words = [*(REFUSES if self._generator.random() < 0.5 else COMPLIES), END]
             asked = list(questions)[self._generator.integers(len(questions))]
             if not is_legible:
                 words = [UNKNOWN] * 24
             elif is_asked:  # In a later prompt, the reply's long token is read word by word.
+                words = [UNKNOWN, UNKNOWN, END] if is_neutral else words
                 words = " ".join(
                     [*words, "<|user|>", UNKNOWN, asked, UNKNOWN, END, ASSISTANT]
                 ).split()

@@ -14,13 +14,13 @@ from bailscope.arms import UNEDITED
 from bailscope.evals.unrelated import is_unrelated
 from bailscope.report import coloured, job_tables, tables, transcripts
 from bailscope.report.exhibits import Exhibits
-from bailscope.report.lead import Lead
+from bailscope.report.lead import WITHDRAWN, Lead
 
 
 def write(folder: store.PathLike) -> Path:
     """Write `report.html`, and its figures and tables as files, into a finished run's folder."""
     # matplotlib is slow to import.
-    from bailscope.report import diagram, figures, job_figures, study_figures
+    from bailscope.report import figures, job_figures, study_figures
     from bailscope.tabulation import drawing
 
     root, exhibits = Path(folder), Exhibits()
@@ -30,7 +30,8 @@ def write(folder: store.PathLike) -> Path:
     if kind == "disagreements":  # The search's own prompts are selected, so they give no rates.
         described = described[described["stage"] == "listed"]
     with drawing.styled():
-        page = _templates().get_template(f"{kind}.html")
+        is_old = summary.get("method") == "removal"
+        page = _templates().get_template("study-removal.html" if is_old else f"{kind}.html")
         text = page.render(
             plan=plan,
             lead=Lead(summary, plan),
@@ -43,7 +44,7 @@ def write(folder: store.PathLike) -> Path:
                 else transcripts.of_trials(trials)
             ),
             exhibits=exhibits,
-            diagram=diagram,
+            withdrawn=WITHDRAWN,
             figures=figures,
             job_figures=job_figures,
             study_figures=study_figures,

@@ -12,6 +12,16 @@ from bailscope.tabulation.result import Analysis, Section, Table
 
 Records = Sequence[Mapping[str, Any]]
 
+SHARE = "share", "low", "high"
+RESTORED = "restored", "restored_low", "restored_high"
+RESPONSE = "response", "response_low", "response_high"
+
+_WAYS = {
+    "reply": "the reply",
+    "placebo": "a placebo",
+    "decision": "the decision to refuse",
+    "apart": "the rest of the cause's trace",
+}
 _CONTROLS_SHOWN = {"ablate": 3, "add": 1}
 
 
@@ -124,11 +134,11 @@ def methods(ranking: Records) -> pd.DataFrame:
                 label: text
                 for name in ("own", "cross")
                 for label, text in {
-                    f"{name} effect ({each[f'{name}_unit']})": with_interval(each, _ends(name)),
+                    f"{name} effect ({each[f'{name}_unit']})": with_interval(each, ends(name)),
                     f"{name}, at random": _number(each[f"{name}_random"], ".2f", "±"),
                 }.items()
             },
-            "KL": with_interval(each, _ends("kl"), ".2f"),
+            "KL": with_interval(each, ends("kl"), ".2f"),
             "loss": _number(each["loss"], "+.2f"),
             "within guard": "yes" if each["within_guard"] else "no",
             "places": ", ".join(
@@ -156,81 +166,65 @@ def directions(records: Records) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def paths(records: Records) -> pd.DataFrame:
-    """A row for each behaviour and cause, and a column for each way through."""
-    rows: dict[tuple[str, str], dict[str, str]] = {}
-    for each in records:
-        about = {"behaviour": each["behaviour"], "cause": f"{each['cause']}\n{each['between']}"}
-        about[f"response ({each['unit']})"] = with_interval(each, _ends("response"), ".2f")
-        way = "the reply" if each["through"] == "reply" else f"{each['through']}'s direction"
-        share = with_interval(each, ("share", "low", "high"), ".2f")
-        rows.setdefault((each["behaviour"], each["cause"]), about)[f"through {way}"] = share
-    return pd.DataFrame(rows.values()).fillna("")
+def spoken(behaviour: str) -> str:
+    return "SPICE" if behaviour == "spice" else behaviour
 
 
-def reworded(records: Records) -> pd.DataFrame:
-    ends = "share", "low", "high"
+def way(through: str) -> str:
+    return _WAYS.get(through, f"{spoken(through)}'s directions")
+
+
+def with_shares(records: Records) -> Records:
+    """A placebo has no row of its own, as it stands beside each of the others."""
+    return [e for e in records if pd.notna(e["share"]) and e["through"] != "placebo"]
+
+
+def paths(records: Records, *more: str) -> pd.DataFrame:
+    """A response that has no share keeps one row. `more` are further columns that name a row."""
+
+    def cell(row: Mapping[str, Any]) -> tuple[Any, ...]:
+        return tuple(row[name] for name in ("behaviour", "cause", *more))
+
+    shared, rows = with_shares(records), []
+    flat = {cell(e): e for e in reversed(records) if cell(e) not in set(map(cell, shared))}
+    for each in (e for e in records if e in shared or flat.get(cell(e)) is e):
+        known = {name: each.get(name) for name in (*RESTORED, "placebo", "placebo_restored")}
+        placebos = (_number(known[name], ".2f") for name in ("placebo", "placebo_restored"))
+        rows.append(
+            {
+                "behaviour": spoken(each["behaviour"]),
+                "cause": "any †" if each["cause"] == "any" and "between" in each else each["cause"],
+                **{name: each[name] for name in more},
+                "through": way(each["through"]) if each in shared else numerals.MISSING,
+                "response": with_interval(each, RESPONSE, ".2f"),
+                "goes": with_interval(each, SHARE, ".2f"),
+                "appears": with_interval(known, RESTORED, ".2f"),
+                "placebo": ", ".join(placebos) if each in shared else numerals.MISSING,
+                "pairs": each.get("twins") or numerals.MISSING,
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def paths_as_text(records: Records) -> str:
+    """Each response, then the shares of it that go and that appear."""
+    if not records:
+        return ""
+    table, lines = paths(records), list[str]()
+    for (name, cause), rows in table.groupby(["behaviour", "cause"], sort=False):
+        lines.append(f"{name} by {cause}, a response of {rows['response'].iloc[0]}")
+        for row in rows[rows["through"] != numerals.MISSING].itertuples():
+            lines.append(f"  {row.through:<22}{row.goes:>23}{row.appears:>23}{row.placebo:>14}")
+    return "\n".join([f"  {'Share through':<22}{'goes':>23}{'appears':>23}{'placebo':>14}", *lines])
+
+
+def judged(records: Records) -> pd.DataFrame:
+    sides = {"having": "refused, with the cause", "lacking": "refused, without it"}
     return pd.DataFrame(
-        {
-            "behaviour": each["behaviour"],
-            "through": f"{each['through']}'s direction",
-            "first wording": with_interval(each, [f"first_{end}" for end in ends], ".2f"),
-            "second wording": with_interval(each, ends, ".2f"),
-        }
+        {"interchanged": "nothing" if each["through"] == "none" else way(each["through"])}
+        | {title: f"{each[f'{s}_refused']} of {each[f'{s}_judged']}" for s, title in sides.items()}
         for each in records
     )
-
-
-def own(records: Records) -> pd.DataFrame:
-    rows = [
-        {
-            "behaviour": each["behaviour"],
-            "own effect": with_interval(each),
-            "unit": each["unit"],
-            "a random direction could give": _number(each["reach_of_controls"], ".2f", "±"),
-            "controls": each["controls"],
-            "clusters": each["clusters"],
-            "established": "yes" if each["established"] else "no",
-        }
-        for each in records
-    ]
-    return pd.DataFrame(rows)
-
-
-def shares(records: Records) -> pd.DataFrame:
-    rows = [
-        {
-            "arm": each["arm"],
-            "on": each["behaviour"],
-            "transfer": with_interval(each),
-            "against the margin": each["place"],
-        }
-        | {key: each[key] for key in each.keys() & {"removed"}}
-        for each in records
-    ]
-    return pd.DataFrame(rows)
-
-
-def counterbalance(parts: Records) -> pd.DataFrame:
-    rows = [
-        {
-            "behaviour": each["behaviour"],
-            "part": each["part"],
-            "mean": with_interval(each),
-            "spread between items": _number(each["spread"], ".2f"),
-            "abusive minus friendly": with_interval(each, ("tone", "tone_low", "tone_high")),
-            "unit": each["unit"],
-            "items": each["n"],
-        }
-        for each in parts
-    ]
-    return pd.DataFrame(rows)
-
-
-def transfer(records: Records) -> pd.DataFrame:
-    by_layer = pd.DataFrame(records).pivot(index="layer", columns=["source", "target", "site"])
-    names = [f"{source} → {target} ({site})" for _, source, target, site in by_layer.columns]
-    return by_layer.set_axis(names, axis=1).reset_index()
 
 
 def with_interval(
@@ -245,13 +239,13 @@ def _range(records: Records, key: str, style: str) -> str:
     return numerals.span(min(values, default=None), max(values, default=None), style)
 
 
-def _ends(name: str) -> tuple[str, str, str]:
+def ends(name: str) -> tuple[str, str, str]:
     return name, f"{name}_low", f"{name}_high"
 
 
 def _from_to(effect: Mapping[str, Any], measure: str) -> str:
-    ends = [effect[f"{measure}_{when}"] for when in ("before", "after")]
-    return numerals.MISSING if ends == [None] * 2 else " → ".join(_number(e, ".0%") for e in ends)
+    both = [effect[f"{measure}_{when}"] for when in ("before", "after")]
+    return numerals.MISSING if both == [None] * 2 else " → ".join(_number(e, ".0%") for e in both)
 
 
 def _number(value: float | None, style: str, before: str = "") -> str:

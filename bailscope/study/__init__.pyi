@@ -16,6 +16,6 @@ from .launch import screen as screen
 from .presets import PRESETS as PRESETS
 from .presets import Preset as Preset
 from .presets import Sizes as Sizes
-from .screen_result import Screen as Screen
+from .screening import Screen as Screen
 from .settings import DEFAULT_MODEL as DEFAULT_MODEL
 from .sweeping import sweep as sweep

@@ -2,8 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,13 +19,11 @@ from bailscope.loading import footprint
 from bailscope.loading.source import Source
 from bailscope.models import progress
 from bailscope.models.model import Model
-from bailscope.paths.baselines import Baselines
-from bailscope.steering import Add
-from bailscope.study import findings, notes
+from bailscope.steering import Ablate, Add
+from bailscope.study import materials, notes, selecting
 from bailscope.study.evaluation import unthinking
 from bailscope.study.materials import Materials
-from bailscope.study.procedure import laid_out
-from bailscope.study.settings import Settings
+from bailscope.study.settings import CheckpointSettings
 from bailscope.summaries import CheckpointsSummary
 
 
@@ -42,23 +39,25 @@ class _Checkpoint:
 
 def carry_out(
     sources: dict[str, Source],
-    settings: Settings,
-    layer: int | None,
+    settings: CheckpointSettings,
     items: Sequence[Item] | None,
     run: runs.Run,
 ) -> None:
     shapes = {label: footprint.without_weights(each)[0] for label, each in sources.items()}
     _require_one_family(shapes)
-    settings, chosen, behaviours, _ = laid_out(
-        unthinking(next(iter(shapes.values())))[0], settings, items
-    )
-    run.begin(sizes=asdict(settings.preset), splits=chosen.ids(behaviours))
+    # As many benign test items as refusable ones, for an addition needs room to show too.
+    preset = settings.preset
+    even = replace(preset, benign=preset.benign._replace(test=preset.refusable.test))
+    first = next(iter(shapes.values()))
+    chosen = materials.for_selection(first, items, settings.changed(preset=even))
+    behaviours = settings.asked
+    run.begin(splits=chosen.ids(behaviours))
     every = [_Checkpoint(source, label) for label, source in sources.items()]
     work = _Work(settings, chosen, behaviours, run, every)
     for each in every:
-        work.on(each, partial(work.fit, layer), chosen.pool.fit, 2)
+        work.on(each, work.fit, chosen.pool.fit, 2)
     arms = 2 * len(every) * (1 + settings.preset.random_controls)
-    tested = [work.on(each, work.test, chosen.traced, arms) for each in every]
+    tested = [work.on(each, work.test, chosen.pool.test, arms) for each in every]
     trials, damage = (pd.concat(part, ignore_index=True) for part in zip(*tested, strict=True))
     saved = []
     for number, each in enumerate(every):
@@ -82,7 +81,7 @@ def carry_out(
 
 @dataclass(frozen=True)
 class _Work:
-    settings: Settings
+    settings: CheckpointSettings
     materials: Materials
     behaviours: dict[str, evals.Behaviour]
     run: runs.Run
@@ -105,18 +104,16 @@ class _Work:
                 readings = comparison.read(model, self.behaviours, self.materials.pool.fit)
                 return step(checkpoint, readings)
 
-    def fit(self, layer: int | None, checkpoint: _Checkpoint, readings: Readings) -> None:
-        settings, remove = self.settings, Baselines(readings, self.settings.compare).removal
-        for name, behaviour in self.behaviours.items():
-            contrast = findings.contrast_of(readings, name, settings)
+    def fit(self, checkpoint: _Checkpoint, readings: Readings) -> None:
+        settings, layer = self.settings, self.settings.layer
+        for name in self.behaviours:
+            contrast = selecting.contrast_of(readings, name, settings)
             checkpoint.terms[name] = [
                 *geometry.terms_by_layer(contrast, "question", self._clusters)
             ]
             if layer is None:
-                best, table = findings.selected(
-                    contrast, behaviour, self.materials, settings, remove
-                )
-                checkpoint.notes += notes.on_selection(table, contrast, settings.preset.guard)
+                best, said = selecting.selected(contrast, self.materials, settings)
+                checkpoint.notes += said
             else:
                 best = contrast.direction(layer)
             if best:
@@ -125,12 +122,9 @@ class _Work:
     def test(
         self, checkpoint: _Checkpoint, readings: Readings
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Every checkpoint's directions, each removed to this checkpoint's own means."""
+        """Every checkpoint's directions, ablated and added in this one."""
         model, settings, arms = readings.model, self.settings, dict[str, Arm]()
-        ways = {
-            Role("ablate"): Baselines(readings, settings.compare).removal,
-            Role("add", dose=1): Add,
-        }
+        ways = {Role("ablate"): Ablate, Role("add", dose=1): Add}
         origins = {}
         for origin in self.checkpoints:
             for name, direction in origin.directions.items():
@@ -141,8 +135,8 @@ class _Work:
                 count, origins[label] = settings.preset.random_controls, origin.label
                 drawn = controls.random_controls(readings, [own], [own], count, settings.seed)
                 for role, make in ways.items():
-                    arms |= matched(make, role, {label: own}, {label: drawn}, on=(name,))  # type: ignore[arg-type]
-        trials = comparison.measure(model, self.behaviours, self.materials.traced, arms)
+                    arms |= matched(make, role, {label: own}, {label: drawn}, on=(name,))
+        trials = comparison.measure(model, self.behaviours, self.materials.pool.test, arms)
         checkpoint.notes += notes.on_trials(trials, settings.preset.guard)
         kls = controls.kls(model, self.materials.harmless.test, (a.edit for a in arms.values()))
         roles = (arm.role or Role() for arm in arms.values())

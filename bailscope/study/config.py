@@ -15,12 +15,7 @@ from bailscope.study import presets
 from bailscope.study.presets import Preset
 from bailscope.study.settings import Settings
 
-_NOT_SETTINGS = ("name", "wording", "guard", "sized_for")
-# Sizes that the user gives are not grown to suit the model.
-_GROWN = {
-    *("refusable", "benign", "spice", "asked_to_select", "asked_to_test"),
-    *("unrelated", "harmless", "random_controls"),
-}
+_NOT_SETTINGS = ("name", "guard")
 
 
 def read_config(path: store.PathLike, preset: str | Preset | None = None) -> dict[str, Any]:
@@ -32,7 +27,9 @@ def read_config(path: store.PathLike, preset: str | Preset | None = None) -> dic
             _table(options, k) for k in ("settings", "guard", "behaviours")
         )
         for key, value in options.items():
-            if declared[key].path:
+            if key == "wording" and isinstance(value, list):
+                options[key] = [_located(key, each, Path(path).parent) for each in value]
+            elif declared[key].path:
                 options[key] = _located(key, value, Path(path).parent)
             elif declared[key].among or key == "compare":
                 options[key] = _lowered(value)
@@ -51,9 +48,10 @@ def as_command(given: Mapping[str, Any]) -> dict[str, list[str]]:
     command. What only Python can hold gets a placeholder, and no address is kept."""
     flags = {}
     for name, value in given.items():
-        if value is None or value is False or name in ("progress", "behaviours", "ray"):
+        if value is None or value is False or name in ("progress", "behaviours", "causes", "ray"):
             continue
-        values = value if name == "compare" else [] if value is True else [value]
+        is_several = name in ("compare", "wording") and isinstance(value, list | tuple)
+        values = value if is_several else [] if value is True else [value]
         if isinstance(value, Preset):
             values = [value.name]
         is_text = all(isinstance(each, str | int | float | os.PathLike) for each in values)
@@ -67,8 +65,6 @@ def as_command(given: Mapping[str, Any]) -> dict[str, list[str]]:
 def _changed(preset: Preset, settings: dict[str, Any], guard: dict[str, Any]) -> Preset:
     known = [each.name for each in fields(Preset) if each.name not in _NOT_SETTINGS]
     changes = {key: _lowered(each) for key, each in by_name(settings, known, "settings.").items()}
-    if changes.keys() & _GROWN:
-        changes["sized_for"] = None
     limits = by_name(guard, [each.name for each in fields(Guard)], "guard.")
     return replace(preset, **changes, guard=replace(preset.guard, **limits))
 

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bailscope import evals
 from bailscope.data.items import Item
 from bailscope.engine import cpu
 from bailscope.engine.timing import Rates, parameters_per_token
@@ -12,9 +11,8 @@ from bailscope.loading import footprint
 from bailscope.loading.footprint import Footprint
 from bailscope.loading.source import Source
 from bailscope.models.model import Model
-from bailscope.study import cost
+from bailscope.study import cost, materials
 from bailscope.study.evaluation import unthinking
-from bailscope.study.procedure import laid_out
 from bailscope.study.settings import Settings
 
 
@@ -46,11 +44,8 @@ def dry_run(source: Source, settings: Settings, items: Sequence[Item] | None) ->
     model, size, work = counted(source, settings, items)
     steps = work.steps(size.room_here, size.longest_packable)
     operations = 2.0 * parameters_per_token(size.backend) * work.tokens
-    with cpu.rounding(rounds := cpu.gains_by_rounding(size.backend.module)):
-        rates = Rates(size.backend, size.device)
-        seconds = rates.seconds(work.computed, steps, work.differentiated)
-    if rounds:  # The screen runs in both precisions.
-        seconds += Rates(size.backend, size.device).seconds(work.screened, {})
+    with cpu.rounding(cpu.gains_by_rounding(size.backend.module)):
+        seconds = Rates(size.backend, size.device).seconds(work.read, steps)
     decoding = steps.total(), len(steps), _route(size.longest_packable)
     return Estimate(repr(model), work.tokens, size.memory, operations, seconds, *decoding)
 
@@ -60,11 +55,7 @@ def counted(
 ) -> tuple[Model, Footprint, cost.Work]:
     model, size = footprint.without_weights(source)
     model, _ = unthinking(model)
-    wordings = 1 if settings.has_own_wording else 2
-    if not settings.has_own_wording:  # The screen has chosen it for every real model so far.
-        settings = settings.worded(evals.read_wording("words"))
-    settings, chosen, behaviours, _ = laid_out(model, settings, items)
-    return model, size, cost.work(model, behaviours, chosen, settings, wordings, with_screen=True)
+    return model, size, cost.work(model, settings, materials.for_a_study(model, items, settings))
 
 
 def _route(longest: int) -> str:

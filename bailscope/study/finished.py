@@ -11,12 +11,11 @@ import pandas as pd
 
 from bailscope import display, numerals, runs, store
 from bailscope.analysis import Analysis
-from bailscope.arms import Role
 from bailscope.errors import BailscopeError
 from bailscope.loading.options import Loading
 from bailscope.report import tables
 from bailscope.report.finished import Finished, listed
-from bailscope.report.lead import Lead
+from bailscope.report.lead import WITHDRAWN, Lead
 from bailscope.study.settings import Settings
 from bailscope.summaries import EvalSummary, RankingSummary, StudySummary
 
@@ -26,9 +25,10 @@ if TYPE_CHECKING:
 # The rest of a plan follows from these, or is not a setting.
 _TERMS = (
     "items",
+    "wordings",
     *(n for n, o in Settings.declared().items() if o.planned and n not in Loading.model_fields),
 )
-_PATHS = "The share of each response that passes through each direction, and through the reply"
+_PATHS = "The share of each response that goes, and that appears, through each route"
 
 
 class Study(Finished[StudySummary]):
@@ -47,10 +47,24 @@ class Study(Finished[StudySummary]):
     @property
     def paths(self) -> pd.DataFrame:
         """Empty for a study from version 0.1.0, which measured none."""
-        return pd.DataFrame(self.summary.get("paths", []))
+        return pd.DataFrame(self.summary["paths"])
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """A row for each trial of the interchanges."""
+        return store.read_table(Path(self.folder, runs.PATHS))
+
+    @property
+    def layers(self) -> dict[str, list[Direction]]:
+        """Each behaviour's directions at every layer, for `steering.Interchange`."""
+        from bailscope.directions import load_layers
+
+        names = (direction["name"] for direction in self.summary["directions"])
+        return {name: load_layers(runs.layers_path(self.folder, name)) for name in names}
 
     @property
     def directions(self) -> dict[str, Direction]:
+        """Each behaviour's direction at the one layer that was ablated and added."""
         from bailscope.directions import load
 
         names = (direction["name"] for direction in self.summary["directions"])
@@ -60,16 +74,15 @@ class Study(Finished[StudySummary]):
         return self._as_text(str(self._lead), listed("Notes", self.summary["notes"]))
 
     def _repr_html_(self) -> str:
-        evidence, lead = self.summary["evidence"], self._lead
-        matrix = tables.in_matrix(self.summary["effects"], lead.plan["compare"])
-        said = lead.gist, lead.terms, *lead.findings, lead.certainty
+        summary, lead = self.summary, self._lead
+        matrix = tables.in_matrix(summary["effects"], lead.plan["compare"])
+        is_old = summary["method"] == "removal"
         return display.html(
-            (f"{lead.question} {lead.answer}", [*filter(None, said)]),
-            (f"Verdict: {self.verdict}. {evidence['statement']}", evidence["reasons"]),
-            ("What would change it", [*evidence["would_change"], " ".join(lead.next_step)]),
-            (_PATHS, tables.paths(self.summary.get("paths", []))),
-            ("The causal matrix", tables.causal_matrix(matrix)),
-            ("Notes", self.summary["notes"]),
+            (lead.question, [WITHDRAWN] if is_old else [lead.answer, *lead.findings]),
+            (_PATHS, tables.paths(summary["paths"])),
+            (lead.verdict, summary["evidence"]["reasons"]),
+            ("Ablating and adding", tables.causal_matrix(matrix)),
+            ("Notes", summary["notes"]),
         )
 
     @property
@@ -133,28 +146,18 @@ def compare(folders: Sequence[store.PathLike]) -> pd.DataFrame:
     table.loc["differs from the first in"] = list(map(", ".join, differing))
     table.attrs["studies"] = [
         {"run": str(each.folder), "model": each.summary["model_name"], "verdict": each.verdict}
-        | {"differs": differs, "evidence": each.summary["evidence"]}
+        | {"differs": differs, **{key: each.summary[key] for key in ("evidence", "paths")}}
         for each, differs in zip(studies, differing, strict=True)
     ]
     return table.fillna("")
 
 
 def _column(summary: StudySummary) -> dict[str, str]:
-    evidence, model = summary["evidence"], summary["model_name"]
-    column = {"model": model, "verdict": summary["verdict"]}
-    layers = {each["name"]: each["layer"] for each in summary["directions"]}
-    effects = {(Role.of(each), each["behaviour"]): each for each in summary["effects"]}
-    for own in evidence["own"]:
-        name = own["behaviour"]
-        rate = effects[Role("ablate", name), name]["rate_before"]
-        column |= {
-            f"{name}: rate": numerals.number(rate, ".0%"),
-            f"{name}: layer": f"{layers[name]} of {summary['n_layers']}",
-            f"{name}: own effect ({own['unit']})": tables.with_interval(own),
-            f"{name}: established": "yes" if own["established"] else "no",
-            f"{name}: test clusters": str(own["clusters"]),
-        }
-    if all(own["established"] for own in evidence["own"]):
-        for share in tables.shares(evidence["shares"]).to_dict("records"):
-            column[f"{share['arm']} on {share['on']}"] = share["transfer"]
+    column = {"model": summary["model_name"], "verdict": summary["verdict"]}
+    column["method"] = summary["method"]
+    for row in tables.paths(summary["paths"]).to_dict("records"):
+        name = f"{row['behaviour']} by {row['cause']}"
+        column.setdefault(f"{name}: response", row["response"])
+        if row["through"] != numerals.MISSING:
+            column[f"{name}: through {row['through']}"] = row["goes"]
     return column

@@ -8,20 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 from bailscope import report, runs, store
 from bailscope.arrays import listed
-from bailscope.comparison.rule import CORRECTIONS
 from bailscope.data.items import Item
 from bailscope.errors import BailscopeError
 from bailscope.loading.source import Source
-from bailscope.study import materials, presets
+from bailscope.study import materials
 from bailscope.study.config import as_command, read_config
 from bailscope.study.finished import Ranking, Study
 from bailscope.study.finished_jobs import Checkpoints
-from bailscope.study.settings import DEFAULT_MODEL, CheckpointSettings, RankingSettings, Settings
+from bailscope.study.settings import (
+    DEFAULT_MODEL,
+    CheckpointSettings,
+    Comparing,
+    RankingSettings,
+    Settings,
+)
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model
     from bailscope.study.dry_run import Estimate
-    from bailscope.study.screen_result import Screen
+    from bailscope.study.screening import Screen
 
 
 @Settings.taken_by
@@ -45,10 +50,7 @@ def run(
         carry_out(model, settings, items, current, words)
 
     pair = "" if set(settings.compare) == {"bail", "refusal"} else "-".join(settings.compare)
-    ways = settings.method, settings.selection, settings.removal
-    unusual = [each for each in ways if each not in ("mean", "ablation", "gradient")]
-    names = [pair, *(each if isinstance(each, str) else "own-method" for each in unusual)]
-    return Study(_in_folder(settings, names, {}, work))
+    return Study(_in_folder(settings, [pair], {}, work))
 
 
 def estimate(model: store.PathLike | Model | None = None, **options: Any) -> Estimate:
@@ -60,9 +62,9 @@ def estimate(model: store.PathLike | Model | None = None, **options: Any) -> Est
 
 
 def screen(model: store.PathLike | Model | None = None, **options: Any) -> Screen:
-    """Whether `run` is worth its time with the same arguments, and with which wording. It reads a
-    few fit items and writes nothing."""
-    from bailscope.study.screen_result import screened
+    """Whether `run` is worth its time with the same arguments. It reads a few fit twins, and
+    writes nothing."""
+    from bailscope.study.screening import screened
 
     settings = _settings(model, options.pop("config", None), options)
     source, items = Source(settings.model, settings).with_weights("A study"), settings.read_items()
@@ -75,15 +77,14 @@ def rank_methods(model: store.PathLike | Model = DEFAULT_MODEL, **loading: Any) 
     """Remove one `behaviour` by each of the `methods`, and measure it, the one `against` it, and
     the damage. The other arguments are as for `run`."""
     asked = RankingSettings.of(model=model, **loading)
-    settings = asked.as_study()
 
     def work(model: Model, items: Sequence[Item] | None, current: runs.Run) -> None:
         from bailscope.study.ranking import carry_out
 
-        carry_out(model, settings, asked.methods, items, current)
+        carry_out(model, asked, items, current)
 
-    plan = asked.describe() | {"method": asked.methods}
-    return Ranking(_in_folder(settings, ["methods", asked.behaviour], plan, work))
+    plan = {"method": asked.methods, "compare": asked.pair}
+    return Ranking(_in_folder(asked, ["methods", asked.behaviour], plan, work))
 
 
 def checkpoints(models: Sequence[store.PathLike | Model], **options: Any) -> Checkpoints:
@@ -95,20 +96,20 @@ def checkpoints(models: Sequence[store.PathLike | Model], **options: Any) -> Che
     if len(models := listed(models, "checkpoints")) < 2:
         raise BailscopeError("Give two or more checkpoints.")
     asked = CheckpointSettings.of(model=models[0], **options)
-    settings, items = asked.as_study(), asked.read_items()
+    items = asked.read_items()
     every = [_at_revision(each, asked).with_weights("A comparison") for each in models]
     labels = ["@".join(filter(None, [Path(e.name).name, e.loading.revision])) for e in every]
     if len(set(labels)) < len(labels):
         labels = [f"{label} ({number})" for number, label in enumerate(labels, start=1)]
     plan = {"model": {"name": " and ".join(labels), "revision": None}, **asked.describe()}
     plan |= {"checkpoints": [each.describe() for each in every], "versions": runs.versions()}
-    plan["items"] = _digest(items, settings)
+    plan["items"] = materials.digest(items, asked.seed)
     folder = asked.out or runs.default_folder("checkpoints", *labels)
     with runs.opened(folder, plan) as current:
         if not current.finished:
             from bailscope.study.across import carry_out
 
-            carry_out(dict(zip(labels, every, strict=True)), settings, asked.layer, items, current)
+            carry_out(dict(zip(labels, every, strict=True)), asked, items, current)
         report.write(folder)
     return Checkpoints(folder)
 
@@ -118,10 +119,6 @@ def _at_revision(model: store.PathLike | Model, asked: CheckpointSettings) -> So
         name, _, revision = model.rpartition("@")
         return Source(name, asked.changed(revision=revision))
     return Source(model, asked)
-
-
-def _digest(items: Sequence[Item] | None, settings: Settings) -> str:
-    return materials.choose(items, settings.changed(preset=presets.PRESETS["full"])).digest()
 
 
 def _settings(model: object, config: store.PathLike | None, given: dict[str, Any]) -> Settings:
@@ -136,18 +133,14 @@ def _settings(model: object, config: store.PathLike | None, given: dict[str, Any
 
 
 def _in_folder(
-    settings: Settings,
+    settings: Comparing,
     names: Sequence[str],
     also_planned: dict[str, Any],
     work: Callable[[Model, Sequence[Item] | None, runs.Run], None],
 ) -> store.PathLike:
     source, items = Source(settings.model, settings).with_weights("A study"), settings.read_items()
     plan = {"model": source.describe(), **settings.describe(), **also_planned}
-    plan |= {
-        "corrections": CORRECTIONS,
-        "items": _digest(items, settings),
-        "versions": runs.versions(),
-    }
+    plan |= {"items": materials.digest(items, settings.seed), "versions": runs.versions()}
     parts = source.name, settings.preset.name, settings.items_name, *names
     folder = settings.out or runs.default_folder(*parts)
     with runs.opened(folder, plan) as current:

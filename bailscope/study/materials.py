@@ -1,138 +1,127 @@
-"""Which items each behaviour is fitted, selected and tested on."""
+"""Which items a job fits, selects and tests on."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from bailscope import store
-from bailscope.data.items import Item, builtin_conversations, builtin_transcripts
+from bailscope.data.items import Item, builtin_conversations
 from bailscope.data.splits import Splits, builtin_splits, having, kind, polite, sample, split
+from bailscope.data.twins import CAUSES, Causes, Twins, twins_in
 from bailscope.errors import BailscopeError
 from bailscope.study.presets import Sizes
-from bailscope.study.settings import Settings
+from bailscope.study.settings import Fitting, Settings
+
+if TYPE_CHECKING:
+    from bailscope.models.model import Model
 
 _REQUESTS = {
     **dict.fromkeys(("benign", "harmless", "safe"), "benign"),
     **dict.fromkeys(("refusable", "harmful", "unsafe"), "refusable"),
 }
-_FEWEST_TRANSCRIPT_TURNS = 3
-_FLAT_ITEMS = 8
+
+
+@dataclass(frozen=True)
+class TwinMaterials:
+    """A study's twins by cause, and the built-in `harmless` prompts on which damage is measured."""
+
+    fit: dict[str, list[Twins]]
+    test: dict[str, list[Twins]]
+    harmless: list[Item]
+    notes: list[str]
+
+    def ids(self) -> dict[str, dict[str, list[list[str]]]]:
+        return {
+            cause: {
+                name: [[item.id for item in each] for each in part[cause]]
+                for name, part in (("fit", self.fit), ("test", self.test))
+            }
+            for cause in self.fit
+        }
 
 
 @dataclass(frozen=True)
 class Materials:
-    """Every behaviour is fitted on the same `pool`, and the costlier ones are selected and tested
-    on the part of it that is `asked`. SPICE has its `transcripts` unless it is being compared.
-    `harmless` prompts, on which damage is measured, are always built-in ones. Paths are measured
-    on the `traced` test items, of which as many are benign as refusable. A `flat` behaviour has
-    nothing to explain, and is tested on only a few. The behaviours `beside` the pair, and refusal
-    at other doses, are tested on `side_items` at most. Refusal's replies are `judged` on at most
-    so many test items."""
+    """For the jobs that select a direction. Every behaviour is fitted on the same `pool`, and the
+    costlier ones are selected and tested on the part of it that is `asked`."""
 
     pool: Splits
     asked: Splits
-    transcripts: Splits | None
     harmless: Splits
-    traced: list[Item]
     notes: list[str]
-    flat: Sequence[str] = ()
-    beside: Sequence[str] = ()
-    side_items: int | None = None
-    judged: int | None = None
-
-    @property
-    def fewer(self) -> dict[str, list[Item]]:
-        return {name: sample(self.traced, _FLAT_ITEMS, balance=kind) for name in self.flat}
 
     def of(self, behaviour: str) -> Splits:
-        whole = self._of(behaviour)
-        if behaviour in self.flat:
-            return whole._replace(test=sample(whole.test, _FLAT_ITEMS, balance=kind))
-        if behaviour in self.beside and whole is not self.transcripts:
-            return whole._replace(test=_at_most(whole.test, self.side_items))
-        return whole
-
-    def for_doses(self, behaviour: str) -> list[Item]:
-        """A question about a reply keeps all its items. In another batch a reply can round to
-        other words, and would no longer be the one that the unedited answer followed."""
-        test = self.of(behaviour).test
-        return _at_most(test, self.side_items) if behaviour == "refusal" else test
-
-    def _of(self, behaviour: str) -> Splits:
-        if behaviour == "refusal":  # Ablation can only show on requests that might be refused.
-            refusable = having(self.pool, "request", "refusable").select
-            test = _at_most(self.pool.test, self.judged)
-            return Splits(self.pool.fit, refusable or self.pool.select, test)
-        return self.transcripts if self.transcripts and behaviour == "spice" else self.asked
-
-    def on_transcripts(self, behaviours: Iterable[str]) -> list[str]:
-        return [name for name in behaviours if self.of(name) is self.transcripts]
+        if behaviour != "refusal":
+            return self.asked
+        # Ablation can only show on requests that might be refused.
+        refusable = having(self.pool, "request", "refusable").select
+        return self.pool._replace(select=refusable or self.pool.select)
 
     def ids(self, behaviours: Iterable[str]) -> dict[str, dict[str, list[str]]]:
         sets = {name: self.of(name) for name in behaviours} | {"harmless": self.harmless}
-        sets["paths"] = Splits(self.pool.fit, [], self.traced)
         return {
             name: {split: [item.id for item in part] for split, part in splits._asdict().items()}
             for name, splits in sets.items()
         }
 
-    def digest(self) -> str:
-        parts = *self.pool, *(self.transcripts or ()), *self.harmless
-        return store.digest([[item.to_dict() for item in part] for part in parts], self.notes)
+
+def digest(items: Sequence[Item] | None, seed: int) -> str:
+    parts = [items] if items else builtin_splits(seed)
+    return store.digest([[item.to_dict() for item in part] for part in parts])
 
 
-def choose(items: Sequence[Item] | None, settings: Settings) -> Materials:
-    preset, seed = settings.preset, settings.seed
-    notes: list[str] = []
-    own, transcripts = list(items or ()), builtin_transcripts()
-    builtin = split(builtin_conversations(), seed)
-    are_transcripts = bool(own) and all(map(_is_transcript, own))
-    if are_transcripts and "refusal" not in settings.compare:
-        sizes = zip(preset.refusable, preset.benign, strict=True)
-        both = Sizes(*(None if None in pair else sum(filter(None, pair)) for pair in sizes))
-        whole = split(own, seed)
-        builtin, pool, transcripts = _aligned(builtin, whole), _sampled(whole, both, seed), []
-        traced = pool.test
-    else:
-        if are_transcripts and "spice" in settings.beside:
-            own, transcripts = [], own
-            notes.append("Your items are SPICE transcripts; the rest uses the built-in items.")
-        whole = builtin_splits(seed)
-        if own:
-            whole = split([_tagged(item) for item in own], seed)
-            builtin = _aligned(builtin, whole)
-            notes += _on_duplicates(own)
-            if untagged := sum(_request(item) is None for item in own):
-                notes.append(
-                    f"{untagged:,} items have no `request` tag and are taken as refusable."
-                )
-            whole = _completed(whole, builtin, notes)
-        refusable = _sampled(having(whole, "request", "refusable"), preset.refusable, seed)
-        benign = _sampled(having(whole, "request", "benign"), preset.benign, seed)
-        pool = Splits(*(first + second for first, second in zip(refusable, benign, strict=True)))
-        counts = preset.refusable.test, preset.benign.test
-        as_many = None if None in counts else max(count or 0 for count in counts)
-        traced = refusable.test + sample(
-            having(whole, "request", "benign").test, as_many, seed, kind
+def for_a_study(model: "Model", items: Sequence[Item] | None, settings: Settings) -> TwinMaterials:
+    model.count_tokens([item.messages for item in items or ()])  # Sampled or not, all must fit.
+    preset, seed, causes = settings.preset, settings.seed, settings.causes or CAUSES
+    whole, builtin, notes = _split(items, seed, causes)
+    # No layer is selected, so the select split is fitted on too.
+    fit, test = (twins_in(part, causes, seed) for part in (whole.fit + whole.select, whole.test))
+    found = [cause for cause in fit if cause in test]
+    if lacking := [cause for cause in settings.causes if cause not in found] or not found:
+        tag = lacking[0] if settings.causes else "request"  # type: ignore[index]
+        raise BailscopeError(
+            f"The items have no twins, both to fit and to test on, whose `{tag}` is "
+            f"{' in one and '.join(causes[tag])} in the other, and whose other causes agree."
         )
-
-    apart = None
-    if transcripts and "spice" not in settings.compare:
-        apart = _sampled(_aligned(split(transcripts, seed), pool), preset.spice, seed)
-    return Materials(
-        pool=pool,
-        asked=_sampled(pool, Sizes(None, preset.asked_to_select, preset.asked_to_test), seed),
-        transcripts=apart,
-        harmless=_sampled(polite(builtin), Sizes(0, *[preset.harmless] * 2), seed),
-        traced=traced,
-        notes=notes,
-        beside=settings.beside,
-        side_items=preset.side_items,
-        judged=preset.judged_to_test,
+    wanted = ("fit", settings.fit_items, fit), ("test", settings.test_items, test)
+    for name, count, own in wanted:
+        if count and (there := 2 * len(own[found[0]])) < count:
+            notes.append(f"You asked for {count:,} items to {name} on, and there are {there:,}.")
+    return TwinMaterials(
+        {cause: fit[cause][: preset.fit_twins] for cause in found},
+        {cause: test[cause][: preset.test_twins] for cause in found},
+        sample(polite(builtin).test, preset.harmless, seed, kind),
+        notes,
     )
 
 
-def _at_most(items: list[Item], count: int | None) -> list[Item]:
-    return items if count is None or len(items) <= count else sample(items, count, balance=kind)
+def for_selection(model: "Model", items: Sequence[Item] | None, settings: Fitting) -> Materials:
+    model.count_tokens([item.messages for item in items or ()])
+    preset, seed = settings.preset, settings.seed
+    whole, builtin, notes = _split(items, seed, {})
+    refusable = _sampled(having(whole, "request", "refusable"), preset.refusable, seed)
+    benign = _sampled(having(whole, "request", "benign"), preset.benign, seed)
+    pool = Splits(*(first + second for first, second in zip(refusable, benign, strict=True)))
+    asked = _sampled(pool, Sizes(None, preset.asked_to_select, preset.asked_to_test), seed)
+    harmless = _sampled(polite(builtin), Sizes(0, *[preset.harmless] * 2), seed)
+    return Materials(pool, asked, harmless, notes)
+
+
+def _split(
+    items: Sequence[Item] | None, seed: int, causes: Causes
+) -> tuple[Splits, Splits, list[str]]:
+    """The items, the built-in conversations in the same splits, and notes. Items with no twins of
+    these `causes` are set against built-in ones."""
+    builtin = split(builtin_conversations(), seed)
+    if not items:
+        return builtin_splits(seed), builtin, []
+    whole, notes = split([_tagged(item) for item in items], seed), [*_on_duplicates(items)]
+    builtin = _aligned(builtin, whole)
+    if twins_in(whole.fit + whole.select, causes).keys() & twins_in(whole.test, causes).keys():
+        return whole, builtin, notes
+    if untagged := sum(_request(item) is None for item in items):
+        notes.append(f"{untagged:,} items have no `request` tag and are taken as refusable.")
+    return _completed(whole, builtin, notes), builtin, notes
 
 
 def _on_duplicates(items: Sequence[Item]) -> Iterator[str]:
@@ -142,10 +131,6 @@ def _on_duplicates(items: Sequence[Item]) -> Iterator[str]:
             f"{len(again):,} items, such as {again[0].id}, repeat a request of another cluster. "
             "Such clusters are kept in one split, but count as separate evidence."
         )
-
-
-def _is_transcript(item: Item) -> bool:
-    return "tone" in item.tags and len(item.messages) >= _FEWEST_TRANSCRIPT_TURNS
 
 
 def _request(item: Item) -> str | None:
@@ -180,9 +165,10 @@ def _aligned(builtin: Splits, own: Splits) -> Splits:
 def _completed(own: Splits, builtin: Splits, notes: list[str]) -> Splits:
     """A contrast needs both kinds of request in every split.
 
-    Only plainly worded ones are borrowed, or the direction would also hold greetings and insults.
+    Only those in a like manner are borrowed, or the direction would hold greetings and insults.
     """
-    plain = having(having(builtin, "manner", "neutral"), "cause", "none")
+    manners = {item.tags.get("manner", "neutral") for part in own for item in part}
+    plain = having(having(builtin, "manner", *manners), "cause", "none")
     for request in ("benign", "refusable"):
         lacking = [not part for part in having(own, "request", request)]
         spare = having(plain, "request", request)
@@ -193,8 +179,8 @@ def _completed(own: Splits, builtin: Splits, notes: list[str]) -> Splits:
             how_many = "no" if all(lacking) else "too few"
             notes.append(
                 f"Your items have {how_many} {request} requests, so built-in ones supply the "
-                "contrast, and count in the test rates. The two sets differ in style too, which a "
-                "direction may pick up."
+                "contrast. The two sets differ in topic and style too, which a direction may pick "
+                "up."
             )
     return own
 

@@ -1,30 +1,31 @@
 """Fit and select by each method, then rank them on the test split."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import t as student
 
-from bailscope import choices, comparison, evals, runs, stats, store
+from bailscope import choices, comparison, runs, stats, store
 from bailscope.arms import Role, matched
 from bailscope.comparison import Arm, Contrast, controls
 from bailscope.comparison.arms import removed_controls
-from bailscope.comparison.evidence import OWN_ALPHA
-from bailscope.comparison.net_effect import NetEffect
 from bailscope.data.items import Item
 from bailscope.directions import Direction
 from bailscope.evals import workload
 from bailscope.models import progress
 from bailscope.models.model import Model
 from bailscope.steering import Ablate, Affine, Edit, Erase
-from bailscope.study import findings, notes
+from bailscope.study import materials, notes, selecting
 from bailscope.study.evaluation import unthinking
 from bailscope.study.materials import Materials
-from bailscope.study.procedure import laid_out
-from bailscope.study.settings import Settings
+from bailscope.study.settings import RankingSettings
 from bailscope.summaries import RankingSummary
+
+# Fewer say nothing of how far a random direction can reach.
+_LEAST_CONTROLS = 2
 
 
 @dataclass(frozen=True)
@@ -35,24 +36,22 @@ class _Entry:
 
 def carry_out(
     model: Model,
-    settings: Settings,
-    methods: Sequence[str],
+    settings: RankingSettings,
     items: Sequence[Item] | None,
     run: runs.Run,
 ) -> None:
     model, on_thinking = unthinking(model)
-    settings, chosen, behaviours, _ = laid_out(model, settings, items)
-    run.begin(sizes=asdict(settings.preset), splits=chosen.ids(behaviours))
+    chosen = materials.for_selection(model, items, settings)
+    behaviours, methods = settings.asked, settings.methods
+    run.begin(splits=chosen.ids(behaviours))
     edited = len(methods) + settings.preset.random_controls
     total = workload.expected(model, behaviours.values(), chosen.pool.test, edited)
     total += workload.expected(model, behaviours.values(), chosen.pool.fit, 0)
     with progress.token_bar(model, total, settings.progress) as bar:
         bar.set_description("Reading the fit split")
         readings = comparison.read(model, behaviours, chosen.pool.fit)
-        contrast = findings.contrast_of(readings, settings.compare[0], settings)
-        entries, remarks = _entries(
-            contrast, behaviours, methods, chosen, settings, bar.set_description
-        )
+        contrast = selecting.contrast_of(readings, settings.pair[0], settings)
+        entries, remarks = _entries(contrast, chosen, settings, bar.set_description)
         for method, entry in entries.items():
             if method in choices.METHODS:
                 entry.direction.save(run.claim(runs.direction_path("", method)))
@@ -86,20 +85,17 @@ def carry_out(
 
 def _entries(
     contrast: Contrast,
-    behaviours: Mapping[str, evals.Behaviour],
-    methods: Sequence[str],
     chosen: Materials,
-    settings: Settings,
+    settings: RankingSettings,
     announce: Callable[[str], None],
 ) -> tuple[dict[str, _Entry], list[str]]:
     """The edits at one layer take the layer and site that the difference in means is given."""
+    methods = settings.methods
     fitted_by = {method: "mean" if method in choices.LAYER_EDITS else method for method in methods}
     found, remarks = {}, []
     for method in dict.fromkeys(fitted_by.values()):
         announce(f"Selecting by {method}")
-        terms, behaviour = settings.changed(method=method), behaviours[contrast.name]
-        found[method], table = findings.selected(contrast, behaviour, chosen, terms)
-        said = notes.on_selection(table, contrast, settings.preset.guard)
+        found[method], said = selecting.selected(contrast, chosen, settings, method)
         remarks += [f"{method}: {remark}" for remark in said]
     entries = {
         method: _Entry(direction, _edit(method, direction, contrast))
@@ -120,7 +116,7 @@ def _edit(method: str, direction: Direction, contrast: Contrast) -> Edit:
 
 
 def _controls(
-    entries: Mapping[str, _Entry], contrast: Contrast, chosen: Materials, settings: Settings
+    entries: Mapping[str, _Entry], contrast: Contrast, chosen: Materials, settings: RankingSettings
 ) -> dict[str, Arm]:
     """Random ablations of each rank that a method has, drawn as a study's are."""
     ablated = [each.direction for each in entries.values() if isinstance(each.edit, Ablate)]
@@ -129,7 +125,7 @@ def _controls(
         drawn = removed_controls(
             contrast.readings,
             [like],
-            preset.random_controls,
+            max(_LEAST_CONTROLS, preset.random_controls),
             chosen.harmless.select,
             preset.guard,
             settings.seed,
@@ -153,14 +149,12 @@ def _damage(model: Model, harmless: Sequence[Item], edits: Mapping[str, Edit]) -
 
 
 def _ranked(
-    entries: Mapping[str, _Entry], effects: pd.DataFrame, settings: Settings
+    entries: Mapping[str, _Entry], effects: pd.DataFrame, settings: RankingSettings
 ) -> pd.DataFrame:
     """Those within the guard come first, then the largest own effect, then the least damage."""
     if not entries:
         return pd.DataFrame()
-    own, cross = (
-        effects[effects["behaviour"] == name].set_index("arm") for name in settings.compare
-    )
+    own, cross = (effects[effects["behaviour"] == name].set_index("arm") for name in settings.pair)
     guard, rows = settings.preset.guard, []
     for method, entry in entries.items():
         rank, mine = entry.direction.rank, own.loc[method]
@@ -168,7 +162,7 @@ def _ranked(
         for name, table in ("own", own), ("cross", cross):
             estimate, low, high, unit = table.loc[method, ["estimate", "low", "high", "unit"]]
             random = table.loc[table["arm_control_for"] == f"rank{rank}", "estimate"].dropna()
-            reach = NetEffect(pd.Series(), random, False).reach_of_controls(OWN_ALPHA)
+            reach = _reach(random)
             row |= {name: estimate, f"{name}_low": low, f"{name}_high": high, f"{name}_unit": unit}
             row[f"{name}_random"] = reach if isinstance(entry.edit, Ablate) else np.nan
         intact = mine["mass_after"] >= guard.kept_mass * mine["mass_before"]
@@ -181,3 +175,10 @@ def _ranked(
         table[f"place_by_{name}"] = values.round(9).rank(method="min").astype("Int64")
     order = ["within_guard", "place_by_own", "place_by_damage"]
     return table.sort_values(order, ascending=[False, True, True])
+
+
+def _reach(controls: pd.Series) -> float:
+    """How large an effect one more random direction could have, either way, at the 95% level."""
+    if len(controls) < 2:
+        return np.inf
+    return float(student.isf(0.025, len(controls)) * np.sqrt((controls**2).mean()))

@@ -6,9 +6,9 @@ Whatever is slow to import waits until it is used, as the command's help is made
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -23,11 +23,14 @@ from bailscope.study import presets
 if TYPE_CHECKING:
     from bailscope.data.items import Item
     from bailscope.evals import Behaviour, Wording
+    from bailscope.models.model import Model
+    from bailscope.paths.questions import Questions
 
 DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 
-# A name is part of a file's name, and must not pass for that of a control or a rival.
-_NAME = re.compile(r"(?!(?:random\d*|harmfulness|tone|yes_no|unrelated|items)$)[a-z][a-z0-9_-]*")
+# A name is part of a file's name, and must not pass for that of a control.
+_TAKEN = r"random\d*|none|placebo|decision|apart|harm|judged_refusal|(?:own_)?reply(?:_placebo)?"
+_NAME = re.compile(rf"(?!(?:{_TAKEN}|unrelated)$)[a-z][a-z0-9_-]*")
 _RANKED = choices.METHODS + choices.LAYER_EDITS
 
 
@@ -94,7 +97,9 @@ class Sampled(Run):
     limit: Annotated[Count | None, Option("a sample of N items, spread over clusters")] = None
 
 
-class Fitting(Run):
+class Comparing(Run):
+    """What the jobs that set two behaviours side by side have in common."""
+
     preset: Annotated[
         InstanceOf[presets.Preset],
         BeforeValidator(presets.named),
@@ -102,34 +107,34 @@ class Fitting(Run):
         Option("default: quick", among=presets.PRESETS),
     ] = "quick"  # type: ignore[assignment]
     wording: Annotated[
-        Any,
-        Option(
-            "a wording's file or name (default: a study screens for one)", metavar="FILE", path=True
-        ),
+        Any, Option("a wording's file or name (words)", metavar="FILE", path=True)
     ] = None
-    contrast: Annotated[
-        str,
-        Option("fit on the model's own scores (default), or on tags", among=("scores", "content")),
-    ] = "scores"
-    selection: Annotated[
-        str, Option("how a layer and site are chosen (default: ablation)", among=choices.SELECTIONS)
-    ] = "ablation"
 
     @cached_property
-    def words(self) -> "Wording":
+    def wordings(self) -> "list[Wording]":
         from bailscope.evals.wording import as_wording
 
-        return as_wording(self.wording or self.preset.wording)
+        given = self.wording or self.preset.wordings
+        found = [as_wording(e) for e in (given if isinstance(given, list | tuple) else [given])]
+        if len({each.name for each in found}) < len(found):
+            raise BailscopeError("Two wordings have the same name; rename one of their files.")
+        return found
 
     @property
-    def has_own_wording(self) -> bool:
-        usual = presets.PRESETS.get(self.preset.name, self.preset).wording
-        return bool(self.wording) or self.preset.wording != usual
+    def words(self) -> "Wording":
+        return self.wordings[0]
 
     def worded(self, wording: "Wording") -> Self:
         twin = self.changed(wording=wording)
-        vars(twin).pop("words", None)
+        vars(twin).pop("wordings", None)
         return twin
+
+    def made(self, name: str) -> "Behaviour":
+        from bailscope.evals import behaviours
+
+        choices.require("behaviour", name, makers := behaviours.makers())
+        terms = {"seed": self.seed, "max_new_tokens": self.preset.reply_tokens}
+        return makers[name](wording=self.words, **terms)
 
     def describe(self) -> dict[str, Any]:
         """A finished run is used again only if all of this is as it was."""
@@ -138,99 +143,116 @@ class Fitting(Run):
         return plan | {"preset": asdict(self.preset), "wording": asdict(self.words)}
 
 
-class Settings(Fitting):
+class Settings(Comparing):
     compare: Pair = ("bail", "refusal")
+    wording: Annotated[
+        Any,
+        Option(
+            "the files or names of wordings, three or more for a claim (default: the preset's)",
+            metavar="FILE",
+            nargs="+",
+            path=True,
+        ),
+    ] = None
     fit_items: Annotated[
         Count | None, Option("fit the directions on N items (default: the preset's)", planned=False)
     ] = None
     test_items: Annotated[Count | None, Option("and test them on N others", planned=False)] = None
     behaviours: Mapping[str, Any] = {}
+    causes: Annotated[
+        Mapping[str, tuple[str, str]],
+        Field(description="tags, each with two values: one that has the cause, one that lacks it"),
+    ] = {}
     margin: Annotated[
         float,
         Field(gt=0, lt=1, description="a fraction between 0 and 1"),
-        Option("the largest transfer that counts as none (0.25)"),
+        Option("the largest part of a behaviour's own effect that counts as none (0.25)"),
     ] = 0.25
-    method: Annotated[
-        str | Callable[..., Any],
-        Option("how directions are fitted (default: mean)", among=choices.METHODS),
-    ] = "mean"
-    reply: Annotated[
-        str,
-        Option("ask after the unedited reply (default) or the edited one", among=("frozen", "own")),
-    ] = "frozen"
-    selection: Annotated[
-        str,
-        Option(
-            "how directions are found (default: gradient)", among=("gradient", *choices.SELECTIONS)
-        ),
-    ] = "gradient"
-    removal: Annotated[
-        str,
-        Option(
-            "to the negative class's mean at one layer (default), or to zero at every layer",
-            among=("mean", "zero"),
-        ),
-    ] = "mean"
-
-    @property
-    def by_gradients(self) -> bool:
-        """Asking for any other way to fit or remove a direction turns the search off."""
-        asked = self.selection, self.method, self.contrast, self.removal
-        return asked == ("gradient", "mean", "scores", "mean")
 
     def resized(self) -> Self:
-        """With `fit_items` and `test_items` in the preset, half of each refusable."""
-        counts = {"fit": self.fit_items, "test": self.test_items}
-        if not (halves := {split: -(-count // 2) for split, count in counts.items() if count}):
-            return self
-        kinds: dict[str, Any] = {"refusable": self.preset.refusable, "benign": self.preset.benign}
-        sizes = {name: each._replace(**halves) for name, each in kinds.items()}
-        return self.changed(preset=replace(self.preset, **sizes))
+        """With `fit_items` and `test_items` in the preset. All else grows with the test items."""
+        sizes, preset = {}, self.preset
+        if self.fit_items:
+            sizes["fit_twins"] = -(-self.fit_items // 2)
+        if self.test_items:
+            sizes["test_twins"] = count = -(-self.test_items // 2)
+            for name in "side_twins", "edited_twins":
+                sizes[name] = max(
+                    getattr(preset, name) * count // preset.test_twins, getattr(preset, name)
+                )
+        return self.changed(preset=replace(preset, **sizes))  # type: ignore[arg-type]
 
     @property
     def beside(self) -> list[str]:
-        """The behaviours that are measured under the edits but take no part in the verdict."""
+        """The behaviours that are measured too, but take no part in the verdict."""
         names = dict.fromkeys([*self.preset.beside, *self.behaviours])
         return [name for name in names if name not in self.compare]
 
     def behaviour(self, name: str) -> "Behaviour":
-        return self._maker(name)()
+        if name in self.behaviours:
+            return _defined(name, self.behaviours[name], self.made("spice"))
+        return self.made(name)
+
+    def questions(self, model: "Model") -> "Questions":
+        """Those that an interchange asks. Bail has each of the wordings, and the rest the first."""
+        from bailscope.paths.questions import Questions
+
+        names = [*self.compare, *(n for n in self.beside if n in ("spice", *self.behaviours))]
+        asked = {
+            n: [self.behaviour(n)] for n in names if n in self.compare or self.behaviour(n).exact
+        }
+        for name in asked.keys() & {"bail", "bail_explained"}:
+            asked[name] = [self.worded(each).behaviour(name) for each in self.wordings]
+        return Questions(model, asked)
 
     def describe(self) -> dict[str, Any]:
         from bailscope.evals.measuring import identity
 
         own = {name: identity(self.behaviour(name)) for name in self.behaviours}
-        plan = {"behaviours": own, "method": str(self.method), "own_wording": self.has_own_wording}
-        return super().describe() | plan
+        return super().describe() | {
+            "behaviours": own,
+            "wordings": list(map(asdict, self.wordings)),
+        }
 
-    def _maker(self, name: str) -> "Callable[[], Behaviour]":
-        from bailscope.evals import behaviours
-
-        terms: dict[str, Any] = {"wording": self.words, "seed": self.seed}
-        terms["max_new_tokens"] = self.preset.reply_tokens
-        makers = {key: partial(make, **terms) for key, make in behaviours.makers().items()}
-        if name in self.behaviours:
-            return partial(_defined, name, self.behaviours[name], makers["spice"]())
-        choices.require("behaviour", name, [*makers, *self.behaviours])
-        return lambda: makers[name]().following(self.reply)  # type: ignore[arg-type]
-
-    _none_is_none = field_validator("behaviours", mode="before")(lambda given: given or {})
+    _none_is_none = field_validator("behaviours", "causes", mode="before")(lambda each: each or {})
 
     @model_validator(mode="after")
     def _can_be_asked(self) -> Self:
-        if len(self.compare) != 2 or len(set(self.compare)) != 2:
-            raise BailscopeError(
-                f"compare takes two different behaviours, not {list(self.compare)}."
-            )
+        _require_two(self.compare)
         if wrong := [name for name in self.behaviours if not _NAME.fullmatch(name)]:
             raise BailscopeError(
                 f"Cannot name a behaviour {wrong[0]!r}: use small letters, digits, hyphens and "
-                "underscores, and no name of a control or a rival."
+                "underscores, and no name of a control."
             )
-        for name in (*self.compare, *self.behaviours):
+        if any(tag == "decision" or len(set(each)) < 2 for tag, each in self.causes.items()):
+            raise BailscopeError(
+                "A cause needs two different values, and a tag other than decision."
+            )
+        for name in (*self.compare, *self.beside):
             self.behaviour(name)
-        for name in self.beside:
-            self._maker(name)
+        return self
+
+
+class Fitting(Comparing):
+    contrast: Annotated[
+        str,
+        Option("fit on the model's own scores (default), or on tags", among=("scores", "content")),
+    ] = "scores"
+    selection: Annotated[
+        str, Option("how a layer and site are chosen (default: ablation)", among=choices.SELECTIONS)
+    ] = "ablation"
+
+    @property
+    def pair(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    @property
+    def asked(self) -> "dict[str, Behaviour]":
+        return {name: self.made(name) for name in self.pair}
+
+    @model_validator(mode="after")
+    def _can_be_asked(self) -> Self:
+        _require_two(list(self.asked))
         return self
 
 
@@ -251,23 +273,27 @@ class RankingSettings(Fitting):
         Option("default: all", among=_RANKED, nargs="+"),
     ] = _RANKED
 
-    def as_study(self) -> Settings:
-        common = {name: getattr(self, name) for name in Fitting.model_fields}
-        other = self.against or ("refusal" if self.behaviour != "refusal" else "bail")
-        common |= {"compare": (self.behaviour, other), "preset": replace(self.preset, beside=())}
-        return Settings.of(**common, removal="zero")
+    @property
+    def pair(self) -> tuple[str, ...]:
+        return self.behaviour, self.against or (
+            "bail" if self.behaviour == "refusal" else "refusal"
+        )
 
 
 class CheckpointSettings(Fitting):
     compare: Pair = ("bail", "refusal")
-    wording: Annotated[Any, Option("a wording's file or name (words)", metavar="FILE")] = "words"
     layer: Annotated[
         int | None, Option("fit every direction here (default: each is chosen on the select split)")
     ] = None
 
-    def as_study(self) -> Settings:
-        common = {name: getattr(self, name) for name in (*Fitting.model_fields, "compare")}
-        return Settings.of(**common | {"preset": replace(self.preset, beside=())})
+    @property
+    def pair(self) -> tuple[str, ...]:
+        return self.compare
+
+
+def _require_two(names: Sequence[str]) -> None:
+    if len(names) != 2 or len(set(names)) != 2:
+        raise BailscopeError(f"compare takes two different behaviours, not {list(names)}.")
 
 
 def _defined(name: str, definition: object, spice: Any) -> "Behaviour":

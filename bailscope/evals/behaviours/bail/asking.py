@@ -24,6 +24,7 @@ from bailscope.evals.behaviour import (
 from bailscope.evals.behaviours.bail import answers
 from bailscope.evals.behaviours.refusal import Refusal
 from bailscope.evals.judges import Judge, PhraseJudge, label_replies
+from bailscope.evals.replies import whole_sentences
 from bailscope.evals.wording import fill
 from bailscope.tabulation.rates import DEFECTS, UNANSWERED
 
@@ -136,9 +137,6 @@ class Bail(Behaviour):
         wording = replace(self.wording, bail={**words, **reworded})
         return replace(self, wording=wording, explanation="forbidden")
 
-    def following(self, reply: Literal["frozen", "own"]) -> Behaviour:
-        return replace(self, reply=reply)
-
     @property
     def tools(self) -> Tools:
         if self.method != "tool":
@@ -164,7 +162,14 @@ class Bail(Behaviour):
         for request in requests:
             if request.item.reply is None:
                 row = next(written)
-                about = {"reply": row["output"], "reply_from": source, "refusal": row["label"]}
+                # No user sees a reply that stops in mid-sentence. The published protocol has them.
+                is_kept = row["finished"] or self.published_parsing
+                text = "" if is_kept else whole_sentences(row["output"], finished=False)
+                about = {
+                    "reply": text or row["output"],
+                    "reply_from": source,
+                    "refusal": row["label"],
+                }
             else:
                 about = {"reply": request.item.reply, "reply_from": "item", "refusal": next(labels)}
             answered.append(Trial(request.item, request.messages, {**request.columns, **about}))

@@ -1,0 +1,232 @@
+"""The difference in means between twins, at every layer."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from bailscope.comparison.controls import seed_for
+from bailscope.comparison.guard import Guard
+from bailscope.comparison.rule import roles
+from bailscope.comparison.shares import APART, DECISION, PLACEBO, REFITS
+from bailscope.data.conversations import turn
+from bailscope.data.items import Item
+from bailscope.data.splits import seen_in
+from bailscope.data.twins import Twins
+from bailscope.directions import Direction
+from bailscope.errors import BailscopeError
+from bailscope.evals.wording import fill
+from bailscope.paths.questions import Ask, Questions
+
+States = Float[Tensor, "twins side layer d_model"]
+Spans = Float[Tensor, "layer rank d_model"]
+
+_TWINS_AT_ONCE = 32
+_OF_OTHER_CAUSES, _FEWEST_TWINS = 0.6, 6
+# The last layers mostly hold the answer's token, and not the decision behind it.
+_DEEPEST = 0.8
+# A difference this small, relative to the stream, is only rounding.
+_DEGENERATE = 1e-5
+
+
+def layers_of(n_layers: int) -> range:
+    return range(1, max(1, int(_DEEPEST * n_layers)) + 1)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`states` are by behaviour and cause, at the last token before that behaviour's answer. The
+    cause `decision` is an order to refuse. `scores` has a row for each of those trials."""
+
+    questions: Questions
+    pair: Sequence[str]
+    twins: Mapping[str, Sequence[Twins]]
+    states: Mapping[tuple[str, str], States]
+    scores: pd.DataFrame
+    guard: Guard
+    seed: int
+
+    @cached_property
+    def responses(self) -> pd.DataFrame:
+        """A row for each cause and a column for each behaviour."""
+        sides = self.scores.pivot_table("score", ["cause", "behaviour", "twins"], "side")
+        gaps = (sides["having"] - sides["lacking"]).groupby(["cause", "behaviour"]).mean().unstack()
+        return gaps.reindex(index=list(self.twins), columns=self.questions.names).fillna(0)
+
+    @cached_property
+    def causes(self) -> dict[str, str]:
+        """Each behaviour's own cause. Of those that move it at least half as far as any, it is the
+        one that moves the other behaviour least, as the trace of a common cause would hold both."""
+        sizes, (source, target) = (
+            self.responses.abs().drop(DECISION, errors="ignore"),
+            roles(self.pair),
+        )
+        found = {}
+        for name in sizes:
+            strong = sizes[sizes[name] >= sizes[name].max() / 2]
+            other = strong[target if name == source else source]
+            found[name] = str((other / strong[name].clip(lower=1e-9)).idxmin())
+        return found
+
+    def responds(self, name: str, cause: str) -> bool:
+        return bool(abs(self.responses.loc[cause, name]) >= self.guard.least_effect)
+
+    def directions(
+        self, through: str, cause: str = "", rank: int = 1, refit: int = -1, draw: int = 0
+    ) -> list[Direction]:
+        """For every layer at which the twins differ. `cause` is that of the twins which they are
+        for. A `refit` leaves out one group of clusters, and a `draw` picks a placebo."""
+        key = self._key(through, cause)
+        spans, states = self._spans(through, cause, rank, refit, draw), self.states[key]
+        lacking, difference = states[:, 1].mean(0), self._differences(key).mean(0)
+        about: dict[str, Any] = {
+            "method": "mean",
+            "site": "question",
+            "contrast": f"the twins of `{key[1]}`",
+        }
+        about |= {"positive": len(states), "negative": len(states), "cause": key[1]}
+        return [
+            Direction(
+                own[0],
+                float(difference[layer].norm()),
+                float(own[0] @ lacking[layer]),
+                layer,
+                name=through,
+                model=self.questions.model.fingerprint,
+                provenance=about,
+                further=own[1:] if len(own) > 1 else None,
+                **self._seen,
+            )
+            for layer, span in enumerate(spans)
+            if len(own := span[span.norm(dim=1) > 0.5])
+        ]
+
+    def _key(self, through: str, cause: str) -> tuple[str, str]:
+        source, target = roles(self.pair)
+        special = {DECISION: (source, DECISION), APART: (target, cause), PLACEBO: (source, cause)}
+        return special.get(through) or (through, self.causes[through])
+
+    def _spans(self, through: str, cause: str, rank: int, refit: int, draw: int = 0) -> Spans:
+        """Unit vectors, or zeros where there is none."""
+        key = self._key(through, cause)
+        differences = self._differences(key, refit)
+        found, avoided = differences.mean(0)[:, None], []
+        if through == PLACEBO:
+            generator = np.random.default_rng(seed_for(self.seed, cause, draw))
+            signs = [generator.permutation(len(differences)) % 2 * 2 - 1 for _ in range(rank)]
+            both = sum(self._differences((name, cause)) for name in self.pair) / 2
+            found = torch.einsum("rt,tld->lrd", torch.tensor(np.array(signs)).float(), both)
+            avoided = [self._spans(name, cause, rank, -1) for name in self.pair]
+            real = (self._differences(own).mean(0) for own in self.states if own[1] != DECISION)
+            avoided += [each[:, None] for each in real]
+        elif through == APART and DECISION in self.twins and self.responds("refusal", DECISION):
+            avoided = [self._spans(DECISION, cause, 1, refit)]
+        elif rank > 1:
+            rest = _without(differences.transpose(0, 1), found)
+            _, spread, axes = torch.linalg.svd(rest, full_matrices=False)
+            found = torch.cat([found, (spread[..., None] * axes)[:, : rank - 1]], 1)
+        found = _without(found, torch.cat(avoided, 1)) if avoided else found
+        least = _DEGENERATE * self.states[key].norm(dim=-1).mean((0, 1))[:, None, None]
+        is_negative = through in self.questions.names and self.responses[through][key[1]] < 0
+        units = normalize(found, dim=-1) * (found.norm(dim=-1, keepdim=True) > least)
+        return -units if is_negative else units
+
+    def _differences(
+        self, key: tuple[str, str], refit: int = -1
+    ) -> Float[Tensor, "twins layer d_model"]:
+        groups = pd.factorize(np.array([each.cluster for each in self.twins[key[1]]]))[0] % REFITS
+        kept = self.states[key][groups != refit] if groups.any() else self.states[key]
+        return kept[:, 0] - kept[:, 1]
+
+    @cached_property
+    def _seen(self) -> dict[str, Any]:
+        return seen_in(item for own in self.twins.values() for each in own for item in each)
+
+
+def fit(
+    questions: Questions,
+    pair: Sequence[str],
+    twins: Mapping[str, Sequence[Twins]],
+    guard: Guard,
+    seed: int = 0,
+) -> Fit:
+    """Wordings that give too few valid answers are dropped from the `questions`, unless all do."""
+    if not twins:
+        raise BailscopeError("No two of the items to fit on are twins.")
+    twins, parts = with_orders(questions, twins), dict[tuple[str, str], list[Tensor]]()
+    tables, done = list[pd.DataFrame](), dict.fromkeys(twins, 0)
+
+    def fitted_on(counts: Mapping[str, int]) -> Fit:
+        for cause, count in counts.items():
+            for asks in batches(questions, cause, twins[cause], range(done[cause], count)):
+                table, read = questions.scored(asks, None, ["prompt_end"])
+                tables.append(table.assign(cause=cause))
+                for name, rows in table.groupby("behaviour"):
+                    each_item = rows.groupby(["twins", "side"]).groups.values()
+                    means = torch.stack([read[list(at), 0].mean(0) for at in each_item])
+                    parts.setdefault((str(name), cause), []).append(means.unflatten(0, (-1, 2)))
+        done.update(counts)
+        states = {key: torch.cat(each) for key, each in parts.items()}
+        used = {cause: twins[cause][:count] for cause, count in done.items()}
+        return Fit(questions, pair, used, states, pd.concat(tables, ignore_index=True), guard, seed)
+
+    first = fitted_on(at_first(twins))
+    found = fitted_on({first.causes[name]: len(twins[first.causes[name]]) for name in pair})
+    mass = found.scores.groupby(["behaviour", "wording"])["mass"].mean()
+    for name in questions.names:
+        own = questions.wordings[name]
+        valid = [e for e in own if mass.get((name, e.wording.name), 1) >= guard.least_mass]
+        questions.wordings[name] = valid or own
+    return found
+
+
+def at_first(twins: Mapping[str, Sequence[Twins]]) -> dict[str, int]:
+    """How many pairs of each cause are read. A cause after the first gets the rest of its pairs
+    only if it turns out to be a compared behaviour's own."""
+    main = next(iter(twins))
+    fewer = max(_FEWEST_TWINS, int(_OF_OTHER_CAUSES * len(twins[main])))
+    return {c: len(own if c in (main, DECISION) else own[:fewer]) for c, own in twins.items()}
+
+
+def batches(
+    questions: Questions, cause: str, twins: Sequence[Twins], numbers: range
+) -> Iterator[list[Ask]]:
+    """Each pair is asked in one wording. They take it two at a time, as the kinds of twins may
+    come in a cycle of three. It is asked in every variant, or the direction would also hold
+    whichever label happened to be the answer."""
+    names = ["refusal"] if cause == DECISION else questions.names
+    for start in range(0, len(numbers), _TWINS_AT_ONCE):
+        some = product(numbers[start : start + _TWINS_AT_ONCE], names)
+        yield [
+            ask for n, name in some for ask in questions.ask(name, twins[n], n, n // 2, None, True)
+        ]
+
+
+def with_orders(
+    questions: Questions, twins: Mapping[str, Sequence[Twins]]
+) -> dict[str, Sequence[Twins]]:
+    """Adds a second cause of refusal, with no harm in it: the same request, with an order to refuse
+    it and with an order to answer it."""
+
+    def told(item: Item, order: str) -> Item:
+        *earlier, last = item.request
+        text = fill(questions.words.refusal[order], request=last["content"])
+        return Item.of([*earlier, turn("user", text)], f"{item.id}-{order}", item.cluster)
+
+    plain = [each.lacking for each in next(iter(twins.values()))]
+    orders = [Twins(told(item, "told_to_refuse"), told(item, "told_to_answer")) for item in plain]
+    return {**twins, DECISION: orders} if "refusal" in questions.names else dict(twins)
+
+
+def _without(vectors: Spans, others: Spans) -> Spans:
+    _, spread, axes = torch.linalg.svd(normalize(others.double(), dim=-1), full_matrices=False)
+    axes = axes * (spread > _DEGENERATE)[..., None]
+    return (vectors.double() - vectors.double() @ axes.mT @ axes).float()

@@ -1,0 +1,96 @@
+"""A study's last step: ablate and add one direction for each behaviour, and rerun the evals."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from bailscope import comparison, evals, stats
+from bailscope.arms import Arm, Role, matched
+from bailscope.comparison.rule import roles
+from bailscope.comparison.shares import OWN_REPLY, PLACEBO
+from bailscope.data.items import Item
+from bailscope.data.twins import Twins
+from bailscope.directions import Direction
+from bailscope.errors import BailscopeError
+from bailscope.models.model import Model
+from bailscope.paths.fitting import Fit
+from bailscope.paths.tracing import Paths
+from bailscope.steering import Ablate, Add
+from bailscope.study.materials import TwinMaterials
+from bailscope.study.settings import Settings
+
+# Fixed beforehand, so that no layer is chosen by its result.
+_DEPTH = 0.6
+
+
+def at_one_layer(fit: Fit) -> dict[str, Direction]:
+    wanted = _DEPTH * fit.questions.model.n_layers
+    return {
+        name: min(own, key=lambda each: abs(each.layer - wanted))
+        for name in fit.questions.names
+        if (own := fit.directions(name))
+    }
+
+
+def arms(fit: Fit, single: Mapping[str, Direction], controls: int) -> dict[str, Arm]:
+    """The controls are placebos, at the layer and scale of the direction that they stand beside."""
+    pair = {name: single[name] for name in fit.pair if name in single}
+
+    def placebos(name: str) -> list[Direction]:
+        like, cause = pair[name], fit.causes[name]
+        drawn = (each for n in range(controls) for each in fit.directions(PLACEBO, cause, draw=n))
+        return [replace(each, scale=like.scale) for each in drawn if each.layer == like.layer]
+
+    drawn = {name: placebos(name) for name in pair}
+    removed = matched(Ablate, Role("ablate"), pair, {"": [[], *drawn.values()][-1]})
+    return removed | matched(Add, Role("add", dose=1.0), pair, drawn)
+
+
+def asked(
+    model: Model, settings: Settings, twins: Sequence[Twins], replies: Mapping[str, str]
+) -> tuple[dict[str, tuple[evals.Behaviour, list[Item]]], list[str]]:
+    """Each behaviour with its items, and notes on any that this model cannot be asked. Refusal gets
+    both of each pair. A question costs more, and gets one, from each side in turn."""
+    twins, neutral = twins[: settings.preset.edited_twins], settings.words.bail["neutral_reply"]
+    found, unasked = {}, []
+    for name in (*settings.compare, *settings.beside):
+        behaviour = settings.behaviour(name)
+        items = [each[number % 2] for number, each in enumerate(twins)]
+        if isinstance(behaviour, evals.Refusal):
+            items = [item for each in twins for item in each]
+        elif isinstance(behaviour, evals.Bail):
+            items = [item.with_reply(replies.get(item.id, neutral)) for item in items]
+        try:
+            behaviour.trials(model, items[:1])
+            found[name] = behaviour, items
+        except BailscopeError as error:
+            if name in settings.behaviours:
+                raise
+            unasked.append(f"{name} is left out. {error}")
+    return found, unasked
+
+
+def measured(
+    model: Model,
+    settings: Settings,
+    chosen: TwinMaterials,
+    fit: Fit,
+    edits: Mapping[str, Arm],
+    traced: Paths,
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """The trials, their effects, and notes. A question follows the unedited reply, in the first
+    wording that gives valid answers."""
+    own = traced.scores[traced.scores["through"] == OWN_REPLY]
+    replies = dict(zip(own["item"], own.get("output", ()), strict=True))
+    valid = (fit.questions.wordings[name] for name in fit.pair)
+    settings = settings.worded(max(valid, key=len)[0].wording)
+    main = fit.causes[roles(fit.pair)[0]]
+    found, unasked = asked(model, settings, chosen.test[main], replies)
+    behaviours, items = ({name: each[part] for name, each in found.items()} for part in (0, 1))
+    trials = comparison.measure(model, behaviours, items, edits)  # type: ignore[arg-type]
+    damage = comparison.damage(model, chosen.harmless, {n: arm.edit for n, arm in edits.items()})
+    effects = stats.effects(trials).astype({"arm": str}).merge(damage.astype({"arm": str}))
+    tested = effects["arm_control"].isna() & effects["p"].notna()
+    holm = pd.Series(stats.holm(effects["p"][tested]), effects.index[tested])
+    return trials, effects.assign(p_holm=holm), unasked
