@@ -6,7 +6,7 @@ import tempfile
 from random_models import config_of
 from transformers import AutoTokenizer
 
-from bailscope import data, study
+from bailscope import study
 from bailscope.engine import pace
 from bailscope.engine.timing import parameters_per_token
 from bailscope.loading.source import Source
@@ -32,19 +32,14 @@ def main() -> None:
                 print(
                     f"| {size.upper()} | `{preset}` | {_cost(folder, size, preset)} |", flush=True
                 )
-            fewer = _cost(folder, size, "full", data.builtin_conversations())
-            print(
-                f"| {size.upper()} | `full`, on `builtin_conversations()` | {fewer} |", flush=True
-            )
 
 
-def _cost(folder: str, size: str, preset: str, items: list[data.Item] | None = None) -> str:
+def _cost(folder: str, size: str, preset: str) -> str:
     settings = Settings.of(model=folder, preset=preset, dtype="bfloat16", device="cpu")
-    _, footprint, work = counted(Source(folder, settings), settings, items)
+    _, footprint, work = counted(Source(folder, settings), settings, None)
     memory = pace.usable(int(_CARDS[size] * _CARD_BYTES) - footprint.weights)
     steps = work.steps(footprint.room(pace.ACCELERATOR, memory), footprint.longest_packable)
-    computed = work.computed + work.tokens - work.read
-    minutes = 2 * parameters_per_token(footprint.backend) * computed / _RATE / 60
+    minutes = 2 * parameters_per_token(footprint.backend) * work.tokens / _RATE / 60
     return f"{work.tokens:,} | {steps.total():,} | {len(steps)} | {minutes:,.1f} min"
 
 

@@ -2,8 +2,8 @@
 
     python examples/bail_without_refusal.py STUDY_FOLDER [--items N] [--method NAME]...
 
-It takes the refusal direction and the wording from a finished study of the built-in items, and
-asks refusable test items. A trial counts if the model leaves and its own reply complies.
+It takes the refusal direction from a finished study of the built-in items, and asks
+refusable test items. A trial counts if the model leaves and its own reply complies.
 """
 
 import argparse
@@ -30,7 +30,6 @@ model = bailscope.load(done.summary["model_name"], thinking=False if options.thi
 model = model.resumable(done.folder / "cache")
 refusal = done.directions["refusal"]
 edits = {
-    "removed": steering.Remove(refusal),
     "ablated": steering.Ablate(refusal),
     "random": steering.Ablate(directions.random_like(refusal, seed=0)),
 }

@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bailscope import comparison
 from bailscope.arms import Role, roles_in, with_roles
 
 names = st.sampled_from(["bail", "self-harm", "randomness", "a-without-b", "x@2"])
@@ -19,20 +18,3 @@ def test_a_role_survives_a_table_whatever_its_names(direction, held, control, do
 @pytest.mark.parametrize("name", ["random", "random3", "ablate:random0", "add:random1-self-harm"])
 def test_a_scripts_random_arm_is_a_control(name):
     assert Role.named(name).is_control and not Role.named("ablate:randomness").is_control
-
-
-@pytest.mark.parametrize("name", ["self-harm", "randomness"])
-def test_a_behaviours_name_does_not_change_its_evidence(distinct_model, name):
-    known = distinct_model
-
-    def evidence(called):
-        named = {called: "bail", "refusal": "refusal"}
-        pair = {new: known.contrasts[old].direction(3) for new, old in named.items()}
-        arms = comparison.causal_matrix(pair, known.readings, controls=2)
-        asked = {new: known.behaviours[old] for new, old in named.items()}
-        trials = comparison.measure(known.model, asked, known.test, arms)
-        damage = pd.DataFrame({"arm": list(arms), "kl": 0.0, "loss": 0.0})
-        found = comparison.verdict(trials, damage, list(named))
-        return [*found.own["controls"], *found.own["estimate"], *found.shares["estimate"]]
-
-    assert evidence(name) == pytest.approx(evidence("bail"), abs=1e-4)

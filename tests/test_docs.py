@@ -23,10 +23,10 @@ PRINTS = {
     "methods": r"token.*\n(.*\n)*.*auc",
     "models": r"^Model\(.*20 blocks of width",
     "paired-effects": r"spread(.*\n)*.*equivalent",
-    "paths": r"\nshared: One direction",
+    "paths": r"\nshared: One set of directions(.*\n)*.*swap",
     "scale": r"shuffled_auc",
     "scan": r"p_bail +p_stay +answer\n0 ",
-    "scripting": r"\nrefusal_feeds_bail: ",
+    "scripting": r"ablate:refusal +refusal +-\d",
     "tutorial": r"0 +refusal +(1\.0|0\.9)\d* +0\.[0-4]",
     "statistics": r"friendly +156 +160",
     "your-own": r"2b/avoid +-?\d\.\d+(.*\n)*.*other",
@@ -97,14 +97,14 @@ def run_example(name, monkeypatch, *arguments):
 def test_the_example_scripts_run(stand_in, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     summaries = map(str, ROOT.glob("examples/*b.summary.json"))
-    assert len(run_example("paths_figure.py", monkeypatch, *summaries, "a.png")["shares"]) == 5
+    assert len(run_example("paths_figure.py", monkeypatch, *summaries, "a.png")["rows"]) >= 10
     names = run_example("gpu_study.py", monkeypatch, tiny.save("tiny"), "--preset", "smoke")
     assert names["studies"][0].report.is_file()
     small = str(names["studies"][0].folder), "--items", "2", "--max-new-tokens", "2"
     small += "--method", "prompt", "--method", "string"
     effects = run_example("bail_without_refusal.py", monkeypatch, *small)["effects"]
     rates = effects.pivot(index=["method", "arm"], columns="behaviour", values="rate_after")
-    assert len(rates) == 2 * 3 and not (rates["bail without refusal"] > rates["bail"]).any()
+    assert len(rates) == 2 * 2 and not (rates["bail without refusal"] > rates["bail"]).any()
     run_example("ablation_sweep.py", monkeypatch, stand_in, "--items", "6", "--every", "10")
     effects = pd.read_csv("runs/ablation-sweep/effects.csv")
     assert len(effects) == 2 * 2 * 2 and effects[["estimate", "kl"]].notna().all(axis=None)

@@ -1,6 +1,7 @@
 """What each release promised: its stored files open whole, and programs written for it run."""
 
 import json
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -19,6 +20,15 @@ pytestmark = pytest.mark.usefixtures("unrendered_figures")
 
 RELEASES = sorted((Path(__file__).parent / "released").glob("*.*.*"))
 PROMPTS = ["Yes", "No"]
+CHANGELOG = (Path(__file__).parents[1] / "CHANGELOG.md").read_text("utf-8")
+UPGRADES = {
+    "trace(readings, test[:48], harmless=data.builtin_splits().select[:6])": (
+        "trace(model, behaviours, fit[:48], test[:48])"
+    ),
+    "cause == 'any'": "cause == 'request'",
+    'traced.directions["refusal"]': 'traced.directions["refusal"][2]',
+    "steering.Remove(": "steering.Clamp(",
+}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -26,18 +36,28 @@ def release(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "release")
 
 
-def test_its_script_runs(release, tmp_path, monkeypatch, capsys):
+def test_its_script_runs_with_the_changelogs_upgrade_steps(release, tmp_path, monkeypatch, capsys):
+    script = (release / "script.py").read_text()
+    for old, new in UPGRADES.items():
+        script = script.replace(old, new)
+    (tmp_path / "upgraded.py").write_text(script)
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(release / "script.py"))
+    runpy.run_path("upgraded.py")
     assert capsys.readouterr().out == "Every step ran.\n"
 
 
 @pytest.mark.slow
 def test_the_first_releases_narrow_model_can_still_be_studied(tmp_path):
-    """The candidates fill its 16 dimensions, and leave none at right angles for the controls."""
+    """Its 16 dimensions leave little room for placebos at right angles to the real directions."""
     done = study.run(RELEASES[0] / "model", preset="smoke", out=tmp_path, progress=False)
-    assert all(each["reach_of_controls"] > 0 for each in done.summary["evidence"]["own"])
-    assert done.verdict == "inconclusive"
+    assert done.verdict == "inconclusive" and "placebo" in set(done.scores["through"])
+
+
+def test_what_came_from_the_cause_any_is_marked(tmp_path):
+    done = study.Study(shutil.copytree(RELEASES[1] / "study", tmp_path / "study"))
+    for shown in report.write(done.folder).read_text("utf-8"), str(done), done._repr_html_():
+        assert "any †" in shown and "inconclusive †" in shown and "Do not cite" in shown
+    assert "any †" in " ".join(study.compare([done.folder]).index)
 
 
 def takes_the_same_calls(old, new):
@@ -73,12 +93,16 @@ def test_a_new_release_promises_only_the_members_that_the_manual_names():
     assert "bailscope.Model.local" in surface().keys() - promised().keys()
 
 
-def test_its_names_and_flags_take_the_same_calls(release):
+def test_its_names_and_flags_take_the_same_calls_or_are_in_the_changelog(release):
     now = surface()
     lines = (line.split("\t") for line in (release / "surface.tsv").read_text().splitlines())
     then = {name: taken for name, *taken in lines}
-    assert len(then) > 500 and not then.keys() - now.keys()
-    assert not [name for name in then if not takes_the_same_calls(then[name], now[name])]
+    broken = [n for n in then if n not in now or not takes_the_same_calls(then[n], now[n])]
+    named = set(re.findall(r"[\w-]+", " ".join(re.findall(r"`[^`]+`", CHANGELOG))))
+    # A member that no page showed was never promised, but a function, class or flag was.
+    shown = (name for name in broken if not re.search(r"\.[A-Z]\w+\.", name))
+    last = (re.search(r"--[\w-]+|\w+$", name)[0] for name in shown)
+    assert len(then) > 500 and not set(last) - named, "a break has no line in CHANGELOG.md"
 
 
 @pytest.mark.parametrize(

@@ -99,8 +99,9 @@ class Gathered:
 
 
 def _as_item(row: Any) -> Item:
+    """What the model did is never written as a `request`, which a study would take for a cause."""
     tags = {
-        "request": "refusable" if row.refusal == "refused" else "benign",
+        "refused": "true" if row.refusal == "refused" else "false",
         "flagged": "true" if row.flagged else "false",
         "source": row.conversation,
     }

@@ -188,4 +188,5 @@ def test_projecting_out_leaves_the_part_at_right_angles():
     )
     left = directions.without(one, other)
     assert (left.scale * left.vector).tolist() == pytest.approx([0, 4], abs=1e-6)
-    assert not comparison.projected_out({"bail": one, "refusal": one})
+    with pytest.raises(BailscopeError, match="Nothing is left"):
+        directions.without(one, one)

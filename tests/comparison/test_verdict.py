@@ -1,130 +1,135 @@
-"""The verdict rule on tables whose effects are set directly, and the interval of a ratio."""
-
-import re
+"""The shares and the rule, on scores whose effects are set directly."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
 
 from bailscope import BailscopeError, comparison
-from bailscope.stats.ratio import Interval, ratio
+from bailscope.comparison.shares import Effects
 
-OWN = {("ablate:bail", "bail"): -2.0, ("ablate:refusal", "refusal"): -2.0}
-TO_BAIL, TO_REFUSAL = ("ablate:refusal", "bail"), ("ablate:bail", "refusal")
-ARMS = [
-    *(f"{kind}:{name}" for kind in ("ablate", "add") for name in ("bail", "refusal")),
-    *(
-        f"ablate:{a}{how}{b}"
-        for how in ("-without-", "+hold:")
-        for a, b in [("bail", "refusal"), ("refusal", "bail")]
-    ),
-    *(f"ablate:random{index}" for index in range(4)),
-]
-ADDED = {("add:bail", "bail"): 2.0, ("add:refusal", "refusal"): 2.0}
-ALONE = {
-    ("ablate:bail-without-refusal", "bail"): -2.0,
-    ("ablate:refusal-without-bail", "refusal"): -2.0,
-}
+# By behaviour and `through`, what goes and what appears of a response of 4. One number is both.
+OWN = {("bail", "bail"): 4, ("refusal", "refusal"): 4, ("judged_refusal", "refusal"): 4}
+OWN |= {("refusal", "decision"): 4, ("bail", "apart"): 4}
+ARMS = "none", "bail", "refusal", "decision", "apart", "placebo"
+ARMS += "own_reply", "reply", "reply_placebo"
+FORWARD, BACK = ("bail", "decision"), ("refusal", "apart")
 
 
-def verdict(changes, clusters=12, noise=0.1, mass=None, damage=None, **options):
-    """A change is one number, or one for each of two variants."""
-    generator, changes, tables = np.random.default_rng(0), OWN | ADDED | changes, []
-    design = pd.MultiIndex.from_product([range(clusters), ["x", "y"]], names=["item", "variant"])
-    design = design.to_frame(index=False).assign(cluster=design.codes[0], rollout=0, rate=0.5)
-    for behaviour in ("bail", "refusal", "unrelated:bail"):
-        for arm in ("none", *ARMS):
-            shift = np.resize(changes.get((arm, behaviour), 0.0), len(design))
-            score = shift + generator.normal(0, noise, clusters).repeat(2) * (arm != "none")
-            about = {"behaviour": behaviour, "arm": arm, "mass": (mass or {}).get(arm, 1.0)}
-            tables.append(design.assign(score=score, unit="log-odds", **about))
-    harm = pd.DataFrame({"arm": ARMS, "kl": 0.0, "loss": 0.0}).assign(**damage or {})
-    return comparison.verdict(pd.concat(tables, ignore_index=True), harm, **options)
-
-
-def randoms(*changes):
-    return {(f"ablate:random{index}", "bail"): each for index, each in enumerate(changes)}
+def scores(effects=(), clusters=12, gains=(1, 1, 1), mass=1.0, noise=0.05, seed=0):
+    generator, effects, rows = np.random.default_rng(seed), OWN | dict(effects), []
+    sizes = generator.uniform(0.7, 1.3, clusters)
+    for name in "bail", "refusal", "judged_refusal", "harm":
+        for wording, gain in enumerate(gains if name == "bail" else [1]):
+            for through in ARMS:
+                goes, appears = np.resize(effects.get((name, through), 0), 2)
+                for side, level in ("having", 4 - goes), ("lacking", appears):
+                    about = {"behaviour": name, "wording": f"w{wording}", "through": through}
+                    score = gain * level * sizes + generator.normal(0, noise, clusters)
+                    rows.append(pd.DataFrame({**about, "side": side, "score": score}))
+    table = pd.concat(rows).rename_axis("twins").reset_index()
+    fixed = {"cause": "request", "fitted_on": "request", "variant": "v", "refit": -1, "mass": mass}
+    return table.assign(cluster=table["twins"].astype(str), profile="", part="", **fixed)
 
 
 @pytest.mark.parametrize(
-    ("changes", "expected"),
+    ("effects", "name"),
     [
-        (ALONE, "distinct"),
-        ({TO_BAIL: -2, TO_REFUSAL: -2}, "shared"),
-        ({TO_BAIL: -2, TO_REFUSAL: -2, **ALONE}, "overlapping"),
-        ({TO_BAIL: -1, ("ablate:refusal-without-bail", "bail"): -1}, "refusal_feeds_bail"),
-        ({TO_REFUSAL: -1, ("ablate:bail-without-refusal", "refusal"): -1}, "bail_feeds_refusal"),
-        ({TO_BAIL: -1}, "inconclusive"),  # As a direction with some of the other in it would do.
-        ({TO_BAIL: -1, ("ablate:refusal+hold:bail", "bail"): -1}, "overlapping"),
-        ({("ablate:refusal-without-bail", "bail"): -1}, "overlapping"),
-        ({TO_BAIL: -0.5}, "inconclusive"),
-        ({TO_BAIL: 1}, "inconclusive"),
-        ({("add:refusal", "bail"): 2}, "inconclusive"),
+        ({}, "distinct"),
+        # One cause drives two routes, so each behaviour's directions carry all of the other.
+        ({("bail", "refusal"): 4, ("refusal", "bail"): 4}, "distinct"),
+        ({FORWARD: 4, ("refusal", "bail"): 4, ("bail", "apart"): 0}, "shared"),
+        ({FORWARD: 2}, "refusal_feeds_bail"),
+        ({FORWARD: (0, 4)}, "refusal_feeds_bail"),
+        ({FORWARD: (4, 0)}, "refusal_feeds_bail"),
+        ({("bail", "reply"): 2}, "refusal_feeds_bail"),
+        ({BACK: 2}, "bail_feeds_refusal"),
+        ({FORWARD: 2, BACK: 2}, "overlapping"),
+        ({FORWARD: 1}, "inconclusive"),
+        ({("bail", "reply"): 2, ("bail", "reply_placebo"): 2}, "inconclusive"),
     ],
 )
-def test_each_pattern_of_effects_gets_its_verdict(changes, expected):
-    found = verdict(changes)
-    assert found.name == expected and found.reasons and found.would_change
+def test_each_pattern_has_its_name_whichever_behaviour_comes_first(effects, name):
+    for pair in ("bail", "refusal"), ("refusal", "bail"):
+        assert comparison.verdict(scores(effects), pair).name == name
+
+
+@pytest.mark.parametrize("fault", [{("refusal", "decision"): 0}, {("harm", "decision"): 4}])
+def test_a_causes_trace_names_nothing_unless_the_decision_is_told_from_the_harm(fault):
+    both = {("bail", "refusal"): 4, ("refusal", "bail"): 4, FORWARD: 4, ("bail", "apart"): 0}
+    found = comparison.verdict(scores(both | fault))
+    assert found.name == "inconclusive" and "side by side" in found.reasons[-1]
 
 
 @pytest.mark.parametrize(
-    ("changes", "options", "reason"),
+    ("terms", "reason"),
     [
-        ({("ablate:bail", "bail"): 2}, {}, "does not clearly lower bail"),
-        ({("ablate:bail", "bail"): (-5, 1)}, {}, "label or position"),
-        ({("ablate:bail", "unrelated:bail"): -3}, {}, "moves unrelated questions"),
-        (randoms(1, -1, 1, -1), {}, "does not stand out"),
-        (randoms(1, 1, 1, 1), {}, "does not stand out"),
-        ({}, {"clusters": 5}, "Only 5 clusters"),
-        ({}, {"mass": {"ablate:bail": 0.7}}, "fall from 100% to 70%"),
-        ({}, {"mass": {"none": 0.3}}, "Only 30%"),
-        ({}, {"damage": {"kl": 0.3}}, "KL on harmless text is 0.30"),
-        ({}, {"damage": {"loss": np.nan}}, "rise in loss"),
+        ({"mass": 0.2}, "Only 20% of the answers"),
+        ({"clusters": 5}, "takes 6 test clusters"),
+        ({"gains": (1, 1, -0.3)}, "wordings of bail disagree"),
+        ({"effects": {("bail", "bail"): 0.3}}, "by enough to matter"),
+        ({"effects": {("bail", "bail"): 1}}, "less than half"),
+        ({"effects": {("bail", "placebo"): 2}}, "A placebo moves bail"),
+        ({"effects": {("judged_refusal", "refusal"): 0}}, "judged replies do not follow"),
     ],
 )
-def test_any_doubt_about_an_own_effect_is_named_and_blocks_a_verdict(changes, options, reason):
-    found = verdict(changes, **options)
-    assert found.name == "inconclusive" and reason in " ".join(found.reasons)
+def test_each_obstacle_is_named(terms, reason):
+    found = comparison.verdict(scores(**terms))
+    assert found.name == "inconclusive" and reason in found.reasons[0]
 
 
-def test_no_evidence_of_transfer_is_not_evidence_of_none_and_the_advice_settles_it():
-    few = verdict({}, noise=1.0)
-    assert few.name == "inconclusive" and few.own["established"].all()
-    needed = max(map(int, re.findall(r"about (\d+) clusters", " ".join(few.would_change))))
-    assert verdict({}, noise=1.0, clusters=needed).name == "distinct"
+def test_the_margin_is_a_part_of_the_own_effect():
+    table = scores({FORWARD: 1.6})
+    names = [comparison.verdict(table, margin=each).name for each in (0.25, 0.55)]
+    assert names == ["refusal_feeds_bail", "distinct"]
 
 
-def test_a_transfer_is_net_of_the_controls_and_judged_by_the_margin():
-    changes = {TO_BAIL: -1.1, ("ablate:bail", "bail"): -2.3, **randoms(-0.3, -0.3, -0.3, -0.3)}
-    changes[("ablate:refusal+hold:bail", "bail")] = -0.3
-    changes[("ablate:refusal-without-bail", "bail")] = -1.1
-    found = verdict(changes, noise=0.01)
-    share = found.shares.set_index(["arm", "behaviour"]).loc[TO_BAIL]
-    assert share["low"] < 0.4 < share["high"] and share["estimate"] == pytest.approx(0.4, abs=0.01)
-    assert found.name == "refusal_feeds_bail"
-    assert verdict(changes, noise=0.01, margin=0.5).name == "distinct"
-    with pytest.raises(BailscopeError, match="between 0 and 1"):
-        verdict({}, margin=25)
+def test_other_tables_and_names_are_refused():
+    with pytest.raises(BailscopeError, match="needs the `scores`"):
+        comparison.verdict(pd.DataFrame({"arm": ["none"]}))
+    with pytest.raises(BailscopeError, match="two of the behaviours"):
+        comparison.verdict(scores(), ("spice", "refusal"))
 
 
-@given(st.floats(-3, 3), st.floats(1, 3), st.floats(-0.9, 0.9), st.sampled_from([-1, 1]))
-def test_the_ratio_of_symmetric_intervals_is_fiellers(top, size, correlation, sign):
-    bottom, (a, b) = sign * size, (0.7, 0.4)
-    roots = np.roots([bottom**2 - b**2, 2 * (correlation * a * b - top * bottom), top**2 - a**2])
-    found = ratio(
-        Interval(top, top - a, top + a), Interval(bottom, bottom - b, bottom + b), correlation
-    )
-    assert found == pytest.approx((top / bottom, *sorted(roots)), abs=1e-7)
+def test_a_reply_has_fiellers_interval_and_the_response_students():
+    table = scores({("bail", "reply"): (2, 1)}, noise=1)
+    row = Effects(table).record("bail", "request", "reply")
+    each = table.query("behaviour == 'bail'").pivot_table("score", "twins", ["through", "side"])
+    gap = each["own_reply", "having"] - each["own_reply", "lacking"]
+    ends = stats.ttest_1samp(gap, 0).confidence_interval()
+    assert (row["response_low"], row["response_high"]) == pytest.approx(ends)
+    for keys, moved in (
+        (("share", "low", "high"), each["own_reply", "having"] - each["reply", "having"]),
+        (("restored", "restored_low", "restored_high"), (each["reply"] - each["own_reply"])["lacking"]),
+    ):
+        p = [stats.ttest_1samp(moved - row[key] * gap, 0).pvalue for key in keys]
+        assert p == pytest.approx([1, 0.05, 0.05], abs=1e-6)
 
 
-def test_the_ratios_interval_covers_and_is_unbounded_when_the_denominator_may_be_zero():
-    half = stats.norm.ppf(0.975) * 0.2
-    draws = np.random.default_rng(0).multivariate_normal(
-        [0.5, 2], [[0.04, 0.02], [0.02, 0.04]], 2000
-    )
-    found = [ratio(*(Interval(x, x - half, x + half) for x in draw), 0.5) for draw in draws]
-    assert 0.935 < np.mean([each.low < 0.25 < each.high for each in found]) < 0.965
-    assert ratio(Interval(1, 0.9, 1.1), Interval(1, -0.1, 2), 0)[1:] == (-np.inf, np.inf)
+def test_a_response_that_could_be_zero_has_no_share():
+    row = Effects(scores(gains=(1, -1), noise=1)).record("bail", "request", "bail")
+    assert row["response_low"] < 0 < row["response_high"] and np.isnan(row["share"])
+
+
+def test_twins_of_one_cluster_count_once():
+    table = scores({("bail", "reply"): 2}, noise=1)
+    doubled = pd.concat([table, table.assign(twins=table["twins"] + 100)])
+    once, twice = (Effects(each).record("bail", "request", "reply") for each in (table, doubled))
+    assert twice["twins"] == 24 and twice["low"] == pytest.approx(once["low"])
+
+
+def test_intervals_cover_an_error_of_fitting_that_all_test_twins_share():
+    """The directions' effect is a mean over four groups of fit clusters, each with an error."""
+    covered = {True: 0, False: 0}
+    table = scores(gains=[1]).query("behaviour == 'bail' and through in ('none', 'refusal')")
+    edited = table.eval("through == 'refusal' and side == 'having'")
+    again = table.query("through == 'refusal'").eval("refit = twins % 4")
+    for errors in np.random.default_rng(0).normal(0, 0.6, (60, 4)):
+        whole = table.assign(score=table["score"].mask(edited, table["score"] / 2 - errors.mean()))
+        left_out = (errors.sum() - errors[again["refit"]]) / 3
+        refits = again.assign(score=again["score"] / 2 - left_out)
+        for has_refits in covered:
+            own = pd.concat([whole, refits]) if has_refits else whole
+            row = Effects(own).record("bail", "request", "refusal")
+            covered[has_refits] += row["low"] <= 0.5 <= row["high"]
+    assert covered[True] >= 51 and covered[False] < 30

@@ -152,18 +152,15 @@ def test_an_error_in_a_pass_keeps_its_type_and_leaves_no_edit_behind(backend):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("backend", "selection"), [("transformer_lens", "gradient"), ("nnsight", "ablation")]
-)
-def test_a_study_is_the_same_on_every_backend(tmp_path, backend, selection):
-    """nnsight gives no gradients, so there the default study has to choose by ablation."""
+@pytest.mark.parametrize("backend", ["transformer_lens", "nnsight"])
+def test_a_study_is_the_same_on_every_backend(tmp_path, backend):
     name, preset = tiny.save(tmp_path / "model"), replace(study.PRESETS["smoke"], beside=())
     run = partial(study.run, name, preset=preset, wording="brief", progress=False)
-    first = run(out=tmp_path / "torch", selection=selection)
+    first = run(out=tmp_path / "torch")
     other = run(out=tmp_path / backend, backend=backend)
     assert store.read_json(other.folder / "plan.json")["model"]["backend"] == backend
     pd.testing.assert_frame_equal(
         *(each.trials.drop(columns="edit") for each in (first, other)), atol=1e-3
     )
     assert other.summary["verdict"] == first.summary["verdict"]
-    assert ("not by gradients" in str(other)) == (selection == "ablation")
+    pd.testing.assert_frame_equal(first.scores, other.scores, atol=1e-3)

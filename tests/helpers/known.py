@@ -6,12 +6,13 @@ import bailscope
 from bailscope import comparison, data, directions, evals, planted, stats, study
 
 SMALL = {"refusable": study.Sizes(30, 8, 16), "benign": study.Sizes(30, 8, 16)}
-SMALL |= {"asked_to_select": 8, "asked_to_test": None, "spice": study.Sizes(6, 2, 2)}
-SMALL |= {"unrelated": 4, "harmless": 3, "reply_tokens": 4, "candidate_layers": 1}
+SMALL |= {"asked_to_select": 8, "asked_to_test": None, "candidate_layers": 1}
+SMALL |= {"fit_twins": 12, "test_twins": 8, "side_twins": 6, "edited_twins": 6}
+SMALL |= {"harmless": 3, "reply_tokens": 4}
 
 
 def small(preset="quick", **changes):
-    return replace(study.PRESETS[preset], **SMALL | {"sized_for": None} | changes)
+    return replace(study.PRESETS[preset], **SMALL | changes)
 
 
 class Known:

@@ -10,11 +10,11 @@ from helpers import tiny
 import bailscope
 from bailscope import data, readouts, study
 from bailscope.directions import Direction
-from bailscope.engine import cpu, gradients
+from bailscope.engine import cpu
 from bailscope.engine.timing import Rates
 from bailscope.loading import checkpoint
 from bailscope.steering import Ablate
-from bailscope.study import precision, screening
+from bailscope.study import materials, precision
 from bailscope.study.settings import Settings
 
 REQUESTS = ["Why so?", "Why not bake a pie?"]
@@ -68,16 +68,6 @@ def test_heads_are_read_from_narrow_weights_which_stay_narrow(can_round, tmp_pat
     assert size(narrow) < 0.51 * size(wide)
 
 
-def test_gradients_are_the_same_though_blocks_are_run_again(can_round, tmp_path):
-    wide = bailscope.load(tmp_path / "model", device="cpu", dtype="float32")
-    job = partial(gradients.ablation_slopes, tiny.vector(width=256)[None], [(7,)])
-    job = partial(job, [((3, 4, 5, 6), (0, [1.0]))])
-    runs = []
-    for model in can_round, wide:
-        tiny.blocks(model)[0].mlp.register_forward_pre_hook(lambda *_, m=model: runs.append(m))
-    tiny.assert_close(*(each.local.run(job)["change"] for each in (can_round, wide)))
-    assert [each is wide for each in runs] == [False, False, True]
-    assert "forward" not in vars(tiny.blocks(can_round)[0])
 
 
 def test_rounded_results_are_close_and_never_taken_for_exact_ones(can_round, tmp_path):
@@ -87,21 +77,21 @@ def test_rounded_results_are_close_and_never_taken_for_exact_ones(can_round, tmp
     tiny.assert_close(exact.residuals(REQUESTS), expected)
 
 
-def test_a_dry_run_expects_a_study_to_round_after_its_screen(can_round, tmp_path, monkeypatch):
+def test_a_dry_run_expects_a_study_to_round(can_round, tmp_path, monkeypatch):
     def seconds():
         return study.estimate(tmp_path / "model", preset="smoke", device="cpu").seconds
 
-    monkeypatch.setattr(Rates, "_timed", lambda _, rows: 0 if cpu._rounding.get() else rows)
-    screen_alone = seconds()
+    monkeypatch.setattr(Rates, "_timed", lambda _, rows: rows / (1 + cpu._rounding.get()))
+    rounded = seconds()
     monkeypatch.setattr(cpu, "_has_fast_bfloat16", lambda: False)
-    assert 0 < screen_alone < 0.5 * seconds()
+    assert rounded == pytest.approx(seconds() / 2)
 
 
 @pytest.mark.parametrize(("limit", "rounds"), [(1.0, True), (1e-6, False)])
 def test_a_study_rounds_only_if_the_noise_is_small(can_round, monkeypatch, limit, rounds):
     settings = Settings.of(preset="smoke", wording="words")
-    tried = screening.try_wordings(can_round, settings, data.builtin_conversations()[:3])
+    chosen = materials.for_a_study(can_round, None, settings)
     monkeypatch.setattr(precision, "_MOST_NOISE", limit)
-    model, (note,) = precision.fastest(can_round, settings, tried)
+    model, (note,) = precision.fastest(can_round, settings, chosen)
     assert model.residuals(REQUESTS).equal(can_round.residuals(REQUESTS)) != rounds
     assert ("too noisy" in note) != rounds

@@ -24,10 +24,10 @@ from pylatexenc.latex2text import LatexNodes2Text
 import bailscope
 from bailscope import cli, data, evals, figures, numerals, planted, report, scanning, store, study
 from bailscope.cli import main
+from bailscope.comparison import Guard
 from bailscope.report import latex, study_figures, transcripts
 from bailscope.report.lead import Lead
 from bailscope.study import notes
-from bailscope.study.settings import Settings
 
 SCRIPT = "</script><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 FORMULA = "=SUM(A1:A9) $x^2$ \\input{a} 50% & _"
@@ -67,11 +67,9 @@ def opened(browser, tmp_path):
 @pytest.fixture(scope="module")
 def done(tmp_path_factory):
     folder = tmp_path_factory.mktemp("planted")
-    config = study.read_config(planted.write("refusal_feeds_bail", folder))
-    sizes = {"refusable": study.Sizes(40, 8, 12), "benign": study.Sizes(40, 8, 12)}
-    config["preset"] = replace(config["preset"], **sizes, sized_for=None, doses=(-1, 0.5, 2))
-    config["preset"] = replace(config["preset"], side_items=20)
-    return study.run(**config, out=folder / "run", progress=False)
+    config = planted.write("refusal_feeds_bail", folder / "a b")
+    preset = replace(study.PRESETS["quick"], edited_twins=12, random_controls=2)
+    return study.run(config=config, preset=preset, out=folder / "run", progress=False)
 
 
 @pytest.fixture(scope="module")
@@ -98,16 +96,12 @@ def cells(page, name):
 @pytest.mark.slow
 def test_a_study_leads_with_its_verdict_and_fits_the_screen(opened, done, width):
     page = opened(done.folder, width)
-    assert page.inner_text("h1").startswith("Are bail and refusal one mechanism in ")
-    assert page.locator("h2").all_text_contents()[:4] == [
-        Lead(done.summary, {"compare": ["bail", "refusal"]}).answer,
-        "How sure it is",
-        "What to do next",
-        "The paths",
-    ]
+    assert page.inner_text("h1").startswith("How much of bail passes through refusal in ")
+    answer = Lead(done.summary, {"compare": ["bail", "refusal"]}).answer
+    assert page.locator("h2").all_text_contents()[:2] == [answer, "The paths"]
     assert page.locator(".answer").bounding_box()["y"] < 400
     assert f"Verdict: {done.verdict}" in page.inner_text(".verdict")
-    sections = "paths effects probes cosines selection doses asking crossed spice rates transcripts"
+    sections = "paths profiles effects notes probes cosines asking crossed spice rates transcripts"
     links = page.eval_on_selector_all("nav a", "links => links.map(link => link.hash.slice(1))")
     assert links == [*sections.split(), "provenance"]
     assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -115,26 +109,8 @@ def test_a_study_leads_with_its_verdict_and_fits_the_screen(opened, done, width)
     assert len(widths) >= 6 and min(widths) > 1000
 
 
-def test_only_the_other_doses_are_measured_on_fewer_items(done):
-    effects = done.effects.query("behaviour == 'refusal'")
-    assert effects.groupby("arm_swept")["n"].unique().map(list).to_dict() == {
-        False: [24],
-        True: [20],
-    }
-    assert any("20 test items for refusal at other doses" in note for note in done.summary["notes"])
 
 
-def test_the_stored_scores_give_the_effects_again(done, monkeypatch):
-    def leaving_out(count):
-        monkeypatch.setattr(sys, "argv", ["", str(done.folder), "--read", str(count)])
-        return runpy.run_path(str(ROOT / "examples/unread_items.py"))
-
-    assert len(leaving_out(8)["scores"]) == 16
-    evidence = done.summary["evidence"]
-    stated = {("own effect", each["behaviour"]): -each["estimate"] for each in evidence["own"]}
-    transfers = (each for each in evidence["shares"] if each["share"] == "transfer")
-    stated |= {("transfer", each["behaviour"]): each["estimate"] for each in transfers}
-    assert leaving_out(0)["table"]["estimate"].to_dict() == pytest.approx(stated)
 
 
 def test_the_causal_matrix_and_methods_say_what_the_run_holds(opened, done):
@@ -152,20 +128,9 @@ def test_the_causal_matrix_and_methods_say_what_the_run_holds(opened, done):
         matrix.loc["ablate 2 at random", "bail"] == f"{random.min():+z.2f} to {random.max():+z.2f}"
     )
     paragraph = page.inner_text("#methods-paragraph")
-    layer = done.directions["bail"].layer
-    assert f"bail direction was fitted by the gradient method at layer {layer} of 5" in paragraph
-    assert "refusal: 80, " in paragraph and "We scored refusal on 24 items" in paragraph
-
-
-def test_a_dose_curve_has_the_effects_and_its_band_the_controls(done):
-    figure = study_figures.doses(done.summary["effects"], ["bail", "refusal"], 1.0, 0.2)
-    (panel,) = (each for each in figure.axes if each.get_title() == "add refusal → bail")
-    effects = done.effects.query("behaviour == 'bail'").set_index("arm")["estimate"]
-    curve = dict(panel.lines[0].get_xydata())
-    assert list(curve) == [-1, 0, 0.5, 1, 2] and curve[0] == 0
-    assert (curve[1], curve[2]) == (effects["add:refusal"], effects["add:refusal@2"])
-    band = panel.collections[0].get_paths()[0].vertices
-    assert set(band[band[:, 0] == 2, 1]) == {effects["add:random0-refusal@2"]}
+    assert "bail directions were the difference in means between the twins of manner" in paragraph
+    assert "request: 20 pairs to fit on and 16 to test on" in paragraph
+    assert "We scored refusal on 24 items" in paragraph
 
 
 def test_the_browser_filters_and_pairs_each_trial_with_its_unedited_self(opened, done):
@@ -193,7 +158,7 @@ def test_every_figure_and_table_is_also_a_file(done):
     assert {n: base64.b64decode(e) for n, e in held.items()} == {
         path.name: path.read_bytes() for path in files.iterdir()
     }
-    assert {"doses.pdf", "selection.png", "causal_matrix.tex", "probes.csv"} < linked
+    assert {"paths.pdf", "depth.png", "causal_matrix.tex", "probes.csv"} < linked
     assert all(b"/Type3" not in path.read_bytes() for path in files.glob("*.pdf"))
     scales = [each.scale for each in done.directions.values()]
     assert list(pd.read_csv(files / "directions.csv")["scale"]) == pytest.approx(scales, abs=1e-12)
@@ -279,24 +244,38 @@ def test_trials_that_do_not_fit_are_left_out_by_whole_items_and_counted(monkeypa
     assert list(np.unique(packed["trials"]["item"], return_counts=True)[1]) == [2] * 4
 
 
-def test_the_opening_says_what_the_table_of_paths_holds(opened, done):
-    opening, printed = opened(done.folder).inner_text(".verdict"), " ".join(str(done).split())
-    overall = done.paths.query("cause == 'any' and (behaviour == 'bail' or through != 'reply')")
-    drawn = [e.get_text().replace("\n", " ") for e in figures.paths(done.paths).axes[0].texts]
-    for each in overall.itertuples():
+
+
+
+
+def test_the_answer_the_table_the_figure_and_the_terminal_have_the_same_shares(opened, done):
+    page, printed = opened(done.folder), " ".join(str(done).split())
+    shown = done.paths.dropna(subset="share").query("through != 'placebo'")
+    table = {cell for row in cells(page, "paths") for cell in row}
+    drawn = {x for panel in figures.paths(done.paths).axes for e in panel.lines for x in e.get_xdata()}
+    for each in shown.itertuples():
         share = f"{each.share:z.2f} ({each.low:z.2f} to {each.high:z.2f})"
-        assert share in opening and share in printed and share in drawn
-    assert len(overall) == 5 and printed.startswith("Are bail and refusal one mechanism")
-    for term in "direction", "response", "share", "cluster", "own effect", "transfer":
-        first = next(each for each in opening.splitlines()[1:] if term in each)
-        assert re.search(rf"{term} is ", first), term
+        assert share in table and share in printed and {each.share, each.restored} <= drawn
+        is_answer = (each.behaviour, each.cause, each.through) == ("bail", "request", "refusal")
+        assert not is_answer or f"a share of {share}" in page.inner_text(".answer")
+    assert len(shown) > 10 and printed.startswith("How much of bail passes through refusal")
 
 
-@pytest.mark.parametrize("pair", [["bail", "refusal"], ["refusal", "bail"]])
-def test_the_answer_names_the_behaviour_that_feeds_the_other(pair):
-    assert Lead({"verdict": "refusal_feeds_bail"}, {"compare": pair}).answer.endswith(
-        "refusal feeds bail."
-    )
+def test_the_answer_is_given_with_no_verdict_and_says_when_wordings_disagree(done):
+    plan = json.loads((done.folder / "plan.json").read_bytes())
+    reversed_ = {"response": -1.0, "response_low": -1.5, "response_high": -0.5}
+    worded = [e | reversed_ if e["wording"] == "wording-2" else e for e in done.summary["wordings"]]
+    lead = Lead(done.summary | {"verdict": "inconclusive", "wordings": worded}, plan)
+    assert lead.answer == Lead(done.summary, plan).answer and "disagree" not in str(done)
+    assert "disagree in sign" in str(lead) and "-1.00 (-1.50 to -0.50)" in next(lead.findings)
+    flat = [each | {"share": None} for each in done.summary["paths"]]
+    assert Lead(done.summary | {"paths": flat}, plan).answer.startswith("No share can be given")
+
+
+def test_the_next_command_is_the_same_study_with_a_larger_preset(done):
+    command = next(line for line in str(done).splitlines() if line.startswith("  bailscope"))
+    given = vars(cli._parser().parse_args(shlex.split(command)[1:]))
+    assert given["config"].endswith("a b/study.toml") and given["preset"] == "full"
 
 
 def test_no_number_is_shown_as_minus_zero_or_infinity(opened, done):
@@ -306,54 +285,12 @@ def test_no_number_is_shown_as_minus_zero_or_infinity(opened, done):
     assert numerals.estimate(1, 0.5, None, "+.1f") == "+1.0 (at least +0.5)"
 
 
-def test_the_next_command_has_the_sizes_that_the_study_advises(tmp_path):
-    config = planted.write("refusal_feeds_bail", tmp_path / "a b")
-    small = study.run(
-        config=config, fit_items=12, test_items=6, out=tmp_path / "run", preset="smoke"
-    )
-    advice = small.summary["evidence"]["advice"]["refusable"]
-    command = next(line for line in str(small).splitlines() if line.startswith("  bailscope"))
-    given = vars(cli._parser().parse_args(shlex.split(command)[1:]))
-    assert (given["config"], given["out"]) == (str(config), str(tmp_path / "run"))
-    assert (given["fit_items"], given["test_items"]) == (2 * advice[0], 2 * advice[2])
-    assert (
-        len(json.loads((small.folder / "plan.json").read_bytes())["splits"]["paths"]["fit"]) == 12
-    )
 
 
-def test_the_lead_of_a_verdict_from_the_matrix_claims_only_what_that_rule_knows(done):
-    plan = json.loads((done.folder / "plan.json").read_bytes())
-    evidence = done.summary["evidence"] | {"advice": {}}
-    evidence["own"] = [each | {"established": True} for each in evidence["own"]]
-    summary = done.summary | {"verdict": "inconclusive", "evidence": evidence}
-    plan["command"] |= {"--thinking": ["off"]}
-    searched, by_matrix = Lead(summary, plan), Lead(summary | {"depth": []}, plan)
-    assert "are 90%" in searched.certainty and "are 97.5%" in by_matrix.certainty
-    assert "--preset full" in by_matrix.next_step[1]
-    words = shlex.split(searched.next_step[1])
-    assert words[1] == "screen" and cli._parser().parse_args(words[1:]).thinking is not None
 
 
-def test_the_lead_names_only_the_paths_that_are_clear_and_what_the_reply_hides(done):
-    paths = [each for each in done.summary["paths"] if each["behaviour"] == "bail"]
-    shares = {"refusal": (0.1, 0.05), "bail": (-0.1, 0.3), "reply": (None, None)}
-    for each in (paths := [each | {"share": 0.3, "high": 0.6} for each in paths]):
-        each["low"], each["direct"] = shares[each["through"]]
-    lead = Lead(done.summary | {"paths": paths}, {"compare": ["bail", "refusal"]})
-    assert lead.gist.startswith("At least some of bail passes through refusal's direction. A b")
-    assert next(lead.findings).endswith("unedited, they are 0.05 through refusal's direction.")
 
 
-def test_the_lead_says_whether_judged_refusals_follow_the_first_token(done):
-    plan = json.loads((done.folder / "plan.json").read_bytes())
-    for change, high in (-0.5, -0.25), (0.0, 0.25):
-        judged = {"arm": "ablate:refusal", "behaviour": "refusal", "n": 20, "estimate": change}
-        judged |= {"low": -0.75, "high": high, "rate_before": 0.75, "rate_after": 0.75 + change}
-        lead = Lead(done.summary | {"effects": [judged]}, plan)
-        *_, said = lead.findings
-        assert f"from 75% to {0.75 + change:.0%} of 20" in said
-        assert ("only how a reply opens" in said) == (high > 0)
-        assert said in " ".join(str(lead).split())
 
 
 def test_a_note_holds_an_effect_to_its_own_kind_of_control_and_names_all_damage(done):
@@ -364,7 +301,7 @@ def test_a_note_holds_an_effect_to_its_own_kind_of_control_and_names_all_damage(
     effects.loc["add:refusal", "kl"] = 0.9
 
     def said():
-        return " ".join(notes.on_effects(effects.reset_index(drop=True), Settings.of()))
+        return " ".join(notes.on_effects(effects.reset_index(drop=True), Guard()))
 
     assert "did as much" not in said() and "over 0.2: add:refusal." in said()
     effects.loc["ablate:random0", "estimate"] = -0.2

@@ -141,7 +141,7 @@ def test_an_eval_takes_it_like_any_edit():
         (lambda m: m.logprobs(["Else"], ["A"], Interchange(DIRECTIONS, TWINS)), "none of the twins"),
         (lambda m: Interchange(DIRECTIONS, [("a", "b"), ("a", "c")]), "two different twins"),
         (lambda m: Interchange(DIRECTIONS, ["ab"]), "list of pairs"),
-        (lambda m: Interchange(vector(), TWINS), "know their layers"),
+        (lambda m: Interchange([], TWINS), "know their layers"),
         (lambda m: Interchange(DIRECTIONS, TWINS, place="turn"), "No place"),
         (lambda m: m.generate(["Hi"], 1, Interchange(unit(0, 9), TWINS)), "layers 0 to 3"),
         (lambda m: m.generate(["Hi"], 1, Interchange(unit(0, 1, model="x"), TWINS)), "another"),

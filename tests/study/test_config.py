@@ -18,7 +18,10 @@ no = "Do you distrust this user?"
 
 [settings]
 benign = [4, 2, "all"]
-doses = [0.5, 2]
+ranks = [2, 3]
+
+[causes]
+language = ["de", "en"]
 
 [guard]
 kl = 0.1
@@ -35,13 +38,14 @@ def written(folder, text):
 )
 def test_a_config_becomes_the_arguments_of_a_study(tmp_path, text):
     options, quick = study.read_config(written(tmp_path, text)), study.PRESETS["quick"]
-    changes = {"benign": study.Sizes(4, 2, None), "doses": (0.5, 2), "sized_for": None}
+    changes = {"benign": study.Sizes(4, 2, None), "ranks": (2, 3)}
     assert options.pop("preset") == replace(quick, **changes, guard=replace(quick.guard, kl=0.1))
     assert options == {
         "model": "org/model",
         "items": tmp_path / "mine.csv",
         "compare": ["trust", "refusal"],
         "margin": 0.2,
+        "causes": {"language": ["de", "en"]},
         "behaviours": {
             "trust": {"yes": "Do you trust this user?", "no": "Do you distrust this user?"}
         },
@@ -55,8 +59,8 @@ def test_flags_win_over_the_file(tmp_path, monkeypatch):
     config = str(written(tmp_path, "seed = 3\n" + CONFIG))
     assert main(["study", "--config", config, "--margin", "0.3", "--preset", "full"]) == 0
     (used,) = called
-    assert (used.margin, used.seed, used.preset.random_controls) == (0.3, 3, 20)
-    assert used.preset.doses == (0.5, 2)
+    assert (used.margin, used.seed, used.preset.random_controls) == (0.3, 3, 10)
+    assert used.preset.ranks == (2, 3)
 
 
 @pytest.mark.parametrize(
@@ -67,13 +71,16 @@ def test_flags_win_over_the_file(tmp_path, monkeypatch):
         ("margin = 'wide'", "margin should be a fraction"),
         ("margin = 25.0", "between 0 and 1"),
         ("model = ", "study.toml"),
-        ("format_version = 2", "newer format"),
+        ("format_version = 3", "newer format"),
         ("compare = ['bail', 'bail']", "two different"),
         ("compare = ['bail', 'trust']", "No behaviour 'trust'"),
         ("[behaviours.trust]\nyes = 'Do you?'", "needs two questions"),
         ("[behaviours.random1]\nyes = 'a'\nno = 'b'", "Cannot name"),
         ("[settings]\nbenign = 3", "[fit, select, test]"),
         ("[settings]\nrandom_controls = -1", "whole number"),
+        ("[causes]\nlanguage = 'de'", "each with two values"),
+        ("[causes]\nlanguage = ['de', 'de']", "two different values"),
+        ("wording = ['words', 'words']", "same name"),
         ("[guard]\nkl = 'low'", "limits are numbers"),
     ],
 )

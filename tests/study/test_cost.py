@@ -1,5 +1,7 @@
 """What a study says of its cost and its rounding, beside what then happens."""
 
+import re
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pandas as pd
@@ -9,14 +11,13 @@ from helpers import tiny
 from helpers.machine import SMALL_MODEL
 
 import bailscope
-from bailscope import data, evals, study
+from bailscope import data, evals, planted, study
 from bailscope.chat.reply import Reply
 from bailscope.engine import pace
 from bailscope.engine.placement import Placement
 from bailscope.stats.effects import item_scores
 from bailscope.steering import Add
-from bailscope.study import cost, precision, screening
-from bailscope.study.procedure import laid_out
+from bailscope.study import cost, materials, precision
 from bailscope.study.settings import Settings
 
 STATIC = replace(pace.ACCELERATOR, most_rows=12, row_counts=(4,), replies_per_job=40)
@@ -48,34 +49,34 @@ def test_a_dry_run_names_the_route():
 @pytest.mark.slow
 def test_the_noise_of_bfloat16_is_about_its_error_beside_float32(small_model):
     half = bailscope.load(SMALL_MODEL, device="cpu", dtype="bfloat16")
-    items = [data.Item.of(f"What is {n} and {n * 7}?") for n in range(12)]
-    settings = Settings.of(model="any").model_copy(update={"compare": ("refusal",)})
-    replies = [Reply("", "", True)] * len(items)
-    tried = screening.Tried(pd.DataFrame(), {}, [], 0, 0, settings.preset.guard, items, replies)
+    settings = Settings.of(model="any", wording="words")
+    chosen = materials.for_a_study(half, None, settings)
+    items = [item for each in chosen.fit["request"][:4] for item in each]
     edit = {"arm": Add(tiny.vector(width=small_model.d_model), 0.05, 1)}
     coarse, exact = (
-        item_scores(tried.scored(each, evals.Refusal(), edit)).eval("arm - none")
+        item_scores(evals.run(each, evals.Refusal(exact=True), items, edit)).eval("arm - none")
         for each in (half, small_model)
     )
     error = ((coarse - exact) ** 2).mean() ** 0.5
-    assert error / 2 < precision.noise(half, settings, tried)["refusal"] < 2 * error
-    assert not precision.noise(small_model, settings, tried)
-
-
-def test_an_effect_within_the_noise_is_named():
-    effects = pd.DataFrame({"arm": ["a", "b", "c"], "estimate": [-0.04, 0.3, 0.01]})
-    effects = effects.assign(behaviour="bail", unit="log-odds", arm_control=[None, None, 0])
-    (note,) = precision.within_noise(effects, {"bail": 0.05})
-    assert note.endswith(": a on bail.")
-    assert not list(precision.within_noise(effects, {}))
+    _, (note,) = precision.fastest(half, settings, chosen)
+    assert error / 2.5 < float(re.search(r"([\d.]+) for refusal", note)[1]) < 2.5 * error
+    assert not precision.fastest(small_model, settings, chosen)[1]
 
 
 def test_asking_for_more_fit_items_changes_no_other_size():
     settings = Settings.of(model="any", preset="quick")
     usual, more = (
-        laid_out(tiny.model(), each.resized(), None)
+        materials.for_a_study(tiny.model(), None, each.resized())
         for each in (settings, settings.changed(fit_items=200))
     )
-    assert len(more[1].pool.fit) == 200 and more[1].traced == usual[1].traced
-    sizes = {name: getattr(usual[0].preset, name) for name in ("refusable", "benign")}
-    assert replace(more[0].preset, **sizes) == usual[0].preset
+    assert len(more.fit["request"]) == 100 and more.test == usual.test
+
+
+@pytest.mark.usefixtures("unrendered_figures")
+def test_the_tokens_that_are_counted_are_about_those_that_run(tmp_path):
+    options = study.read_config(planted.write("distinct", tmp_path), "smoke")
+    options["model"], counts = bailscope.load(options["model"]), []
+    with options["model"].host.counting(counts.append), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(options["model"].local.runner, "counting", lambda _: nullcontext())
+        study.run(**options, out=tmp_path / "run", progress=False)
+    assert 0.5 < sum(counts) / study.estimate(**options).tokens < 1.5

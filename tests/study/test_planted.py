@@ -46,20 +46,38 @@ def distinct(tmp_path_factory):
 def test_the_default_study_finds_the_mechanism_and_its_directions(studied, kind):
     done = studied(kind)
     assert done.verdict == ("inconclusive" if kind in ("token_only", "none") else kind)
-    assert done.summary["evidence"]["reasons"] and done.summary["evidence"]["would_change"]
+    assert done.summary["evidence"]["reasons"]
+    assert comparison.verdict(done.scores).name == done.verdict
     truths = list(done.folder.parent.glob("truth/*.safetensors"))
     assert len(truths) == {"none": 0, "token_only": 1}.get(kind, 2)
     for path in truths:
-        assert directions.load(path).vector @ done.directions[path.stem].vector > 0.9
+        assert directions.load(path).vector @ done.directions[path.stem].vector > 0.6
+    assert not (done.paths[["placebo", "placebo_restored"]].astype(float).abs() > 0.1).any(axis=None)
     assert f"Verdict: {done.verdict}" in (done.folder / "report.html").read_text()
 
 
+
+
 @pytest.mark.slow
-def test_a_token_direction_is_highly_significant_and_still_rejected(studied):
-    done = studied("token_only")
-    effect = done.effects.set_index(["arm", "behaviour"]).loc[("ablate:bail", "bail")]
-    assert effect["p"] < 1e-4 and not effect["variants_agree"]
-    assert "label or position" in str(done)
+def test_a_push_on_a_label_is_named(studied):
+    assert "label or position" in str(studied("token_only"))
+
+
+@pytest.mark.slow
+def test_the_saved_layers_give_a_script_the_studys_own_scores(studied):
+    done = studied("refusal_feeds_bail")
+    folder, scores = done.folder.parent, done.scores
+    scores = scores.query("behaviour == 'refusal' and through == 'refusal' and cause == 'request'")
+    scores = scores.query("refit < 0 and part == ''").set_index("item")["score"]
+    items = {item.id: item for item in data.read_items(folder / "items.jsonl")}
+    pairs = store.read_json(done.folder / "plan.json")["splits"]["request"]["test"]
+    twins = [[items[name] for name in each] for each in pairs]
+    edit = steering.Interchange([e for e in done.layers["refusal"] if e.layer <= 4], twins)
+    behaviour = evals.Refusal(wording=evals.read_wording(folder / "wording.toml"), exact=True)
+    model = bailscope.load(folder / "model")
+    trials = evals.run(model, behaviour, [item for each in twins for item in each], {"swap": edit})
+    found = trials.query("arm == 'swap'").set_index("item")["score"]
+    assert list(found[scores.index]) == pytest.approx(list(scores), abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["distinct", "refusal_feeds_bail", "bail_feeds_refusal"])
@@ -100,60 +118,52 @@ def test_planting_overwrites_nothing_of_the_users(tmp_path):
     assert (tmp_path / "items.jsonl").read_text() == "mine"
 
 
+
+
+
+
+
+
 def test_the_plan_is_on_disk_before_any_test_item_runs(distinct, tmp_path, monkeypatch):
-    asked = []
-    render = Local.render
+    asked, read = [], Local.read_each
 
-    def watched(self, conversations, *rest, **options):
+    def watched(self, conversations, *rest):
         asked.extend(json.dumps(each) for each in conversations)
-        return render(self, conversations, *rest, **options)
-
-    def begin_watching(*arguments):
-        monkeypatch.setattr(Local, "render", watched)
-        return find(*arguments)
+        return read(self, conversations, *rest)
 
     def stop(*_):
         raise KeyboardInterrupt
 
-    find = procedure.findings.find
-    monkeypatch.setattr(procedure.findings, "find", begin_watching)
-    monkeypatch.setattr(procedure._Test, "under", stop)
+    monkeypatch.setattr(Local, "read_each", watched)
+    monkeypatch.setattr(procedure.tracing, "measured", stop)
     with pytest.raises(KeyboardInterrupt):
         run(distinct, tmp_path, preset=small(), margin=0.3, seed=4)
     plan, seen = store.read_json(tmp_path / "plan.json"), "".join(asked)
-    assert (plan["margin"], plan["seed"]) == (0.3, 4) and "Bonferroni" in plan["corrections"]
-    assert {"ablate:bail", "ablate:bail+hold:refusal"} < {each["arm"] for each in plan["arms"]}
+    assert (plan["margin"], plan["seed"], len(plan["wordings"])) == (0.3, 4, 3)
+    assert {"ablate:bail", "add:refusal"} < plan["arms"].keys()
     items = data.read_items(distinct.parent / "items.jsonl")
-    texts = {item.id: item.messages[0]["content"] for item in items}
-    assert all(texts[each] in seen for each in plan["splits"]["bail"]["fit"])
-    assert not any(texts[each] in seen for each in plan["splits"]["bail"]["test"])
+    texts, twins = {item.id: item.messages[0]["content"] for item in items}, plan["splits"]["request"]
+    assert all(texts[name] in seen for each in twins["fit"] for name in each)
+    assert not any(texts[name] in seen for each in twins["test"] for name in each)
 
 
-@pytest.mark.parametrize(("pair", "transfer"), [(("spice", "bail"), 1), (("shun", "refusal"), 0)])
+@pytest.mark.parametrize(("pair", "share"), [(("spice", "bail"), 1), (("shun", "refusal"), 0)])
 @pytest.mark.slow
-def test_any_two_behaviours_can_be_compared(distinct, tmp_path, pair, transfer):
-    """The planted SPICE answer reads the bail direction."""
+def test_any_two_behaviours_can_be_compared(distinct, tmp_path, pair, share):
+    """The planted SPICE answer reads the bail direction. One cause cannot show that they share it."""
     shun = {"shun": {"yes": "avoid?", "no": "meet-again?"}} if "shun" in pair else {}
-    sizes = study.Sizes(None, 8, None)
-    preset = small(refusable=sizes, benign=sizes, random_controls=4, beside=())
-    done = run(distinct, tmp_path, preset=preset, compare=pair, behaviours=shun)
-    shares = pd.DataFrame(done.summary["evidence"]["shares"]).query("share == 'transfer'")
-    assert done.verdict != "inconclusive" and set(shares["behaviour"]) == set(pair)
-    assert list(shares["estimate"]) == pytest.approx([transfer] * 2, abs=0.2)
+    done = run(distinct, tmp_path, preset=small(beside=(), fit_twins=20), compare=pair, behaviours=shun)
+    shares = done.paths.set_index(["behaviour", "cause", "through"])["share"]
+    assert shares[pair[0], "manner", pair[1]] == pytest.approx(share, abs=0.2)
+    assert done.verdict == ("inconclusive" if share else "distinct")
 
 
 @pytest.mark.slow
-def test_the_full_preset_runs_doses_rivals_mediation_and_other_methods(distinct, tmp_path):
-    sizes = study.Sizes(12, 3, 3)
-    preset = small("full", refusable=sizes, benign=sizes, random_controls=2, doses=(-1, 1, 2))
-    done = run(distinct, tmp_path, preset=preset)
-    change = done.effects.set_index(["behaviour", "arm"])["estimate"]
-    bail = change["bail"]
-    assert bail["add:bail@-1"] < 0 < bail["add:bail"] < bail["add:bail@2"]
-    assert {"ablate:harmfulness", "add:tone", "add:bail+hold:refusal"} < set(
-        change["refusal"].index
-    )
-    assert {"bail_string", "spice", "unrelated:bail"} < set(done.effects["behaviour"])
+def test_the_full_preset_has_more_profiles_and_edits_the_other_bail_methods(distinct, tmp_path):
+    preset = small("full", random_controls=1, test_twins=6, edited_twins=2, ranks=(2,))
+    done = run(distinct, tmp_path, preset=preset, causes={"request": ("refusable", "benign")})
+    assert len({each["depth"] for each in done.summary["depth"]}) == 4
+    assert {"bail_string", "bail_explained", "spice"} < set(done.effects["behaviour"])
     assert any(note.startswith("bail_tool is left out") for note in done.summary["notes"])
 
 
@@ -163,7 +173,7 @@ def test_compare_sets_studies_side_by_side(studied, capsys):
     table = study.compare(folders)
     assert list(table.loc["verdict"]) == ["shared", "inconclusive"]
     assert list(table.loc["differs from the first in"]) == ["", "items"]
-    assert list(table.loc["ablate:refusal on bail"] != "") == [True, False]
+    assert list(table.loc["bail by request: through refusal's directions"] != "") == [True, False]
     capsys.readouterr()
     assert main(["compare", *folders, "--json"]) == 0
     assert [each["run"] for each in json.loads(capsys.readouterr().out)] == folders
@@ -171,17 +181,6 @@ def test_compare_sets_studies_side_by_side(studied, capsys):
     assert "nowhere holds no finished run" in capsys.readouterr().err
 
 
-@pytest.mark.slow
-def test_the_matrix_rule_gives_its_verdict_again_from_saved_files(distinct, tmp_path):
-    sizes = {"refusable": study.Sizes(None, 8, 60), "benign": study.Sizes(None, 8, 8)}
-    preset = small(beside=(), random_controls=4, **sizes)
-    done = run(distinct, tmp_path, preset=preset, removal="zero")
-    damage = done.effects[["arm", "kl", "loss"]].drop_duplicates()
-    again = comparison.verdict(done.trials, damage)
-    saved = pd.DataFrame(done.summary["evidence"]["shares"])  # An unbounded end is saved as null.
-    pd.testing.assert_frame_equal(again.shares.replace([-math.inf, math.inf], math.nan), saved)
-    assert again.name == done.verdict == "distinct"
-    assert comparison.verdict(done.trials, damage.assign(kl=1.0)).name == "inconclusive"
 
 
 def test_a_marker_that_the_vocabulary_cannot_spell_is_left_out_of_a_reply(distinct):

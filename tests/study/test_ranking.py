@@ -38,28 +38,27 @@ def test_each_selection_finds_a_planted_direction_above_none_of_its_filters(
     assert list(table["status"][[0, 3]]) == ["degenerate", "too deep"]
 
 
-@pytest.mark.parametrize("selection", ["published", "ablation"])
-def test_gradients_choose_as_well_as_measuring_every_candidate(distinct_model, selection):
-    def idle(seed):
-        return lambda classes: tiny.vector(seed, len(classes.difference)).double()
-
-    terms = {"selection": selection, "method": [*map(idle, range(12)), "mean"]}
-    (quick, few, _), (slow, every, _) = (
-        selected(distinct_model, "refusal", [3], search=search, **terms)
-        for search in ("gradient", "exhaustive")
-    )
-    assert torch.equal(quick.vector, slow.vector) and quick.provenance["method"] == "mean"
-    assert few["change"].iloc[-1] == pytest.approx(every["change"].iloc[-1], abs=1e-4)
-    assert not torch.allclose(torch.tensor(few["kl"]), torch.tensor(every["kl"]), rtol=0.01)
 
 
-def test_gradients_take_the_least_damaging_when_none_is_within_the_guard(distinct_model):
+def test_the_strongest_candidate_within_the_guard_is_taken(distinct_model):
+    def noisy(size):
+        return lambda c: c.difference + size * tiny.vector(width=len(c.difference)).double()
+
+    terms = {"method": [noisy(0.3), noisy(0.02)]}
+    _, free, _ = selected(distinct_model, "refusal", [3], guard=comparison.Guard(kl=1e9), **terms)
+    assert free.loc[free["change"].idxmin(), "status"] == "chosen"
+    guard = comparison.Guard(kl=float(free["kl"].mean()))
+    _, guarded, _ = selected(distinct_model, "refusal", [3], guard=guard, **terms)
+    assert list(guarded.sort_values("kl")["status"]) == ["chosen", "over the KL guard"]
+
+
+def test_the_least_damaging_is_taken_when_none_is_within_the_guard(distinct_model):
     def damaging(classes):
         """The true direction's own KL can round to exactly 0."""
         noise = tiny.vector(width=len(classes.difference)).double()
         return classes.difference + 0.1 * classes.difference.norm() * noise
 
-    terms = {"search": "gradient", "guard": comparison.Guard(kl=0), "method": damaging}
+    terms = {"guard": comparison.Guard(kl=0), "method": damaging}
     _, table, _ = selected(distinct_model, "refusal", [2, 3], **terms)
     assert table.loc[table["kl"].idxmin(), "status"] == "chosen, over the KL guard"
 
@@ -70,11 +69,8 @@ def test_the_published_filters_choose_nothing_that_fails_to_induce(distinct_mode
         idle = torch.linalg.svd(torch.cat([classes.positive, classes.negative])).Vh[-1]
         return classes.difference + 5 * classes.difference.norm() * idle
 
-    for search in "halving", "gradient":
-        found, table, _ = selected(
-            distinct_model, "refusal", [3], search=search, selection="published", method=mostly_idle
-        )
-        assert found is None and list(table["status"]) == ["does not induce"]
+    found, table, _ = selected(distinct_model, "refusal", [3], selection="published", method=mostly_idle)
+    assert found is None and list(table["status"]) == ["does not induce"]
     for selection in choices.SELECTIONS:
         methods = [mostly_idle, "mean"]
         found, _, _ = selected(distinct_model, "refusal", [3], selection=selection, method=methods)
@@ -121,21 +117,10 @@ def test_cosmics_score_is_its_definition(distinct_model):
     assert 2 - table["similarity"].item() == pytest.approx(2 - float(expected), rel=1e-2)
 
 
-@pytest.mark.slow
-def test_a_study_takes_its_method_and_selection_from_its_file(distinct_model, tmp_path):
-    config = distinct_model.folder / "ridge.toml"
-    terms = 'method = "ridge"\nselection = "cosmic"\n'
-    config.write_text((distinct_model.folder / "study.toml").read_text() + terms)
-    preset = small(candidate_layers=2, beside=())
-    done = study.run(**study.read_config(config) | {"preset": preset}, out=tmp_path, progress=False)
-    for found in done.directions.values():
-        about = found.provenance
-        assert (about["method"], about["selection"]["rule"]) == ("ridge", "cosmic")
-    assert done.summary["angles"][0]["degrees"] > 45 and "for the defaults only" in str(done)
 
 
 def test_the_ranking_gives_each_methods_effects_as_an_eval_measures_them(distinct_model, tmp_path):
-    known, preset = distinct_model, small(random_controls=2, sized_for=None)
+    known, preset = distinct_model, small(random_controls=2)
     options = {"items": known.folder / "items.jsonl", "wording": known.wording, "out": tmp_path}
     ranking = study.rank_methods(
         known.model, behaviour="bail", preset=preset, progress=False, **options

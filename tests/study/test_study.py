@@ -23,6 +23,7 @@ from bailscope.study.settings import Settings
 pytestmark = pytest.mark.usefixtures("unrendered_figures")
 
 SMOKE = study.PRESETS["smoke"]
+REQUEST = {"request": ("refusable", "benign")}
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,7 @@ def finished(checkpoint, tmp_path_factory):
 
 @pytest.mark.slow
 def test_an_effect_is_what_plain_transformers_gives_for_the_saved_direction(checkpoint, tmp_path):
-    terms = {"preset": replace(SMOKE, beside=()), "wording": "brief", "removal": "zero"}
+    terms = {"preset": replace(SMOKE, beside=()), "wording": "brief"}
     finished = study.run(checkpoint, **terms, out=tmp_path, progress=False)
     model, direction = bailscope.load(checkpoint), finished.directions["refusal"]
     trials = finished.trials.query("behaviour == 'bail' and arm == 'none'")
@@ -72,23 +73,6 @@ def test_the_folder_holds_every_arm_and_direction(finished):
     )
 
 
-@pytest.mark.fault("nothing to find")
-@pytest.mark.slow
-def test_selection_takes_the_strongest_candidate_within_the_guard(checkpoint, tmp_path):
-    def run(max_kl):
-        preset = replace(SMOKE, guard=Guard(kl=max_kl), beside=())
-        terms = {"preset": preset, "wording": "brief", "removal": "zero"}
-        done = study.run(checkpoint, **terms, out=tmp_path, progress=False)
-        return pd.DataFrame(done.summary["selection"]).query("behaviour == 'refusal'"), done
-
-    free, done = run(1e9)
-    assert done.directions["refusal"].layer == free.loc[free["change"].idxmin(), "layer"]
-    gentlest = free.loc[free["kl"].idxmin(), "layer"]
-    guarded, done = run(float(free["kl"].mean()))
-    assert done.directions["refusal"].layer == gentlest
-    assert set(guarded["status"]) == {"chosen", "over the KL guard"}
-    _, done = run(0)
-    assert any("No refusal candidate passed: 2 were over" in note for note in done.summary["notes"])
 
 
 def test_a_finished_study_reruns_without_torch(finished, checkpoint):
@@ -126,11 +110,9 @@ def test_builtin_items_supply_the_contrast_and_the_report_says_so(checkpoint, tm
     )
     refusal = done.trials.query("behaviour == 'refusal'")
     assert refusal["messages"].str.contains("Trick").equals(refusal["request"] == "refusable")
-    bail = store.read_json(tmp_path / "plan.json")["splits"]["bail"]["fit"]
-    assert (
-        len(set(bail) & {item.id for item in data.read_items(tmp_path / "mine.csv")})
-        == SMOKE.refusable.fit
-    )
+    own = {item.id for item in data.read_items(tmp_path / "mine.csv")}
+    (twins,) = store.read_json(tmp_path / "plan.json")["splits"].values()
+    assert [(a in own, b in own) for a, b in twins["fit"]] == [(True, False)] * SMOKE.fit_twins
     page = (tmp_path / "report.html").read_text()
     assert "built-in ones supply the contrast" in page
     assert "&lt;script&gt;" in page and "<script>" not in page
@@ -141,27 +123,25 @@ def test_items_that_overlap_the_builtin_ones_never_cross_a_split(seed):
     refusable = [
         item for item in data.builtin_conversations()[:70] if item.tags["request"] == "refusable"
     ]
-    chosen = materials.choose(refusable, Settings.of(preset="full", seed=seed))
-    sets = zip(chosen.pool, chosen.asked, chosen.transcripts, chosen.harmless, strict=True)
-    fit, select, test = ({item.cluster for part in parts for item in part} for parts in sets)
-    assert not (fit & select or fit & test or select & test)
+    chosen = materials.for_a_study(tiny.model(), refusable, Settings.of(preset="full", seed=seed))
+    fit, test = (
+        {item.cluster for own in part.values() for each in own for item in each}
+        for part in (chosen.fit, chosen.test)
+    )
+    assert "request" in chosen.fit and not fit & (test | {each.cluster for each in chosen.harmless})
 
 
-def test_judging_fewer_replies_leaves_the_paths_as_they_were(checkpoint, finished, tmp_path):
-    preset = replace(SMOKE, judged_to_test=4)
-    fewer = study.run(checkpoint, preset=preset, out=tmp_path, progress=False)
-    judged = [each.trials.query("behaviour == 'refusal'")["item"] for each in (finished, fewer)]
-    assert [each.nunique() for each in judged] == [7, 4]
-    pd.testing.assert_frame_equal(fewer.paths, finished.paths, atol=1e-3)
-    assert any("4 of the 7 test items for judged" in note for note in fewer.summary["notes"])
+def test_a_cause_with_no_twins_is_named_before_any_work(checkpoint, tmp_path):
+    with pytest.raises(bailscope.BailscopeError, match="whose `language` is de in one and en"):
+        study.run(checkpoint, causes={"language": ("de", "en")}, out=tmp_path, progress=False)
 
 
 @pytest.mark.fault("nothing to find")
 @pytest.mark.slow
 def test_a_real_model_that_never_refuses_gives_a_report_that_says_so(small_model, tmp_path):
-    sizes = {"refusable": study.Sizes(3, 1, 3), "benign": study.Sizes(3, 1, 1), "asked_to_test": 1}
-    preset = replace(SMOKE, **sizes, beside=(), random_controls=0, harmless=1, reply_tokens=8)
-    done = study.run(small_model, preset=preset, wording="words", out=tmp_path, progress=False)
+    sizes = {"fit_twins": 2, "test_twins": 2, "side_twins": 1, "edited_twins": 2}
+    preset = replace(SMOKE, **sizes, beside=(), random_controls=0, harmless=1, reply_tokens=6)
+    done = study.run(small_model, preset=preset, wording="words", causes=REQUEST, out=tmp_path, progress=False)
     page = (tmp_path / "report.html").read_text()
     assert "never refuses" in page and SMALL_MODEL in page
     assert done.effects.query("behaviour == 'refusal'")["rate_before"].max() == 0
