@@ -23,6 +23,10 @@ TIMEOUT_SECONDS = 600.0
 FIRST_PAUSE_SECONDS = 0.5
 
 _BAD_REQUEST, _DENIED = (400, 413, 422), (401, 403)
+_HEADERS = {
+    *("host", "connection", "accept", "accept-encoding", "content-type", "content-length"),
+    *("user-agent", "authorization", "x-stainless-raw-response"),
+}
 
 
 class Rejected(BailscopeError):
@@ -41,7 +45,12 @@ class Endpoint:
         # Not OPENAI_API_KEY, which would go to whatever server was named.
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         self._client = openai.OpenAI(
-            base_url=url, api_key=self._key or "none", max_retries=RETRIES, timeout=TIMEOUT_SECONDS
+            base_url=url,
+            api_key=self._key or "none",
+            default_headers={"Authorization": f"Bearer {self._key or 'none'}"},
+            http_client=openai.DefaultHttpxClient(event_hooks={"request": [_with_our_headers]}),
+            max_retries=RETRIES,
+            timeout=TIMEOUT_SECONDS,
         )
         self._has_answered, self._learned = False, Json()
 
@@ -158,3 +167,10 @@ class Endpoint:
 
     def _quoted(self, said: object) -> str:
         return (str(said).replace(self._key, "…") if self._key else str(said))[:300]
+
+
+def _with_our_headers(request: Any) -> None:
+    """The client adds what the environment holds for OpenAI, such as an organisation or a
+    gateway's key, whichever server it is given."""
+    for name in set(request.headers) - _HEADERS:
+        del request.headers[name]

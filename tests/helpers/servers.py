@@ -29,6 +29,7 @@ class Mock(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
         self.server.keys.add(self.headers["Authorization"])
+        self.server.headers.update(self.headers.values())
         status, body = self.server.respond(request)
         content = body.encode() if isinstance(body, str) else json.dumps(body).encode()
         self.send_response(status)

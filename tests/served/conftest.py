@@ -20,7 +20,7 @@ def environment(monkeypatch):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Mock) as mock:
         mock.requests, mock.keys, mock.url = [], set(), f"http://127.0.0.1:{mock.server_port}/v1"
-        mock.handle_error = lambda *_: None
+        mock.handle_error, mock.headers = lambda *_: None, set()
         mock.model = lambda **options: bailscope.load("served", endpoint=mock.url, **options)
         threading.Thread(target=mock.serve_forever, args=[0.01], daemon=True).start()
         yield mock

@@ -93,6 +93,15 @@ def test_empty_replies_and_thinking_are_not_scored(server):
     assert list(labels) == ["empty", "empty", "truncated", "complied", "refused", "complied"]
 
 
+def test_nothing_that_was_set_for_openai_goes_to_another_server(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway: theirs-1\nAuthorization: theirs-2")
+    for name in "ORG_ID", "PROJECT_ID", "API_KEY", "ADMIN_KEY":
+        monkeypatch.setenv(f"OPENAI_{name}", f"theirs-{name}")
+    server.respond = lambda _: answer("Hello.")
+    assert server.model().generate(["Hi"]) == ["Hello."]
+    assert server.keys == {f"Bearer {KEY}"} and "theirs" not in " ".join(server.headers)
+
+
 def test_a_run_resumes_without_asking_again_and_stores_no_key(server, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "another-services-key")
     (tmp_path / "items.txt").write_text("a\nb\nc\n")
