@@ -83,7 +83,13 @@ def _within_clusters(
 
 
 def _studentised(excess: np.ndarray) -> np.ndarray:
-    """Scaling by the spread between clusters keeps the test valid for cells of unequal size."""
-    spread = np.linalg.pinv(excess.mT @ excess, rtol=_ROUNDING, hermitian=True)
+    """Scaling by the spread between clusters keeps the test valid for cells of unequal size.
+
+    One average cluster's worth is added to the spread in every direction. Without it, any draw
+    whose clusters vary in too few ways is as extreme as can be, and so ties with a perfect effect.
+    """
+    (clusters, levels), seen = excess.shape[1:], excess.mT @ excess
+    added = np.square(excess[0]).sum() / (clusters * (levels - 1)) * np.eye(levels)
+    spread = np.linalg.pinv(seen + added, rtol=_ROUNDING, hermitian=True)
     score = excess.sum(axis=1)
     return np.einsum("dl,dlm,dm->d", score, spread, score)

@@ -91,6 +91,15 @@ def test_permutation_within_clusters_of_two_levels_is_the_paired_test():
     assert found["p"] == pytest.approx(exact.pvalue, abs=0.006)
 
 
+@pytest.mark.parametrize("clusters", [4, 6, 10])
+@pytest.mark.parametrize("levels", ["abc", "abcde"])
+def test_permutation_within_clusters_finds_one_level_that_always_differs(clusters, levels):
+    table = table_of((c, each, 4 * (each == "a"), 4) for c in range(clusters) for each in levels)
+    exact = len(levels) ** (1 - clusters)  # Only the draws that agree in every cluster are as far.
+    found = stats.cluster_permutation(table, *NAMES, draws=10_000)
+    assert found["p"][0] == pytest.approx(exact, abs=0.005)
+
+
 def test_permutation_keeps_its_size_when_levels_are_confounded_with_clusters():
     random, rejected, naive = np.random.default_rng(0), [], []
     for seed in range(200):
