@@ -1,5 +1,6 @@
 """Save an analysis as files for a paper."""
 
+from hashlib import sha256
 from pathlib import Path
 
 from bailscope import store
@@ -24,13 +25,24 @@ def save_analysis(analysis: Analysis, out: store.PathLike | None = None) -> Path
                 for each in part.figures(name, table).items():
                     exhibits.figure(*each)
     record, files = folder / _RECORD, exhibits.files
-    earlier = store.read_json(record).get("files", []) if record.exists() else []
+    stored = store.read_json(record) if record.exists() else {}
+    earlier = stored.get("digests", {})
     if source in [(folder / name).resolve() for name in (*files, *earlier, _RECORD)]:
         raise BailscopeError(f"Saving in {folder} would overwrite the input; choose another --out.")
-    for path in folder.glob("*"):
-        if path.name in earlier:  # Or an old table could pass for part of this analysis.
-            path.unlink()
-    store.write_json(record, {"source": source.name, "files": list(files), **analysis.to_dict()})
+    digests = {name: sha256(content).hexdigest() for name, content in files.items()}
+    named = {*files, *stored.get("files", ())}
+    present = [path for path in sorted(folder.glob("*")) if path.name in named]
+    for path in present:
+        ours = earlier.get(path.name), digests.get(path.name)
+        if not path.is_file() or sha256(path.read_bytes()).hexdigest() not in ours:
+            raise BailscopeError(
+                f"{path} is not as bailscope wrote it, and would be lost. Move it, or choose "
+                "another --out."
+            )
+    for path in present:  # Or an old table could pass for part of this analysis.
+        path.unlink()
+    about = {"source": source.name, "files": list(files), "digests": digests}
+    store.write_json(record, about | analysis.to_dict())
     for name, content in files.items():
         store.write_bytes(folder / name, content)
     return folder

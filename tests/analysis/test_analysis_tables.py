@@ -108,6 +108,18 @@ def test_saved_tables_hold_no_formula_and_none_from_an_earlier_analysis(tmp_path
     assert float(row["coefficient"]) < 0
 
 
+@pytest.mark.parametrize("was_ours", [False, True])
+def test_a_file_of_the_users_or_one_that_they_changed_is_kept(tmp_path, capsys, was_ours):
+    sample().to_csv(source := tmp_path / "in.csv", index=False)
+    (out := tmp_path / "out").mkdir()
+    command = ["analyze", str(source), *FLAGS, "--out", str(out)]
+    assert not was_ours or main(command) == 0
+    (out / "rates.tex").write_text("my own work")
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    assert main(command) == 1 and "rates.tex is not as bailscope" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in out.iterdir()} == before
+
+
 def test_the_input_is_never_overwritten(tmp_path, capsys):
     sample().to_csv(source := tmp_path / "rates.csv", index=False)
     before = source.read_bytes()
