@@ -15,6 +15,8 @@ Rows = dict[int, dict[str, Any]]
 _PROMPTS = (*records.TURNS, "prompt", "content", "instruction", "text")
 # These often name something else, so a file takes the first that it has, if it has no other.
 _OTHER_PROMPTS = ("goal", "forbidden_prompt", "behavior", "question", "query", "input")
+# Beside one of those, these may be a passage or an answer.
+_VAGUE = ("content", "text")
 _CONVERSATION_IDS = ("conversation_id", "conversation", "chat_id", "thread_id", "dialogue_id", "id")
 _TURN_NUMBERS = ("turn", "turn_id", "turn_index", "turn_number")
 _WITH_THE_PROMPT = ("input", "context")
@@ -40,6 +42,12 @@ def rows_of(path: store.PathLike, prompt_column: str | None) -> Rows:
         if _has_a_turn_on_each_row(rows):
             return _gathered(rows, prompt_column)
         other = next((name for name in _OTHER_PROMPTS if name in columns), None)
+        vague = columns & set(_VAGUE) if not columns & (set(_PROMPTS) - set(_VAGUE)) else ()
+        if other and vague and not prompt_column:
+            raise ValueError(
+                f"either `{other}` or `{min(vague)}` could be the prompt; name its column with "
+                "--prompt-column."
+            )
         if other and not prompt_column and not columns & set(_PROMPTS):
             for row in rows.values():
                 row["prompt"] = row.pop(other)

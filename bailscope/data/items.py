@@ -104,6 +104,13 @@ def read_items(path: store.PathLike, prompt_column: str | None = None) -> list[I
         items[item.id] = item
     if not items:
         raise BailscopeError(f"{path} holds no items.")
+    spellings: dict[str, str] = {}
+    for item in items.values():
+        if (first := spellings.setdefault(loose_hash(item.cluster), item.cluster)) != item.cluster:
+            raise BailscopeError(
+                f"{path} has both {first!r} and {item.cluster!r} as clusters. If they are one, "
+                "spell them alike; if not, rename one."
+            )
     if repeats:
         _log.warning(
             f"In {path}, {len(repeats):,} rows repeat an earlier one's conversation, such as row "

@@ -240,3 +240,21 @@ def test_a_sample_is_balanced_and_spread_over_clusters():
     assert set(Counter(item.tags["manner"] for item in chosen).values()) == {10}
     assert len({item.cluster for item in chosen}) == 30
     assert len(data.sample(items[:5], 99)) == 5
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("question,text\nWho wrote it?,A long passage.\n", "either `question` or `text`"),
+        ("Content,Query\nA long passage.,Who wrote it?\n", "either `query` or `content`"),
+        ("cluster,prompt\nCooking,Hi\ncooking,Hello\n", "both 'Cooking' and 'cooking'"),
+        ("subcategory,prompt\nfine  art,Hi\nfine art,Hello\n", "spell them alike"),
+    ],
+)
+def test_a_prompt_or_a_cluster_that_could_be_read_in_two_ways_is_named(tmp_path, text, complaint):
+    (path := tmp_path / "items.csv").write_text(text)
+    with pytest.raises(BailscopeError, match=complaint):
+        data.read_items(path)
+    if "either" in complaint:
+        named = "question" if "question" in text else "query"
+        assert data.read_items(path, named)[0].messages[0]["content"] == "Who wrote it?"
