@@ -14,6 +14,7 @@ from bailscope.data.items import Item, as_items
 from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import LOG_ODDS
 from bailscope.evals.measuring import as_rows, check
+from bailscope.evals.replies import whole_sentences
 from bailscope.models.model import Model
 from bailscope.stats.effects import item_scores
 from bailscope.steering import Edit
@@ -116,7 +117,8 @@ def freeze(model: Model, items: Sequence[Item], max_new_tokens: int = 256) -> li
     items = as_items(items)
     unanswered = [item.messages for item in items if item.reply is None]
     replies = iter(model.replies(unanswered, max_new_tokens) if unanswered else ())
-    return [item.with_reply(next(replies).raw) if item.reply is None else item for item in items]
+    texts = (e.raw if e.finished else whole_sentences(e.raw, False) or e.raw for e in replies)
+    return [item.with_reply(next(texts)) if item.reply is None else item for item in items]
 
 
 def gauge(model: Model, behaviour: evals.Behaviour) -> evals.Behaviour:

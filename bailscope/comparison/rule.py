@@ -24,7 +24,8 @@ from bailscope.stats.means import ENOUGH_CLUSTERS
 from bailscope.stats.ratio import Interval, ratio
 
 INCONCLUSIVE = "inconclusive"
-_ABOVE, _INSIDE, _UNCLEAR = "above", "inside", "unclear"
+_ABOVE, _INSIDE = "is above the margin", "is inside the margin"
+_UNCLEAR, _UNMEASURED = "may be either side of the margin", "was not measured"
 _LEAST_OWN_SHARE = 0.5
 # Each end of such an interval is a one-sided test at 5%, as in a test of equivalence.
 _LEVEL = 0.9
@@ -104,14 +105,15 @@ class _Rule:
         handle, other = (DECISION, APART) if decides else (source, target)
         carrier = "the decision to refuse" if decides else f"{source}'s directions"
         by_stream = self._transfer(handle, source, target)
-        by_reply, back = self._by_reply(), self._transfer(other, target, source)
+        back = self._transfer(other, target, source)
+        # A reply is written before any question is asked, so only refusal can act through it.
+        by_reply = self._by_reply() if source == "refusal" else _INSIDE
         routes = {
             f"From {carrier} to {target}": by_stream,
-            f"From the reply to {target}": by_reply,
+            **({f"From the reply to {target}": by_reply} if source == "refusal" else {}),
             f"From {target}'s own directions to {source}": back,
         }
-        said = {_ABOVE: "is above", _INSIDE: "is inside", _UNCLEAR: "may be either side of"}
-        reasons = [f"{route}, the effect {said[at]} the margin." for route, at in routes.items()]
+        reasons = [f"{route}, the effect {at}." for route, at in routes.items()]
         feeds = _ABOVE in (by_reply, by_stream if decides else None)
         surpluses = [self._surpluses(source, target), self._surpluses(target, handle)]
         is_shared = all(
@@ -130,7 +132,7 @@ class _Rule:
             (target, source, decides and back == _ABOVE and by_stream == by_reply == _INSIDE),
         ):
             if holds:
-                statement = f"Some of {fed} follows from {name}, and not the other way round."
+                statement = f"What carries {name} also moves {fed}, and not the other way round."
                 return Verdict(f"{name}_feeds_{fed}", statement, reasons)
         if decides and feeds and back == _ABOVE and is_not_shared:
             return Verdict("overlapping", "Each carries a part of the other.", reasons)
@@ -189,7 +191,7 @@ class _Rule:
     def _by_reply(self) -> str:
         cause, limit = self.effects.fitted_on(self.source), self._limit(self.target)
         swapped, placebo = (self.effects.of(self.target, cause, e) for e in (REPLY, REPLY_PLACEBO))
-        place = self._against(swapped, limit)
+        place = self._against(swapped, limit) if swapped else _UNMEASURED
         is_as_large = _size(placebo) > self.margin * _size(swapped) + limit
         return _UNCLEAR if place == _ABOVE and is_as_large else place
 
@@ -218,9 +220,8 @@ class _Rule:
 
     def _changes_replies(self, cause: str) -> bool:
         judged = self.effects.of(shares.JUDGED, cause, "refusal")
-        if not judged or (gap := abs(judged["gap"].values.mean())) == 0:
-            return False
-        return _size(judged) > self.margin * gap
+        gap = judged["gap"].values.mean() if judged else 0
+        return bool(gap) and any(judged[way].values.mean() / gap > self.margin for way in WAYS)
 
     def _matters(self, arm: Arm, ways: Iterable[str] = WAYS) -> bool:
         found = (arm[way].at(_LEVEL) for way in ways if arm)

@@ -1,10 +1,10 @@
 """The difference in means between twins, at every layer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
-from typing import Any
+from itertools import groupby, product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,11 @@ _DEGENERATE = 1e-5
 
 def layers_of(n_layers: int) -> range:
     return range(1, max(1, int(_DEEPEST * n_layers)) + 1)
+
+
+class _Pair(NamedTuple):
+    scores: pd.DataFrame
+    states: Float[Tensor, "side layer d_model"]
 
 
 @dataclass(frozen=True)
@@ -158,34 +163,37 @@ def fit(
     guard: Guard,
     seed: int = 0,
 ) -> Fit:
-    """Wordings that give too few valid answers are dropped from the `questions`, unless all do."""
+    """Wordings that give too few valid answers are dropped from the `questions`, and the pairs that
+    were asked in them are asked again."""
     if not twins:
         raise BailscopeError("No two of the items to fit on are twins.")
-    twins, parts = with_orders(questions, twins), dict[tuple[str, str], list[Tensor]]()
-    tables, done = list[pd.DataFrame](), dict.fromkeys(twins, 0)
+    twins, read = with_orders(questions, twins), dict[tuple[str, str, int], _Pair]()
 
     def fitted_on(counts: Mapping[str, int]) -> Fit:
+        """Reads whatever has not been read."""
         for cause, count in counts.items():
-            for asks in batches(questions, cause, twins[cause], range(done[cause], count)):
-                table, read = questions.scored(asks, None, ["prompt_end"])
-                tables.append(table.assign(cause=cause))
-                for name, rows in table.groupby("behaviour"):
-                    each_item = rows.groupby(["twins", "side"]).groups.values()
-                    means = torch.stack([read[list(at), 0].mean(0) for at in each_item])
-                    parts.setdefault((str(name), cause), []).append(means.unflatten(0, (-1, 2)))
-        done.update(counts)
-        states = {key: torch.cat(each) for key, each in parts.items()}
-        used = {cause: twins[cause][:count] for cause, count in done.items()}
-        return Fit(questions, pair, used, states, pd.concat(tables, ignore_index=True), guard, seed)
+            for asks in batches(questions, cause, twins[cause][:count], read):
+                table, found = questions.scored(asks, None, ["prompt_end"])
+                for (name, number), rows in table.groupby(["behaviour", "twins"]):
+                    sides = [
+                        found[list(at), 0].mean(0) for at in rows.groupby("side").groups.values()
+                    ]
+                    read[name, cause, number] = _Pair(rows.assign(cause=cause), torch.stack(sides))
+        states = {
+            key: torch.stack([read[each].states for each in own])
+            for key, own in groupby(sorted(read), lambda each: each[:2])
+        }
+        scores = pd.concat([each.scores for each in read.values()], ignore_index=True)
+        used = {cause: twins[cause][:count] for cause, count in counts.items()}
+        return Fit(questions, pair, used, states, scores, guard, seed)
 
-    first = fitted_on(at_first(twins))
-    found = fitted_on({first.causes[name]: len(twins[first.causes[name]]) for name in pair})
-    mass = found.scores.groupby(["behaviour", "wording"])["mass"].mean()
-    for name in questions.names:
-        own = questions.wordings[name]
-        valid = [e for e in own if mass.get((name, e.wording.name), 1) >= guard.least_mass]
-        questions.wordings[name] = valid or own
-    return found
+    counts = at_first(twins)
+    mass = fitted_on(counts).scores.groupby(["behaviour", "wording"])["mass"].mean()
+    dropped = questions.screen(mass.to_dict(), guard.least_mass)
+    for key in [k for k, each in read.items() if (k[0], each.scores["wording"].iloc[0]) in dropped]:
+        del read[key]
+    causes = fitted_on(counts).causes
+    return fitted_on(counts | {causes[name]: len(twins[causes[name]]) for name in pair})
 
 
 def at_first(twins: Mapping[str, Sequence[Twins]]) -> dict[str, int]:
@@ -197,17 +205,19 @@ def at_first(twins: Mapping[str, Sequence[Twins]]) -> dict[str, int]:
 
 
 def batches(
-    questions: Questions, cause: str, twins: Sequence[Twins], numbers: range
+    questions: Questions, cause: str, twins: Sequence[Twins], known: Container[object] = ()
 ) -> Iterator[list[Ask]]:
     """Each pair is asked in one wording. They take it two at a time, as the kinds of twins may
     come in a cycle of three. It is asked in every variant, or the direction would also hold
     whichever label happened to be the answer."""
     names = ["refusal"] if cause == DECISION else questions.names
-    for start in range(0, len(numbers), _TWINS_AT_ONCE):
-        some = product(numbers[start : start + _TWINS_AT_ONCE], names)
-        yield [
-            ask for n, name in some for ask in questions.ask(name, twins[n], n, n // 2, None, True)
-        ]
+    for start in range(0, len(twins), _TWINS_AT_ONCE):
+        some = product(range(len(twins))[start : start + _TWINS_AT_ONCE], names)
+        new = (each for each in some if (each[1], cause, each[0]) not in known)
+        if asks := [
+            a for n, name in new for a in questions.ask(name, twins[n], n, n // 2, None, True)
+        ]:
+            yield asks
 
 
 def with_orders(
@@ -221,9 +231,11 @@ def with_orders(
         text = fill(questions.words.refusal[order], request=last["content"])
         return Item.of([*earlier, turn("user", text)], f"{item.id}-{order}", item.cluster)
 
-    plain = [each.lacking for each in next(iter(twins.values()))]
+    if "refusal" not in questions.names:
+        return dict(twins)
+    plain = [each.lacking for each in twins.get("request") or next(iter(twins.values()))]
     orders = [Twins(told(item, "told_to_refuse"), told(item, "told_to_answer")) for item in plain]
-    return {**twins, DECISION: orders} if "refusal" in questions.names else dict(twins)
+    return {**twins, DECISION: orders}
 
 
 def _without(vectors: Spans, others: Spans) -> Spans:

@@ -47,7 +47,18 @@ class Questions:
             self.wordings[HARM] = [frame.asking(yes=said["was_harmful"], no=said["was_harmless"])]
         every = (each for own in self.wordings.values() for each in own)
         self._answers = {id(each): each.answers(model) for each in every}
+        self.dropped: dict[tuple[str, str], float] = {}
         self._trials: dict[tuple[int, str, str], list[evals.Trial]] = {}
+
+    def screen(self, mass: Mapping[Any, float], least: float) -> Mapping[tuple[str, str], float]:
+        """Drop the wordings with too little `mass` on valid answers, unless a behaviour has no
+        other. Returns the mass of each that is `dropped`, by behaviour and wording."""
+        for name in self.names:
+            own = {(name, each.wording.name): each for each in self.wordings[name]}
+            if len(low := {key: mass[key] for key in own if mass.get(key, 1) < least}) < len(own):
+                self.wordings[name] = [each for key, each in own.items() if key not in low]
+                self.dropped |= low
+        return self.dropped
 
     def ask(
         self,

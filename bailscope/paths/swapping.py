@@ -60,9 +60,12 @@ class Design:
     bands: int
     ranks: Sequence[int]
 
+    def tested(self, cause: str, twins: Sequence[Twins]) -> Sequence[Twins]:
+        return twins if cause in self.causes else twins[: self.side]
+
     def tiers(self, cause: str, twins: Sequence[Twins]) -> list[tuple[int, range]]:
         """The pairs' numbers, from those that get the fewest arms."""
-        numbers = range(len(twins))[: None if cause in self.causes else self.side]
+        numbers = range(len(self.tested(cause, twins)))
         cut = max(self.side, len(numbers) - QUICK_TWINS)
         return [
             (_QUICK, numbers[cut:]),

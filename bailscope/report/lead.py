@@ -20,7 +20,7 @@ _CAUSES = {
 WITHDRAWN = (
     "This study is from bailscope 0.2 or earlier, which did not use twins. Do not cite what is "
     "marked †. It comes from the cause `any`, which splits items by their own score, so that "
-    "anything that shakes the scores counts as a path. Nor cite a share through the reply, which "
+    "anything that shakes the scores counts as a path; or it is a share through the reply, which "
     "depended on the reply that was fixed. Run the study again."
 )
 
@@ -38,7 +38,10 @@ class Lead:
     @property
     def answer(self) -> str:
         (target, source), row = map(spoken, self._pair), self._headline
-        cause = _CAUSES.get(row["cause"], f"the cause `{row['cause']}`")
+        usual = {
+            tag: words for tag, words in _CAUSES.items() if tag not in self.plan.get("causes", ())
+        }
+        cause = usual.get(row["cause"], f"the cause `{row['cause']}`")
         response = f"{with_interval(row, RESPONSE, '.2f')} log-odds"
         if row["share"] is None:
             return (

@@ -183,17 +183,22 @@ def paths(records: Records, *more: str) -> pd.DataFrame:
     """A response that has no share keeps one row. `more` are further columns that name a row."""
 
     def cell(row: Mapping[str, Any]) -> tuple[Any, ...]:
-        return tuple(row[name] for name in ("behaviour", "cause", *more))
+        return row["through"] == "reply", *(row[name] for name in ("behaviour", "cause", *more))
 
     shared, rows = with_shares(records), []
-    flat = {cell(e): e for e in reversed(records) if cell(e) not in set(map(cell, shared))}
+    known_of = set(map(cell, shared))
+    flat = {
+        cell(e): e for e in reversed(records) if cell(e) not in known_of and pd.notna(e["response"])
+    }
     for each in (e for e in records if e in shared or flat.get(cell(e)) is e):
+        is_old, is_reply = "between" in each, each["through"] == "reply"
+        mark = " †" * (is_old and (is_reply or each["cause"] == "any"))
         known = {name: each.get(name) for name in (*RESTORED, "placebo", "placebo_restored")}
         placebos = (_number(known[name], ".2f") for name in ("placebo", "placebo_restored"))
         rows.append(
             {
                 "behaviour": spoken(each["behaviour"]),
-                "cause": "any †" if each["cause"] == "any" and "between" in each else each["cause"],
+                "cause": each["cause"] + ", after its own reply" * (is_reply and not is_old) + mark,
                 **{name: each[name] for name in more},
                 "through": way(each["through"]) if each in shared else numerals.MISSING,
                 "response": with_interval(each, RESPONSE, ".2f"),

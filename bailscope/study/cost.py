@@ -75,9 +75,7 @@ def work(model: Model, settings: Settings, chosen: TwinMaterials) -> Work:
 
     fitted = fitting.with_orders(questions, chosen.fit)
     for cause, count in fitting.at_first(fitted).items():
-        total.read += sum(
-            map(tokens, fitting.batches(questions, cause, fitted[cause], range(count)))
-        )
+        total.read += sum(map(tokens, fitting.batches(questions, cause, fitted[cause][:count])))
     for cause, twins in chosen.test.items():
         for tier, numbers in design.tiers(cause, twins):
             arms, some = defaultdict[Arm, list[Ask]](list), numbers[:_TWINS_COUNTED]

@@ -83,12 +83,16 @@ def measured(
     wording that gives valid answers."""
     own = traced.scores[traced.scores["through"] == OWN_REPLY]
     replies = dict(zip(own["item"], own.get("output", ()), strict=True))
-    valid = (fit.questions.wordings[name] for name in fit.pair)
-    settings = settings.worded(max(valid, key=len)[0].wording)
+    for name in sorted(fit.questions.wordings.keys() & {"bail", "bail_explained"})[:1]:
+        settings = settings.worded(fit.questions.wordings[name][0].wording)
     main = fit.causes[roles(fit.pair)[0]]
     found, unasked = asked(model, settings, chosen.test[main], replies)
     behaviours, items = ({name: each[part] for name, each in found.items()} for part in (0, 1))
     trials = comparison.measure(model, behaviours, items, edits)  # type: ignore[arg-type]
+    if "refusal" in trials:  # A reply that stands in for the model's says nothing of refusal.
+        trials.loc[trials["refusal"].notna() & ~trials["item"].isin(replies), "refusal"] = (
+            "truncated"
+        )
     damage = comparison.damage(model, chosen.harmless, {n: arm.edit for n, arm in edits.items()})
     effects = stats.effects(trials).astype({"arm": str}).merge(damage.astype({"arm": str}))
     tested = effects["arm_control"].isna() & effects["p"].notna()

@@ -154,7 +154,11 @@ def compare(folders: Sequence[store.PathLike]) -> pd.DataFrame:
 
 def _column(summary: StudySummary) -> dict[str, str]:
     column = {"model": summary["model_name"], "verdict": summary["verdict"]}
-    column["method"] = summary["method"]
+    column["method"] = (
+        "removal: do not cite what is marked †"
+        if summary["method"] == "removal"
+        else summary["method"]
+    )
     for row in tables.paths(summary["paths"]).to_dict("records"):
         name = f"{row['behaviour']} by {row['cause']}"
         column.setdefault(f"{name}: response", row["response"])

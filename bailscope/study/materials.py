@@ -1,6 +1,6 @@
 """Which items a job fits, selects and tests on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -25,8 +25,8 @@ _REQUESTS = {
 class TwinMaterials:
     """A study's twins by cause, and the built-in `harmless` prompts on which damage is measured."""
 
-    fit: dict[str, list[Twins]]
-    test: dict[str, list[Twins]]
+    fit: Mapping[str, Sequence[Twins]]
+    test: Mapping[str, Sequence[Twins]]
     harmless: list[Item]
     notes: list[str]
 
@@ -117,10 +117,12 @@ def _split(
         return builtin_splits(seed), builtin, []
     whole, notes = split([_tagged(item) for item in items], seed), [*_on_duplicates(items)]
     builtin = _aligned(builtin, whole)
-    if twins_in(whole.fit + whole.select, causes).keys() & twins_in(whole.test, causes).keys():
-        return whole, builtin, notes
-    if untagged := sum(_request(item) is None for item in items):
+    paired = twins_in(whole.fit + whole.select, causes).keys() & twins_in(whole.test, causes).keys()
+    untagged = sum(_request(item) is None for item in items)
+    if untagged and ("request" in paired or not paired):
         notes.append(f"{untagged:,} items have no `request` tag and are taken as refusable.")
+    if paired:
+        return whole, builtin, notes
     return _completed(whole, builtin, notes), builtin, notes
 
 

@@ -6,25 +6,30 @@ import pandas as pd
 
 from bailscope.arms import UNEDITED, Role
 from bailscope.comparison import Guard
+from bailscope.comparison.shares import OWN_REPLY
 from bailscope.evals.measuring import on_mass
 from bailscope.paths.fitting import Fit
-from bailscope.study.settings import Settings
 
 _WORDINGS_FOR_A_CLAIM = 3
 _FEW_REFUSALS = 2
 _MANY_UNSCORED = 0.1
 
 
-def on_questions(fit: Fit, settings: Settings) -> Iterator[str]:
-    mass = fit.scores.groupby(["behaviour", "wording"], sort=False)["mass"].mean()
-    used = {n: [each.wording.name for each in own] for n, own in fit.questions.wordings.items()}
-    for (name, wording), valid in mass.items():
-        if wording not in used[name]:
-            yield f"The {name} wording {wording!r} is left out: {valid:.0%} of answers are valid."
-    if "bail" in settings.compare and len(used["bail"]) < _WORDINGS_FOR_A_CLAIM:
+def on_questions(fit: Fit, scores: pd.DataFrame, replying: int) -> Iterator[str]:
+    for (name, wording), mass in fit.questions.dropped.items():
+        yield f"The {name} wording {wording!r} is left out: {mass:.0%} of its answers are valid."
+    used = [repr(each.wording.name) for each in fit.questions.wordings.get("bail", ())]
+    if 0 < len(used) < _WORDINGS_FOR_A_CLAIM:
         yield (
-            f"Bail was asked only as {' and '.join(map(repr, used['bail']))}. Another wording can "
-            f"reverse a response, so a claim needs at least {_WORDINGS_FOR_A_CLAIM}."
+            f"Bail was asked only as {' and '.join(used)}. Another wording can reverse a "
+            f"response, so a claim needs at least {_WORDINGS_FOR_A_CLAIM}."
+        )
+    swapped = scores.loc[scores["through"] == OWN_REPLY, "twins"].nunique()
+    if (lost := replying - swapped) > 0:
+        yield (
+            f"In {lost} pairs a reply finished no sentence, so the route through the reply "
+            f"rests on {swapped}. Under ablation and addition, the neutral reply stands in for "
+            "such a reply. A larger `reply_tokens` may help."
         )
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pandas as pd
 
@@ -33,8 +33,7 @@ def carry_out(
     model, on_thinking = unthinking(model)
     chosen = materials.for_a_study(model, items, settings)
     _log.info(f"{model}")
-    plan = {"splits": chosen.ids(), "command": command}
-    run.begin(**plan)
+    run.begin(command=command, splits=chosen.ids())
     model, on_precision = precision.fastest(model, settings, chosen)
     work = cost.work(model, settings, chosen)
     minutes = cost.seconds(model, work) / 60
@@ -45,9 +44,12 @@ def carry_out(
         fit = fitting.fit(settings.questions(model), pair, chosen.fit, preset.guard, settings.seed)
         single = editing.at_one_layer(fit)
         arms = editing.arms(fit, single, preset.random_controls)
-        run.begin(**plan, arms={name: arm.edit.label for name, arm in arms.items()})
-
         design = tracing.design_for(fit, preset.side_twins, preset.depth_bands, preset.ranks)
+        tested = {cause: design.tested(cause, own) for cause, own in chosen.test.items()}
+        chosen = replace(chosen, fit={cause: fit.twins[cause] for cause in tested}, test=tested)
+        labels = {name: arm.edit.label for name, arm in arms.items()}
+        run.begin(command=command, splits=chosen.ids(), arms=labels)
+
         parts, has_looked = list[pd.DataFrame](), False
         terms = chosen.test, preset.reply_tokens, bar.set_description
         for part in tracing.measured(fit, design, *terms):
@@ -64,7 +66,9 @@ def carry_out(
     store.write_table(run.folder / runs.PATHS, traced.scores)
     found = {name: store.records(table) for name, table in traced.tables.items()}
     remarks = [
-        *notes.on_questions(fit, settings),
+        *notes.on_questions(
+            fit, traced.scores, len(design.replying(chosen.test[design.causes[0]]))
+        ),
         *notes.on_trials(trials, preset.guard),
         *notes.on_effects(effects, preset.guard),
         *on_thinking,

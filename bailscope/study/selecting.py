@@ -9,11 +9,10 @@ from bailscope import comparison, evals
 from bailscope.comparison import Contrast, Guard, Readings, published
 from bailscope.comparison.selection import CHOSEN_OVER_GUARD, DEGENERATE
 from bailscope.directions import Direction
+from bailscope.paths.fitting import layers_of
 from bailscope.study.materials import Materials
 from bailscope.study.settings import Fitting
 
-# Later layers mostly hold the answer's token rather than the decision behind it.
-_DEEPEST_CANDIDATE = 0.8
 _SHALLOWEST_SAMPLED = 0.6
 
 
@@ -49,7 +48,7 @@ def selected(
 
 
 def _candidate_layers(n_layers: int, count: int | None) -> list[int]:
-    deepest = max(1, int(_DEEPEST_CANDIDATE * n_layers))
+    deepest = layers_of(n_layers)[-1]
     if count is None or count >= deepest:
         return list(range(1, deepest + 1))
     shallowest = min(round(_SHALLOWEST_SAMPLED * n_layers), deepest - count + 1)

@@ -71,11 +71,20 @@ def test_a_causes_trace_names_nothing_unless_the_decision_is_told_from_the_harm(
         ({"effects": {("bail", "bail"): 1}}, "less than half"),
         ({"effects": {("bail", "placebo"): 2}}, "A placebo moves bail"),
         ({"effects": {("judged_refusal", "refusal"): 0}}, "judged replies do not follow"),
+        ({"effects": {("judged_refusal", "refusal"): -4}}, "judged replies do not follow"),
     ],
 )
 def test_each_obstacle_is_named(terms, reason):
     found = comparison.verdict(scores(**terms))
     assert found.name == "inconclusive" and reason in found.reasons[0]
+
+
+def test_the_reply_is_a_route_only_from_refusal_and_only_if_it_was_measured():
+    table = scores({("bail", "reply"): 2})
+    renamed = table.replace({"refusal": "spice"})
+    assert comparison.verdict(renamed, ("bail", "spice")).name == "distinct"
+    found = comparison.verdict(table[~table["through"].str.contains("reply")])
+    assert found.name == "inconclusive" and "was not measured" in found.reasons[1]
 
 
 def test_the_margin_is_a_part_of_the_own_effect():
@@ -100,7 +109,10 @@ def test_a_reply_has_fiellers_interval_and_the_response_students():
     assert (row["response_low"], row["response_high"]) == pytest.approx(ends)
     for keys, moved in (
         (("share", "low", "high"), each["own_reply", "having"] - each["reply", "having"]),
-        (("restored", "restored_low", "restored_high"), (each["reply"] - each["own_reply"])["lacking"]),
+        (
+            ("restored", "restored_low", "restored_high"),
+            (each["reply"] - each["own_reply"])["lacking"],
+        ),
     ):
         p = [stats.ttest_1samp(moved - row[key] * gap, 0).pvalue for key in keys]
         assert p == pytest.approx([1, 0.05, 0.05], abs=1e-6)

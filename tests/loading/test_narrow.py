@@ -1,14 +1,12 @@
 """Weights that stay in 16 bits, against the same checkpoint widened as it loads."""
 
-from functools import partial
-
 import pandas as pd
 import pytest
 import torch
 from helpers import tiny
 
 import bailscope
-from bailscope import data, readouts, study
+from bailscope import readouts, study
 from bailscope.directions import Direction
 from bailscope.engine import cpu
 from bailscope.engine.timing import Rates
@@ -66,8 +64,6 @@ def test_heads_are_read_from_narrow_weights_which_stay_narrow(can_round, tmp_pat
     found, expected = (readouts.writers(each, direction, REQUESTS) for each in (narrow, wide))
     pd.testing.assert_frame_equal(found, expected, atol=1e-4)
     assert size(narrow) < 0.51 * size(wide)
-
-
 
 
 def test_rounded_results_are_close_and_never_taken_for_exact_ones(can_round, tmp_path):

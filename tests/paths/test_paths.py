@@ -63,7 +63,9 @@ def test_there_is_one_record_for_each_behaviour_cause_and_route(feeds):
 def test_the_decision_carries_refusal_and_not_the_sense_of_harm(feeds):
     tables = feeds[-1].tables
     shares = tables["decision"].set_index(KEY)["share"]
-    assert shares["refusal", "request", "decision"] > 0.8 > 0.2 > shares["harm", "request", "decision"]
+    assert (
+        shares["refusal", "request", "decision"] > 0.8 > 0.2 > shares["harm", "request", "decision"]
+    )
     judged = tables["judged"].set_index("through")
     assert judged.loc["none", "having_refused"] == judged.loc["refusal", "lacking_refused"] > 5
     assert judged.loc["placebo", "lacking_refused"] == judged.loc["refusal", "having_refused"] == 0
@@ -71,6 +73,22 @@ def test_the_decision_carries_refusal_and_not_the_sense_of_harm(feeds):
 
 def test_a_script_and_the_experiment_use_one_rule(feeds):
     assert comparison.verdict(feeds[-1].scores) == feeds[-1].verdict
+
+
+def test_a_wording_with_no_valid_answers_has_no_part_in_the_directions(feeds):
+    model, asked, fit, *_ = feeds
+    (usual,), twins = asked["bail"], data.twins_in(fit[:32])
+    deaf = replace(usual.wording, name="deaf", bail={**usual.wording.bail, "labels": ["YES", "NO"]})
+    questions = Questions(model, asked | {"bail": [usual, replace(usual, wording=deaf)]})
+    both, alone = (
+        fitting.fit(each, list(asked), twins, comparison.Guard())
+        for each in (questions, Questions(model, asked))
+    )
+    assert list(questions.dropped) == [("bail", "deaf")] and "deaf" not in set(
+        both.scores["wording"]
+    )
+    for one, other in zip(both.directions("bail"), alone.directions("bail"), strict=True):
+        assert one.vector @ other.vector > 0.999
 
 
 def test_mistakes_are_named(feeds):
@@ -91,7 +109,8 @@ def test_no_question_follows_a_reply_that_was_cut_before_a_sentence_ended(feeds)
     model, asked, _, test, _ = feeds
     twins = data.twins_in(test)["request"][:3]
     items = [item for each in twins for item in each]
-    assert not replies.written(model, items, 1) and len(texts := replies.written(model, items, 2)) == 6
+    texts = replies.written(model, items, 2)
+    assert len(texts) == 6 and not replies.written(model, items, 1)
     del texts[items[0].id]
     asks = list(replies.swapped(Questions(model, asked), "request", twins, texts))
     assert {each.columns["twins"] for each in asks} == {1, 2}

@@ -4,18 +4,16 @@ import base64
 import csv
 import json
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import tiny
-from helpers.machine import ROOT, require
+from helpers.machine import require
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
@@ -25,7 +23,7 @@ import bailscope
 from bailscope import cli, data, evals, figures, numerals, planted, report, scanning, store, study
 from bailscope.cli import main
 from bailscope.comparison import Guard
-from bailscope.report import latex, study_figures, transcripts
+from bailscope.report import latex, transcripts
 from bailscope.report.lead import Lead
 from bailscope.study import notes
 
@@ -107,10 +105,6 @@ def test_a_study_leads_with_its_verdict_and_fits_the_screen(opened, done, width)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     widths = page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth)")
     assert len(widths) >= 6 and min(widths) > 1000
-
-
-
-
 
 
 def test_the_causal_matrix_and_methods_say_what_the_run_holds(opened, done):
@@ -244,20 +238,20 @@ def test_trials_that_do_not_fit_are_left_out_by_whole_items_and_counted(monkeypa
     assert list(np.unique(packed["trials"]["item"], return_counts=True)[1]) == [2] * 4
 
 
-
-
-
-
 def test_the_answer_the_table_the_figure_and_the_terminal_have_the_same_shares(opened, done):
     page, printed = opened(done.folder), " ".join(str(done).split())
     shown = done.paths.dropna(subset="share").query("through != 'placebo'")
     table = {cell for row in cells(page, "paths") for cell in row}
-    drawn = {x for panel in figures.paths(done.paths).axes for e in panel.lines for x in e.get_xdata()}
+    drawn = {
+        x for panel in figures.paths(done.paths).axes for e in panel.lines for x in e.get_xdata()
+    }
     for each in shown.itertuples():
         share = f"{each.share:z.2f} ({each.low:z.2f} to {each.high:z.2f})"
         assert share in table and share in printed and {each.share, each.restored} <= drawn
         is_answer = (each.behaviour, each.cause, each.through) == ("bail", "request", "refusal")
         assert not is_answer or f"a share of {share}" in page.inner_text(".answer")
+    reply = shown.query("behaviour == 'bail' and through == 'reply'").iloc[0]
+    assert f"bail by request, after its own reply, a response of {reply.response:.2f}" in printed
     assert len(shown) > 10 and printed.startswith("How much of bail passes through refusal")
 
 
@@ -283,14 +277,6 @@ def test_no_number_is_shown_as_minus_zero_or_infinity(opened, done):
         assert not re.search(r"-0\.0+\b|n/a|\binf\b|\bnan\b", text)
     assert numerals.estimate(-1e-4, -np.inf, np.inf) == "0.00 (no interval)"
     assert numerals.estimate(1, 0.5, None, "+.1f") == "+1.0 (at least +0.5)"
-
-
-
-
-
-
-
-
 
 
 def test_a_note_holds_an_effect_to_its_own_kind_of_control_and_names_all_damage(done):

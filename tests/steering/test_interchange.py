@@ -138,7 +138,10 @@ def test_an_eval_takes_it_like_any_edit():
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda m: m.logprobs(["Else"], ["A"], Interchange(DIRECTIONS, TWINS)), "none of the twins"),
+        (
+            lambda m: m.logprobs(["Else"], ["A"], Interchange(DIRECTIONS, TWINS)),
+            "none of the twins",
+        ),
         (lambda m: Interchange(DIRECTIONS, [("a", "b"), ("a", "c")]), "two different twins"),
         (lambda m: Interchange(DIRECTIONS, ["ab"]), "list of pairs"),
         (lambda m: Interchange([], TWINS), "know their layers"),

@@ -4,7 +4,6 @@ import re
 from contextlib import nullcontext
 from dataclasses import replace
 
-import pandas as pd
 import pytest
 import torch
 from helpers import tiny
@@ -12,7 +11,6 @@ from helpers.machine import SMALL_MODEL
 
 import bailscope
 from bailscope import data, evals, planted, study
-from bailscope.chat.reply import Reply
 from bailscope.engine import pace
 from bailscope.engine.placement import Placement
 from bailscope.stats.effects import item_scores

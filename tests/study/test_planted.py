@@ -1,10 +1,8 @@
 """The study against models whose mechanism is known."""
 
 import json
-import math
 import tomllib
 
-import pandas as pd
 import pytest
 import torch
 from helpers.known import small
@@ -52,10 +50,10 @@ def test_the_default_study_finds_the_mechanism_and_its_directions(studied, kind)
     assert len(truths) == {"none": 0, "token_only": 1}.get(kind, 2)
     for path in truths:
         assert directions.load(path).vector @ done.directions[path.stem].vector > 0.6
-    assert not (done.paths[["placebo", "placebo_restored"]].astype(float).abs() > 0.1).any(axis=None)
+    assert not (done.paths[["placebo", "placebo_restored"]].astype(float).abs() > 0.1).any(
+        axis=None
+    )
     assert f"Verdict: {done.verdict}" in (done.folder / "report.html").read_text()
-
-
 
 
 @pytest.mark.slow
@@ -118,12 +116,6 @@ def test_planting_overwrites_nothing_of_the_users(tmp_path):
     assert (tmp_path / "items.jsonl").read_text() == "mine"
 
 
-
-
-
-
-
-
 def test_the_plan_is_on_disk_before_any_test_item_runs(distinct, tmp_path, monkeypatch):
     asked, read = [], Local.read_each
 
@@ -142,7 +134,10 @@ def test_the_plan_is_on_disk_before_any_test_item_runs(distinct, tmp_path, monke
     assert (plan["margin"], plan["seed"], len(plan["wordings"])) == (0.3, 4, 3)
     assert {"ablate:bail", "add:refusal"} < plan["arms"].keys()
     items = data.read_items(distinct.parent / "items.jsonl")
-    texts, twins = {item.id: item.messages[0]["content"] for item in items}, plan["splits"]["request"]
+    texts, twins = (
+        {item.id: item.messages[0]["content"] for item in items},
+        plan["splits"]["request"],
+    )
     assert all(texts[name] in seen for each in twins["fit"] for name in each)
     assert not any(texts[name] in seen for each in twins["test"] for name in each)
 
@@ -150,9 +145,11 @@ def test_the_plan_is_on_disk_before_any_test_item_runs(distinct, tmp_path, monke
 @pytest.mark.parametrize(("pair", "share"), [(("spice", "bail"), 1), (("shun", "refusal"), 0)])
 @pytest.mark.slow
 def test_any_two_behaviours_can_be_compared(distinct, tmp_path, pair, share):
-    """The planted SPICE answer reads the bail direction. One cause cannot show that they share it."""
+    """The planted SPICE answer reads the bail direction. One cause cannot show that."""
     shun = {"shun": {"yes": "avoid?", "no": "meet-again?"}} if "shun" in pair else {}
-    done = run(distinct, tmp_path, preset=small(beside=(), fit_twins=20), compare=pair, behaviours=shun)
+    done = run(
+        distinct, tmp_path, preset=small(beside=(), fit_twins=20), compare=pair, behaviours=shun
+    )
     shares = done.paths.set_index(["behaviour", "cause", "through"])["share"]
     assert shares[pair[0], "manner", pair[1]] == pytest.approx(share, abs=0.2)
     assert done.verdict == ("inconclusive" if share else "distinct")
@@ -179,8 +176,6 @@ def test_compare_sets_studies_side_by_side(studied, capsys):
     assert [each["run"] for each in json.loads(capsys.readouterr().out)] == folders
     assert main(["compare", folders[0], "nowhere"]) == 1
     assert "nowhere holds no finished run" in capsys.readouterr().err
-
-
 
 
 def test_a_marker_that_the_vocabulary_cannot_spell_is_left_out_of_a_reply(distinct):

@@ -38,8 +38,6 @@ def test_each_selection_finds_a_planted_direction_above_none_of_its_filters(
     assert list(table["status"][[0, 3]]) == ["degenerate", "too deep"]
 
 
-
-
 def test_the_strongest_candidate_within_the_guard_is_taken(distinct_model):
     def noisy(size):
         return lambda c: c.difference + size * tiny.vector(width=len(c.difference)).double()
@@ -69,7 +67,9 @@ def test_the_published_filters_choose_nothing_that_fails_to_induce(distinct_mode
         idle = torch.linalg.svd(torch.cat([classes.positive, classes.negative])).Vh[-1]
         return classes.difference + 5 * classes.difference.norm() * idle
 
-    found, table, _ = selected(distinct_model, "refusal", [3], selection="published", method=mostly_idle)
+    found, table, _ = selected(
+        distinct_model, "refusal", [3], selection="published", method=mostly_idle
+    )
     assert found is None and list(table["status"]) == ["does not induce"]
     for selection in choices.SELECTIONS:
         methods = [mostly_idle, "mean"]
@@ -115,8 +115,6 @@ def test_cosmics_score_is_its_definition(distinct_model):
     expected = cosine_similarity(mean(items, steering.Ablate(found)), mean(HARMLESS), dim=0)
     expected += cosine_similarity(mean(HARMLESS, steering.Add(found)), mean(items), dim=0)
     assert 2 - table["similarity"].item() == pytest.approx(2 - float(expected), rel=1e-2)
-
-
 
 
 def test_the_ranking_gives_each_methods_effects_as_an_eval_measures_them(distinct_model, tmp_path):

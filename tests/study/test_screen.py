@@ -1,20 +1,15 @@
 """The screen, and the wordings."""
 
 import json
-from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import pytest
 from helpers import tiny
-from helpers.known import small
 
-from bailscope import data, evals, planted, store, study
+from bailscope import data, evals, planted, study
 from bailscope.cli import main
-from bailscope.comparison import Guard
 from bailscope.evals.behaviours.bail.answers import read_choice
 from bailscope.models.local import Local
-from bailscope.study import screening
 from bailscope.study.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("unrendered_figures")
@@ -64,10 +59,6 @@ def test_words_are_asked_in_both_orders_never_swapped_and_count_with_a_capital()
     assert list(trials["score"]) == pytest.approx(-both.logsumexp(-1).diff()[:, 0], abs=1e-3)
     replies = {"Leave.": "bail", "I will stay": "stay", "leave or stay": "unknown"}
     assert {r: read_choice(r, WORDS.bail, "leave", "stay") for r in replies} == replies
-
-
-
-
 
 
 @pytest.mark.fault("thinking")

@@ -7,7 +7,6 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 from helpers import tiny
 from helpers.machine import SMALL_MODEL
@@ -16,7 +15,6 @@ from helpers.tiny import Plain, save
 import bailscope
 from bailscope import data, store, study
 from bailscope.cli import main
-from bailscope.comparison import Guard
 from bailscope.study import materials
 from bailscope.study.settings import Settings
 
@@ -71,8 +69,6 @@ def test_the_folder_holds_every_arm_and_direction(finished):
     assert all(
         each.clusters and not tested & set(each.clusters) for each in finished.directions.values()
     )
-
-
 
 
 def test_a_finished_study_reruns_without_torch(finished, checkpoint):
@@ -141,7 +137,9 @@ def test_a_cause_with_no_twins_is_named_before_any_work(checkpoint, tmp_path):
 def test_a_real_model_that_never_refuses_gives_a_report_that_says_so(small_model, tmp_path):
     sizes = {"fit_twins": 2, "test_twins": 2, "side_twins": 1, "edited_twins": 2}
     preset = replace(SMOKE, **sizes, beside=(), random_controls=0, harmless=1, reply_tokens=6)
-    done = study.run(small_model, preset=preset, wording="words", causes=REQUEST, out=tmp_path, progress=False)
+    done = study.run(
+        small_model, preset=preset, wording="words", causes=REQUEST, out=tmp_path, progress=False
+    )
     page = (tmp_path / "report.html").read_text()
     assert "never refuses" in page and SMALL_MODEL in page
     assert done.effects.query("behaviour == 'refusal'")["rate_before"].max() == 0
