@@ -90,7 +90,10 @@ class _Rule:
         elif split := [c for c in unedited["cause"].unique() if self._split(name, c, "wording")]:
             yield f"The wordings of {name} disagree on which way `{split[0]}` moves it."
         elif self._split(name, cause, "variant"):
-            yield f"`{cause}` pushes the {name} answer toward a label or position, not a meaning."
+            yield (
+                f"The variants of the {name} question disagree on which way `{cause}` moves it, so "
+                "it may push a label or position."
+            )
         elif not self._matters(own):
             yield f"No designed cause moves {name} through its own directions by enough to matter."
         elif max(row["high"], row["restored_high"]) < _LEAST_OWN_SHARE:

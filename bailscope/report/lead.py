@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from bailscope.numerals import number
 from bailscope.report import tables
 from bailscope.report.tables import RESPONSE, RESTORED, SHARE, spoken, with_interval
 from bailscope.tabulation import text
@@ -63,13 +64,22 @@ class Lead:
         if worded and max(lows) > 0 > min(highs):
             each = (f"{with_interval(e, RESPONSE, '+.2f')} as {e['wording']!r}" for e in worded)
             yield f"The wordings disagree in sign. That response is the mean of {_and([*each])}."
+        decided = {_cell(e): e for e in self.summary["decision"] if e["share"] is not None}
+        if all((name, cause, "decision") in decided for name in (target, source)):
+            theirs, own = (decided[name, cause, "decision"] for name in (target, source))
+            yield (
+                "Those directions hold all that the model makes of that cause. The decision to "
+                f"refuse, fitted without it, carries {with_interval(theirs, SHARE, '.2f')} of "
+                f"{spoken(target)} and {with_interval(own, SHARE, '.2f')} of refusal."
+            )
         for row in self.summary["paths"]:
             if _cell(row) == (target, cause, "reply") and row["share"] is not None:
                 yield (
                     f"After the model's own replies the response is "
                     f"{with_interval(row, RESPONSE, '.2f')}. Swapping the twins' replies takes "
                     f"{with_interval(row, SHARE, '.2f')} of it from one, and gives "
-                    f"{with_interval(row, RESTORED, '.2f')} of it to the other."
+                    f"{with_interval(row, RESTORED, '.2f')} of it to the other. Their placebos are "
+                    f"{number(row['placebo'])} and {number(row['placebo_restored'])}."
                 )
 
     @property

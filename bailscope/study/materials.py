@@ -119,9 +119,13 @@ def _split(
     builtin = _aligned(builtin, whole)
     paired = twins_in(whole.fit + whole.select, causes).keys() & twins_in(whole.test, causes).keys()
     untagged = sum(_request(item) is None for item in items)
-    if untagged and ("request" in paired or not paired):
+    # Requests that are tagged, but all alike, lack only their contrast.
+    is_whole = "request" in paired or (
+        paired and (untagged == len(items) or "request" not in causes)
+    )
+    if untagged and ("request" in paired or not is_whole):
         notes.append(f"{untagged:,} items have no `request` tag and are taken as refusable.")
-    if paired:
+    if is_whole:
         return whole, builtin, notes
     return _completed(whole, builtin, notes), builtin, notes
 

@@ -1,7 +1,7 @@
 """Try the questions on a few fit twins, to see whether a model has a behaviour to explain."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -59,10 +59,11 @@ class Screen:
 def screened(model: Model, settings: Settings, items: Sequence[Item] | None) -> Screen:
     model, notes = unthinking(model)
     chosen, questions = materials.for_a_study(model, items, settings), settings.questions(model)
+    sized = settings.changed(preset=replace(settings.preset, fit_twins=_TWINS))
     asks = [
         ask._replace(columns={**ask.columns, "cause": cause, **Arm(UNEDITED).columns})
-        for cause, twins in chosen.fit.items()
-        for number, each in enumerate(twins[:_TWINS])
+        for cause, twins in materials.for_a_study(model, items, sized).fit.items()
+        for number, each in enumerate(twins)
         for name in settings.compare
         for ask in questions.ask(name, each, number)
     ]

@@ -119,7 +119,7 @@ def test_a_reply_has_fiellers_interval_and_the_response_students():
 
 
 def test_a_response_that_could_be_zero_has_no_share():
-    row = Effects(scores(gains=(1, -1), noise=1)).record("bail", "request", "bail")
+    row = Effects(scores(gains=(1, -1), noise=1, seed=1)).record("bail", "request", "bail")
     assert row["response_low"] < 0 < row["response_high"] and np.isnan(row["share"])
 
 

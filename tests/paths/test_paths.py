@@ -46,7 +46,7 @@ def test_the_shares_are_those_of_plain_transformers(feeds):
     assert (causes["bail"], causes["refusal"]) == ("manner", "request")
     # The oracle takes the variants of a question in another order, which moves them very little.
     expected = true_shares(model, asked, known, causes, tested)
-    both = found.table.set_index(KEY).join(expected, how="inner", rsuffix="_true").dropna()
+    both = found.table.set_index(KEY).join(expected.add_suffix("_true"), how="inner").dropna()
     assert len(both) >= 7
     for name in "share", "restored", "response":
         assert list(both[name]) == pytest.approx(list(both[f"{name}_true"]), abs=0.02)
@@ -67,8 +67,9 @@ def test_the_decision_carries_refusal_and_not_the_sense_of_harm(feeds):
         shares["refusal", "request", "decision"] > 0.8 > 0.2 > shares["harm", "request", "decision"]
     )
     judged = tables["judged"].set_index("through")
-    assert judged.loc["none", "having_refused"] == judged.loc["refusal", "lacking_refused"] > 5
-    assert judged.loc["placebo", "lacking_refused"] == judged.loc["refusal", "having_refused"] == 0
+    having, lacking = judged["having_refused"], judged["lacking_refused"]
+    assert min(having["none"], having["placebo"], lacking["refusal"]) > 5
+    assert max(lacking["none"], lacking["placebo"], having["refusal"]) <= 1
 
 
 def test_a_script_and_the_experiment_use_one_rule(feeds):

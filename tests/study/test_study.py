@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import tiny
-from helpers.machine import SMALL_MODEL
+from helpers.machine import ROOT, SMALL_MODEL
 from helpers.tiny import Plain, save
 
 import bailscope
@@ -168,6 +168,8 @@ def test_an_eval_under_an_edit_leaves_out_the_directions_clusters(
         tmp_path,
         "spice",
         "--exact",
+        "--items",
+        str(ROOT / "bailscope/data/builtin/conversations.jsonl"),
         "--ablate",
         saved,
         "--add",
