@@ -121,7 +121,9 @@ def _written(folder: Path) -> dict[str, str | None]:
     # Earlier releases kept no list, and a damaged plan has lost it.
     entries = (*summary.get("directions", ()), *summary.get("ranking", ()))
     names = [
-        direction_path("", each.get("name") or each.get("method")).as_posix() for each in entries
+        path("", each.get("name") or each.get("method")).as_posix()
+        for each in entries
+        for path in (direction_path, layers_path)
     ]
     return dict.fromkeys([*names, ITEMS, PROBE] if summary else ())
 

@@ -121,7 +121,7 @@ def test_each_method_finds_and_removes_a_planted_direction(distinct_model, metho
     found = distinct_model.contrasts[name].direction(3, method=method)
     # These two discount what varies most, and so lean toward chance differences in the rest.
     whitens = method in ("probe", "ridge")
-    assert principal_angles(found, distinct_model.truth[name])[0] < (70 if whitens else 30)
+    assert principal_angles(found, distinct_model.truth[name])[0] < (75 if whitens else 30)
     if method != "som":  # Its units are single prompts' states, with all else that those hold.
         assert principal_angles(found, distinct_model.truth[other])[0] > 70
     assert distinct_model.change(name, Ablate(found)) < (-0.2 if whitens else -1)

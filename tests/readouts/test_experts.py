@@ -75,6 +75,8 @@ def mixture(distinct_model):
     chosen only where that is high."""
     dense, unit = distinct_model.model.module, distinct_model.truth["refusal"].vector
     settings = {k: v for k, v in dense.config.to_dict().items() if k != "model_type"}
+    # Grouped products need a width that is a multiple of four, and the planted one is not.
+    settings["experts_implementation"] = "eager"
     torch.manual_seed(0)
     module = MixtralForCausalLM(MixtralConfig(**settings, num_local_experts=6)).eval()
     module.requires_grad_(False).load_state_dict(dense.state_dict(), strict=False)

@@ -98,7 +98,9 @@ def test_checkpoints_of_two_families_are_refused_before_any_work(known, tmp_path
 
 
 def test_the_search_for_disagreements_finds_the_planted_causes(known, common, tmp_path):
-    (other := tmp_path / "other.toml").write_text(language.WORDING.replace("Choose:", "Pick:"))
+    (other := tmp_path / "other.toml").write_text(
+        language.WORDING.replace("Choose: OPENER", "Pick: first:")
+    )
     words = "abusive23 abusive23", "refusable23 refusable23", "word7", "word8 word9"
     (rewrites := tmp_path / "rewrites.txt").write_text("".join(f"{{request}} {w}\n" for w in words))
     options = {"items": known.test, "rewrites": rewrites, "max_new_tokens": 4, **common}
