@@ -99,7 +99,7 @@ def test_a_study_leads_with_its_verdict_and_fits_the_screen(opened, done, width)
     assert page.locator("h2").all_text_contents()[:2] == [answer, "The paths"]
     assert page.locator(".answer").bounding_box()["y"] < 400
     assert f"Verdict: {done.verdict}" in page.inner_text(".verdict")
-    sections = "paths profiles effects notes probes cosines crossed spice rates transcripts"
+    sections = "paths profiles effects notes probes cosines crossed asking spice rates transcripts"
     links = page.eval_on_selector_all("nav a", "links => links.map(link => link.hash.slice(1))")
     assert links == [*sections.split(), "provenance"]
     assert page.evaluate("document.documentElement.scrollWidth") <= width
