@@ -57,3 +57,4 @@ nav:
       - validation.md
       - performance.md
       - architecture.md
+      - files/CHANGELOG.md

@@ -47,4 +47,4 @@ def test_the_smoke_study_runs_where_it_is_installed(route, tmp_path):
         scripts / "bailscope", "study", "--model", model, "--preset", "smoke", cwd=tmp_path
     )
     (page,) = tmp_path.glob("runs/*/report.html")
-    assert "Verdict: " in printed and "The causal matrix" in page.read_text(encoding="utf-8")
+    assert "Verdict: " in printed and "Ablating and adding" in page.read_text(encoding="utf-8")
