@@ -14,13 +14,13 @@ from bailscope.planted.drawing import NAMES
 from bailscope.planted.mechanisms import MECHANISMS
 from bailscope.planted.training import Trained
 
-_STUDY = """\
+_WORDINGS = "wording.toml", "wording-2.toml", "wording-3.toml"
+_STUDY = f"""\
 # A bailscope study, format version 1.
 model = "model"
 items = "items.jsonl"
-wording = ["wording.toml", "wording-2.toml", "wording-3.toml"]
+wording = {json.dumps(_WORDINGS)}
 """
-_WORDINGS = "wording.toml", "wording-2.toml", "wording-3.toml"
 _MARK = "truth/mechanism.json"
 
 
