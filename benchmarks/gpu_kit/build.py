@@ -7,7 +7,6 @@ import argparse
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -32,7 +31,7 @@ def main() -> None:
     parser.add_argument("--machine", default="x86_64", help="the node's processor")
     parser.add_argument("--out", type=Path, default=ROOT / "dist/gpu-kit")
     options = parser.parse_args()
-    if options.out.exists() and not (options.out / "wanted.txt").exists():
+    if options.out.exists() and not (options.out / "python.txt").exists():
         parser.error(f"{options.out} exists, and is not a kit")
     with TemporaryDirectory() as scratch:
         kit = Path(scratch, "kit")
@@ -47,8 +46,9 @@ def main() -> None:
 def _gather(kit: Path, python: str, machine: str) -> None:
     _copy([*_COPIED, "pyproject.toml"], kit)
     shutil.copy(HERE / "run", kit)
-    wanted = _wanted()
-    (kit / "wanted.txt").write_text("\n".join([f"# Python {python}", *wanted, ""]))
+    (kit / "python.txt").write_text(python)
+    lines = (HERE / "carried.txt").read_text().splitlines()
+    wanted = [line for line in lines if not line.startswith("#")]
     tested = (ROOT / "tested-versions.txt").read_text().splitlines()
     pins = [Requirement(line) for line in tested if not line.startswith("#")]
     versions = {_name(each): next(iter(each.specifier)).version for each in pins}
@@ -73,13 +73,6 @@ def _copy(names: list[str], folder: Path) -> None:
             shutil.copytree(ROOT / name, to, ignore=shutil.ignore_patterns("__pycache__"))
         else:
             shutil.copy(ROOT / name, to)
-
-
-def _wanted() -> list[str]:
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    ranges = {Requirement(each).name: each for each in project["dependencies"]}
-    lines = (HERE / "carried.txt").read_text().splitlines()
-    return [ranges.get(line, line) for line in lines if not line.startswith("#")]
 
 
 def _name(requirement: Requirement) -> str:

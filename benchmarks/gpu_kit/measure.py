@@ -1,16 +1,14 @@
-"""The kit's benchmarks, on random weights. The record is written again after each."""
+"""The kit's benchmarks, on random weights."""
 
 import argparse
-import json
 import tempfile
 import time
 import traceback
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import torch
+from gpu_kit import results
 from peers import capture, edited
 from peers.race import ACCELERATOR_SCALE, Bench, Line, line
 from random_models import SIZES, random_model
@@ -28,9 +26,8 @@ WORK = {
 _ENOUGH_FOR_8B = 36e9
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("record", type=Path)
     parser.add_argument("work", nargs="*")
     parser.add_argument("--size", choices=SIZES)
     parser.add_argument("--preset", choices=study.PRESETS)
@@ -45,24 +42,27 @@ def main() -> None:
     )
     model = random_model(options.size or fitting, torch.bfloat16 if on_gpu else torch.float32)
     bench = Bench(model, None, 1, ACCELERATOR_SCALE if on_gpu else 1)
-    found: dict[str, Any] = {"device": torch.cuda.get_device_name() if on_gpu else "cpu"}
-    found |= {"model": repr(model), "versions": runs.versions()}
-    found["benchmarks"] = {name: {"error": "It did not finish."} for name in options.work or every}
-    for name in found["benchmarks"]:
-        options.record.write_text(json.dumps(found))
+    names, failed = options.work or list(every), False
+    with results.changing() as found:
+        found["device"] = torch.cuda.get_device_name() if on_gpu else "cpu"
+        found |= {"model": repr(model), "versions": runs.versions()}
+        found["benchmarks"] = {name: {"rows": [], "error": "It did not finish."} for name in names}
+    for name in names:
+        error = None
         try:
             with torch.no_grad():
-                rows = list(named[name](bench))
-            print(*rows, sep="\n", flush=True)
-            found["benchmarks"][name] = {"rows": [each.figures for each in rows]}
-        except (
-            Exception,
-            SystemExit,
-        ):  # One failure on a borrowed machine should not cost the rest.
-            found["benchmarks"][name] = {"error": traceback.format_exc()}
-            traceback.print_exc()
-    found["cuda_graphs"] = model.local.engine.replays
-    options.record.write_text(json.dumps(found))
+                for each in named[name](bench):
+                    print(each, flush=True)
+                    with results.changing() as found:
+                        found["benchmarks"][name]["rows"].append(each.figures)
+        # One failure on a borrowed machine should not cost the rest.
+        except (Exception, SystemExit):
+            print(error := traceback.format_exc(), flush=True)
+            failed = True
+        with results.changing() as found:
+            found["benchmarks"][name]["error"] = error
+            found["cuda_graphs"] = model.local.engine.replays
+    return int(failed)
 
 
 def _prefill(bench: Bench) -> Iterator[Line]:
@@ -95,4 +95,4 @@ def _study(preset: str, bench: Bench) -> Iterator[Line]:
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

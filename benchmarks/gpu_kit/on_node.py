@@ -4,7 +4,6 @@ It changes nothing outside the kit's folder but that file, and uses no network.
 """
 
 import argparse
-import json
 import os
 import platform
 import shutil
@@ -13,9 +12,8 @@ import sys
 import time
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
-from xml.etree import ElementTree
 
+import results
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
@@ -23,6 +21,8 @@ KIT = Path(__file__).resolve().parents[2]
 SITE = KIT / "site"
 # The tests may take this much of the time.
 _TESTS_SHARE = 0.4
+# The tests check shapes with beartype.
+_ALWAYS = ("bailscope", "beartype")
 
 
 def main() -> int:
@@ -35,70 +35,53 @@ def main() -> int:
         "--out", type=Path, default=Path(os.environ.get("OUT", KIT), "results.json")
     )
     options, start = parser.parse_args(), time.monotonic()
-    results: dict[str, Any] = {"format_version": 1, "python": platform.python_version()}
-    results["carried"] = _unpack()
-    if not options.work or "tests" in options.work:
-        results["tests"] = _tests(options.seconds * (1 if options.work else _TESTS_SHARE))
-        _save(options.out, results)
+    options.out.parent.mkdir(parents=True, exist_ok=True)
+    os.environ[results.PATH] = str(options.out.resolve())
+    with results.changing() as found:
+        found.clear()
+        found |= {"format_version": 1, "python": platform.python_version(), "carried": _unpack()}
+        found |= {"tests": {"passed": 0, "failed": {}, "skipped": {}}, "errors": {}}
     work = [name for name in options.work if name != "tests"]
+    errors = {}
+    if not options.work or "tests" in options.work:
+        tests = "tests/engine/test_gpu.py", "-q", "-p", "no:cacheprovider", "-p", "gpu_kit.results"
+        share = 1 if options.work == ["tests"] else _TESTS_SHARE
+        errors["tests"] = _python(["-m", "pytest", *tests], share * options.seconds)
     if work or not options.work:
         chosen = [f"--{key}={value}" for key in ("size", "preset") if (value := vars(options)[key])]
-        results |= _benchmarks([*work, *chosen], options.seconds - (time.monotonic() - start))
-    results["seconds"] = time.monotonic() - start
-    _save(options.out, results)
+        left = options.seconds - (time.monotonic() - start)
+        errors["benchmarks"] = _python(["-m", "gpu_kit.measure", *work, *chosen], left)
+    with results.changing() as found:
+        found["errors"] = {name: error for name, error in errors.items() if error}
+        found["seconds"] = time.monotonic() - start
     print(f"The results are in {options.out}.")
-    failed = [name for name, each in results.get("benchmarks", {}).items() if "error" in each]
-    return int(bool(failed or results.get("error") or results.get("tests", {}).get("error")))
+    return int(any(errors.values()))
 
 
 def _unpack() -> dict[str, str]:
-    """Bailscope, and each wheel that the node lacks or has too old."""
-    made_for, *lines = (KIT / "wanted.txt").read_text().splitlines()
-    if made_for != (here := "# Python {}.{}".format(*sys.version_info)):
-        version = here.split()[-1]
+    """Bailscope, and each wheel that something unpacked needs and the node lacks or has too old."""
+    if (made_for := (KIT / "python.txt").read_text()) != (
+        here := "{}.{}".format(*sys.version_info)
+    ):
         raise SystemExit(
-            f"This kit is for {made_for[2:]}. Use `make gpu-kit NODE_PYTHON={version}`."
+            f"This kit is for Python {made_for}. Use `make gpu-kit NODE_PYTHON={here}`."
         )
-    lacking = {"bailscope"} | {
-        canonicalize_name(each.name)
-        for each in map(Requirement, lines)
-        if not any(
-            each.specifier.contains(own.version, True) for own in distributions(name=each.name)
-        )
-    }
-    if "pydantic" in lacking:  # It needs exactly its own core.
-        lacking.add("pydantic-core")
     shutil.rmtree(SITE, ignore_errors=True)
-    carried = {}
-    for wheel in sorted((KIT / "wheels").glob("*.whl")):
-        name, version, *_ = parse_wheel_filename(wheel.name)
-        if name in lacking:
-            shutil.unpack_archive(wheel, SITE, "zip")
-            carried[str(name)] = str(version)
+    wheels = {parse_wheel_filename(each.name)[0]: each for each in (KIT / "wheels").glob("*.whl")}
+    carried, lacking = {}, set(map(canonicalize_name, _ALWAYS))
+    while lacking:
+        shutil.unpack_archive(wheels.pop(name := lacking.pop()), SITE, "zip")
+        (unpacked,) = distributions(name=name, path=[str(SITE)])
+        carried[str(name)] = unpacked.version
+        needs = (each for each in map(Requirement, unpacked.requires or ()) if not _is_met(each))
+        lacking |= {canonicalize_name(each.name) for each in needs} & wheels.keys()
     return carried
 
 
-def _tests(seconds: float) -> dict[str, Any]:
-    record = SITE / "tests.xml"
-    chosen = "tests/engine/test_gpu.py", "-q", "-p", "no:cacheprovider", f"--junitxml={record}"
-    found: dict[str, Any] = {"passed": 0, "failed": {}, "skipped": {}}
-    if error := _python(["-m", "pytest", *chosen], seconds):
-        found["error"] = error
-    for case in ElementTree.parse(record).iter("testcase") if record.exists() else ():
-        if (problem := next(iter(case), None)) is None:
-            found["passed"] += 1
-        else:
-            kind = "skipped" if problem.tag == "skipped" else "failed"
-            found[kind][case.get("name")] = problem.get("message")
-    return found
-
-
-def _benchmarks(arguments: list[str], seconds: float) -> dict[str, Any]:
-    """What has been measured is kept if the time runs out."""
-    record = SITE / "benchmarks.json"
-    error = _python(["-m", "gpu_kit.measure", str(record), *arguments], seconds)
-    found = json.loads(record.read_text()) if record.exists() else {}
-    return found | ({"error": error} if error else {})
+def _is_met(need: Requirement) -> bool:
+    if need.marker and not need.marker.evaluate({"extra": ""}):
+        return True
+    return any(need.specifier.contains(own.version, True) for own in distributions(name=need.name))
 
 
 def _python(arguments: list[str], seconds: float) -> str | None:
@@ -113,11 +96,6 @@ def _python(arguments: list[str], seconds: float) -> str | None:
     except subprocess.TimeoutExpired:
         return f"It was stopped after {seconds:.0f} seconds."
     return f"It ended with status {done.returncode}." if done.returncode else None
-
-
-def _save(path: Path, results: dict[str, Any]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":
