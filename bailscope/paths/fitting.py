@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby, product
 from typing import Any, NamedTuple
 
@@ -27,6 +27,8 @@ from bailscope.evals.wording import fill
 from bailscope.paths.questions import Ask, Questions
 
 States = Float[Tensor, "twins side layer d_model"]
+# A behaviour and a cause.
+Key = tuple[str, str]
 Spans = Float[Tensor, "layer rank d_model"]
 
 _TWINS_AT_ONCE = 32
@@ -54,10 +56,15 @@ class Fit:
     questions: Questions
     pair: Sequence[str]
     twins: Mapping[str, Sequence[Twins]]
-    states: Mapping[tuple[str, str], States]
+    states: Mapping[Key, States]
     scores: pd.DataFrame
     guard: Guard
     seed: int
+
+    def __post_init__(self) -> None:
+        """Every batch of twins asks for the same few, and each is a pass over all the states."""
+        for name in "_spans", "_mean", "_of_both", "_sizes", "_further", "_avoided_by_placebos":
+            object.__setattr__(self, name, cache(getattr(self, name)))
 
     @cached_property
     def responses(self) -> pd.DataFrame:
@@ -90,8 +97,9 @@ class Fit:
         """For every layer at which the twins differ. `cause` is that of the twins which they are
         for. A `refit` leaves out one group of clusters, and a `draw` picks a placebo."""
         key = self._key(through, cause)
-        spans, states = self._spans(through, cause, rank, refit, draw), self.states[key]
-        lacking, difference = states[:, 1].mean(0), self._differences(key).mean(0)
+        spans = self._spans(through, key, rank, refit, draw if through == PLACEBO else 0)
+        states = self.states[key]
+        (lacking, _), difference = self._sizes(key), self._mean(key, -1)
         about: dict[str, Any] = {
             "method": "mean",
             "site": "question",
@@ -114,39 +122,59 @@ class Fit:
             if len(own := span[span.norm(dim=1) > 0.5])
         ]
 
-    def _key(self, through: str, cause: str) -> tuple[str, str]:
+    def _key(self, through: str, cause: str) -> Key:
         source, target = roles(self.pair)
         special = {DECISION: (source, DECISION), APART: (target, cause), PLACEBO: (source, cause)}
         return special.get(through) or (through, self.causes[through])
 
-    def _spans(self, through: str, cause: str, rank: int, refit: int, draw: int = 0) -> Spans:
+    def _spans(self, through: str, key: Key, rank: int, refit: int, draw: int = 0) -> Spans:
         """Unit vectors, or zeros where there is none."""
-        key = self._key(through, cause)
-        differences = self._differences(key, refit)
-        found, avoided = differences.mean(0)[:, None], []
+        found, cause = self._mean(key, refit)[:, None], key[1]
         if through == PLACEBO:
-            generator = np.random.default_rng(seed_for(self.seed, cause, draw))
-            signs = [generator.permutation(len(differences)) % 2 * 2 - 1 for _ in range(rank)]
-            both = sum(self._differences((name, cause)) for name in self.pair) / 2
-            found = torch.einsum("rt,tld->lrd", torch.tensor(np.array(signs)).float(), both)
-            avoided = [self._spans(name, cause, rank, -1) for name in self.pair]
-            real = (self._differences(own).mean(0) for own in self.states if own[1] != DECISION)
-            avoided += [each[:, None] for each in real]
+            generator, count = (
+                np.random.default_rng(seed_for(self.seed, cause, draw)),
+                len(self.states[key]),
+            )
+            signs = torch.tensor(
+                np.array([generator.permutation(count) % 2 * 2 - 1 for _ in range(rank)])
+            )
+            found = torch.einsum("rt,tld->lrd", signs.float(), self._of_both(cause))
+            found = _without(found, self._avoided_by_placebos(rank))
         elif through == APART and DECISION in self.twins and self.responds("refusal", DECISION):
-            avoided = [self._spans(DECISION, cause, 1, refit)]
+            found = _without(
+                found, _basis(self._spans(DECISION, self._key(DECISION, cause), 1, refit))
+            )
         elif rank > 1:
-            rest = _without(differences.transpose(0, 1), found)
-            _, spread, axes = torch.linalg.svd(rest, full_matrices=False)
-            found = torch.cat([found, (spread[..., None] * axes)[:, : rank - 1]], 1)
-        found = _without(found, torch.cat(avoided, 1)) if avoided else found
-        least = _DEGENERATE * self.states[key].norm(dim=-1).mean((0, 1))[:, None, None]
-        is_negative = through in self.questions.names and self.responses[through][key[1]] < 0
+            found = torch.cat([found, self._further(key, refit)[:, : rank - 1]], 1)
+        least = _DEGENERATE * self._sizes(key)[1][:, None, None]
+        is_negative = through in self.questions.names and self.responses[through][cause] < 0
         units = normalize(found, dim=-1) * (found.norm(dim=-1, keepdim=True) > least)
         return -units if is_negative else units
 
-    def _differences(
-        self, key: tuple[str, str], refit: int = -1
-    ) -> Float[Tensor, "twins layer d_model"]:
+    def _mean(self, key: Key, refit: int) -> Float[Tensor, "layer d_model"]:
+        return self._differences(key, refit).mean(0)
+
+    def _of_both(self, cause: str) -> Float[Tensor, "twins layer d_model"]:
+        first, second = (self._differences((name, cause)) for name in self.pair)
+        return (first + second) / 2
+
+    def _sizes(self, key: Key) -> tuple[Float[Tensor, "layer d_model"], Float[Tensor, " layer"]]:
+        """The mean state of the twins that lack the cause, and the mean length of a state."""
+        return self.states[key][:, 1].mean(0), self.states[key].norm(dim=-1).mean((0, 1))
+
+    def _further(self, key: Key, refit: int) -> Spans:
+        """The principal components of the differences, beside their mean."""
+        mean = _basis(self._mean(key, refit)[:, None])
+        rest = _without(self._differences(key, refit).transpose(0, 1), mean)
+        _, spread, axes = torch.linalg.svd(rest, full_matrices=False)
+        return spread[..., None] * axes
+
+    def _avoided_by_placebos(self, rank: int) -> Spans:
+        spans = [self._spans(name, self._key(name, ""), rank, -1) for name in self.pair]
+        spans += [self._mean(key, -1)[:, None] for key in self.states if key[1] != DECISION]
+        return _basis(torch.cat(spans, 1))
+
+    def _differences(self, key: Key, refit: int = -1) -> Float[Tensor, "twins layer d_model"]:
         groups = pd.factorize(np.array([each.cluster for each in self.twins[key[1]]]))[0] % REFITS
         kept = self.states[key][groups != refit] if groups.any() else self.states[key]
         return kept[:, 0] - kept[:, 1]
@@ -238,7 +266,10 @@ def with_orders(
     return {**twins, DECISION: orders}
 
 
-def _without(vectors: Spans, others: Spans) -> Spans:
-    _, spread, axes = torch.linalg.svd(normalize(others.double(), dim=-1), full_matrices=False)
-    axes = axes * (spread > _DEGENERATE)[..., None]
-    return (vectors.double() - vectors.double() @ axes.mT @ axes).float()
+def _basis(vectors: Spans) -> Spans:
+    _, spread, axes = torch.linalg.svd(normalize(vectors.double(), dim=-1), full_matrices=False)
+    return axes * (spread > _DEGENERATE)[..., None]
+
+
+def _without(vectors: Spans, basis: Spans) -> Spans:
+    return (vectors.double() - vectors.double() @ basis.mT @ basis).float()
