@@ -53,3 +53,15 @@ def test_the_kit_runs_on_a_node_that_lacks_libraries_and_peers(tmp_path):
     assert all(rows[name][-1]["seconds"] for name in ("capture", "scoring", "generation", "study"))
     skipped = {row["beside"] for row in rows["capture"] if "Skipped" in row["agreement"]}
     assert skipped == {"nnsight", "transformer_lens"}
+
+
+def test_a_run_that_is_killed_keeps_the_results_so_far(tmp_path):
+    tests = "import os\ndef test_a(): pass\ndef test_b(): assert 0\ndef test_c(): os._exit(9)\n"
+    (tmp_path / "test_cut.py").write_text(tests)
+    (record := tmp_path / "results.json").write_text('{"tests": {"passed": 0, "failed": {}}}')
+    given = {"PYTHONPATH": str(ROOT / "benchmarks"), "GPU_KIT_RESULTS": str(record)}
+    given["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    command = sys.executable, "-m", "pytest", "-p", "gpu_kit.results"
+    assert subprocess.run(command, cwd=tmp_path, env=os.environ | given).returncode == 9
+    found = json.loads(record.read_text())["tests"]
+    assert (found["passed"], list(found["failed"])) == (1, ["test_b"])

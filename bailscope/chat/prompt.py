@@ -1,9 +1,10 @@
 """A rendered conversation, and named positions among its tokens."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
-from typing import Any, Literal
+from itertools import chain, compress, count
+from operator import ne
+from typing import Any, Literal, NamedTuple
 
 from bailscope.errors import BailscopeError
 
@@ -12,13 +13,21 @@ Tools = Sequence[Mapping[str, Any]] | None
 Position = Literal["all", "prompt", "user_text", "user_end", "prompt_end", "reply"] | int
 
 
+class Gift(NamedTuple):
+    """The tokens from `start` up to `stop`, or to the very end, take the values of the twin with
+    the number `source`."""
+
+    source: int
+    start: int
+    stop: int | None
+
+
 @dataclass(frozen=True)
 class Prompt:
     """A rendered conversation: `length` tokens of prompt, then any reply already begun.
 
     `stems` are the continuations with which its answers are read. `amounts` are how much it gets
-    of each of a gated edit's rewrites. `levels` are the values that it takes from its twin: by
-    continuation, by the rewrite's number, and by token.
+    of each of a gated edit's rewrites. `gifts` are by the number of each interchange among them.
     """
 
     tokens: Tokens
@@ -29,7 +38,7 @@ class Prompt:
     tools: Tools = None
     stems: Sequence[Tokens] = ()
     amounts: tuple[float, ...] = ()
-    levels: Mapping[Tokens, Mapping[int, Mapping[int, float]]] = field(default_factory=dict)
+    gifts: Mapping[int, Gift] = field(default_factory=dict)
 
     def span(self, position: Position, total: int) -> range:
         """The tokens that a position names, once the reply has grown the sequence to `total`."""
@@ -57,6 +66,7 @@ class Prompt:
         return range(index, index + 1)
 
 
-def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> int:
-    pairs = zip(first, second, strict=False)
-    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+def common_prefix_length(first: Iterable[object], second: Iterable[object]) -> int:
+    """With no loop in Python, as it is asked of every row. Each side ends on a value of its own."""
+    differences = map(ne, chain(first, [object()]), chain(second, [object()]))
+    return next(compress(count(), differences))

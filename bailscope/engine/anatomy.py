@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from bailscope.errors import BailscopeError
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
-_WINDOWS = ("sliding_window", "attention_chunk_size", "window_size", "index_topk")
+# So far past a sliding window, a mask still costs less than the model's own, shorter cache.
+_PAST_A_WINDOW = 2048
+_WINDOWS = ("attention_chunk_size", "window_size", "index_topk")
 # One comes last: a sublayer may write nothing on the tokens that are watched, and yet on others.
 _COUNTS_OF_WRITERS = (2, 3, 1)
 _LEAST_SCALE = 0.01
@@ -55,11 +57,17 @@ def rotary_switch(config: Any) -> int | None:
     return min((rope.get("original_max_position_embeddings", 1) for rope in long), default=None)
 
 
-def longest_packable(config: Any) -> int:
-    """The longest sequence on which a tree mask is exact.
+def sliding_window(config: Any) -> int | None:
+    """The shortest, if blocks differ."""
+    return min(filter(None, by_layer(config, "sliding_window")), default=None)
 
-    It is silently wrong for recurrent and convolutional layers, beyond an attention window, and
-    wherever the longest sequence in a pass changes the rotary frequencies of the others.
+
+def longest_packable(config: Any, masks_window: bool = True) -> int:
+    """The longest sequence to run under a tree mask.
+
+    That is silently wrong for recurrent and convolutional layers, beyond an attention window that
+    it does not mask, and wherever the longest sequence in a pass changes the rotary frequencies of
+    the others.
     """
     kinds = set(getattr(config, "layer_types", None) or ())
     if kinds - _ATTENTION_LAYERS or config._attn_implementation not in ("sdpa", "eager"):
@@ -67,7 +75,9 @@ def longest_packable(config: Any) -> int:
     # These window or scale attention by slot, whatever the positions say.
     if hasattr(config, "attention_layers") or getattr(config, "attn_temperature_tuning", False):
         return 0
+    masks_window &= len(set(filter(None, by_layer(config, "sliding_window")))) == 1
     limits = [
+        (window := sliding_window(config)) and window + masks_window * _PAST_A_WINDOW,
         rotary_switch(config),
         *(size for name in _WINDOWS for size in by_layer(config, name)),
     ]

@@ -4,9 +4,10 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 
-from bailscope.engine import seating
+from bailscope.engine import seating, twins
 from bailscope.engine.drawing import Decoding, Job, Written
 from bailscope.engine.engine import Engine, Tensors
 from bailscope.engine.in_lockstep import write_in_lockstep
@@ -26,16 +27,25 @@ Seeded = tuple[tuple[Key, ...], int]
 def decode(
     decoding: Decoding, placement: Placement, prompts: Sequence[Seeded], engine: Engine
 ) -> Tensors:
-    """Each prompt's new `tokens`, up to a stop token where the model chose one, then padding.
-    When memory runs out, the unfinished replies start again in smaller batches."""
-    waiting = {row: Job(keys[:-1], keys[-1][1:], seed) for row, (keys, seed) in enumerate(prompts)}
-    tokens = torch.full((len(prompts), decoding.max_new_tokens), PADDING)
+    """Each prompt's new `tokens`, up to a stop token where the model chose one, then padding."""
+    tokens = np.full((len(prompts), decoding.max_new_tokens), PADDING)
+    for own, group in twins.ready([keys[:-1] for keys, _ in prompts], placement, engine):
+        jobs = {n: Job(keys, prompts[n][0][-1][1:], prompts[n][1]) for n, keys in group.items()}
+        for row, reply in _written(engine, own, decoding, jobs):
+            tokens[row, : len(reply)] = reply
+    return {"tokens": torch.from_numpy(tokens)}
+
+
+def _written(
+    engine: Engine, placement: Placement, decoding: Decoding, waiting: dict[int, Job]
+) -> Written:
+    """When memory runs out, the unfinished replies start again in smaller batches."""
     while waiting:
         for rows, slots, written in _batches(engine, placement, decoding, dict(waiting)):
             try:
                 for row, reply in written:
-                    tokens[row, : len(reply)] = torch.tensor(reply)
                     del waiting[row]
+                    yield row, reply
             except (RuntimeError, TooLong) as error:
                 if not (isinstance(error, TooLong) or is_out_of_memory(error)):
                     raise
@@ -45,7 +55,6 @@ def decode(
                 engine.forget()
                 _log.info(f"Out of memory on {rows:,} replies at once; going on with fewer.")
                 break
-    return {"tokens": tokens}
 
 
 def _batches(

@@ -11,7 +11,7 @@ from torch import Tensor
 from bailscope import store
 from bailscope.arrays import whole
 from bailscope.chat.prompt import Prompt
-from bailscope.engine.packing import Key
+from bailscope.engine.packing import Key, Mark
 from bailscope.errors import BailscopeError
 
 # Each row's number with its reply, as it ends.
@@ -50,7 +50,7 @@ class Job:
     """A reply to write. Each of its tokens has these `marks` of the rewrites that cover it."""
 
     prompt: tuple[Key, ...]
-    marks: tuple[tuple[int, float, float], ...]
+    marks: tuple[Mark, ...]
     seed: int
 
 

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from bailscope import store
 from bailscope.engine import anatomy, lockstep, pace
+from bailscope.engine.attention import sight_in
 from bailscope.engine.kv_cache import SlotCache
 from bailscope.engine.network import Network, Pass
 from bailscope.engine.out_of_memory import TooLong, is_out_of_memory
@@ -24,6 +25,7 @@ from bailscope.engine.placement import Placement
 from bailscope.engine.prefixes import Prefixes
 from bailscope.engine.routes import Routes
 from bailscope.engine.seating import Room
+from bailscope.engine.sending import sent
 
 _log = logging.getLogger(__name__)
 
@@ -32,8 +34,9 @@ Tensors = dict[str, Tensor]
 
 # A stage has no mask to pay for, so it can be this many times as large as a tree.
 _LARGER_STAGES = 4
-# A row's logits, and the copy of them from which a token is drawn.
-_BYTES_PER_LOGIT = 8
+# In float32: a step's logits and the last step's, a graph's own, the noise from which a token is
+# drawn, and two copies where a family scales or caps them.
+_BYTES_PER_LOGIT = 24
 _REMEMBERED_RESULTS = 256
 
 
@@ -42,8 +45,12 @@ class Query:
     """A sequence, the spans whose mean residual is wanted, and the tokens whose logits are."""
 
     keys: tuple[Key, ...]
-    spans: Sequence[range] = ()
+    spans: Sequence[Sequence[int]] = ()
     logits_at: Sequence[int] = ()
+
+    @property
+    def first_read(self) -> int:
+        return min([*(span[0] for span in self.spans), *self.logits_at[:1]])
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,14 @@ class Wanted(NamedTuple):
     logits_at: Sequence[int]
     capture_at: Sequence[int] = ()
     layers: Sequence[int] = ()
+
+
+class Earlier(NamedTuple):
+    """Work from which a call's trees go on, in place of whatever the engine remembers. `start`
+    gives a layer, and the unedited stream there at a pack's new tokens."""
+
+    prefixes: Prefixes | None
+    start: Callable[[Pack, Mapping[int, Row]], tuple[int, Tensor]] | None = None
 
 
 class Engine:
@@ -100,39 +115,42 @@ class Engine:
         placement: Placement,
         layers: Sequence[int] = (),
         scored: Sequence[int] | None = None,
-        onto: Float[Tensor, "layer axis d_model"] | None = None,
+        earlier: Earlier | None = None,
+        pooled: bool = True,
     ) -> Iterator[tuple[int, Result]]:
-        """Each query's result with its index, as soon as its pack has run. Log-probabilities are
-        of the `scored` tokens, or of the whole vocabulary. Residuals are projected `onto` any axes
-        before they leave the device."""
-        wanted, queries = len(queries), [*queries, *self._stops_on_the_way(queries)]
+        """Each query's result with its index. Log-probabilities are of the `scored` tokens, or of
+        the whole vocabulary. Unless they are `pooled` by span, residuals are those of each token,
+        and stay on the device."""
+        wanted, queries = len(queries), [*queries, *self._stops_on_the_way(queries, earlier)]
         captures = [[index for span in query.spans for index in span] for query in queries]
         reads = [[*capture, *q.logits_at] for capture, q in zip(captures, queries, strict=True)]
         rows = [Row(q.keys[: max(read) + 1], read) for q, read in zip(queries, reads, strict=True)]
+        columns = self.indices(scored) if scored else slice(None)
 
-        def read_pack(pack: Pack, run: Callable[[Wanted], Pass]) -> list[tuple[int, Result]]:
+        def read_pack(pack: Pack, run: Callable[[Wanted], Pass]) -> Iterator[tuple[int, Result]]:
             captured = {row: pack.new_tokens(row, captures[row]) for row in pack.paths}
             weighed = {row: pack.new_tokens(row, queries[row].logits_at) for row in pack.paths}
             capture_index, logit_index = _numbered(captured), _numbered(weighed)
             step = run(Wanted(list(logit_index), list(capture_index), layers))
-            stream, logprobs = torch.empty(len(capture_index), 0, 0), step.logits.log_softmax(-1)
+            stream = torch.empty(0, 0, 0)
             if layers:
-                gathered = [step.residuals[layer].to(self.network.device) for layer in layers]
-                stream = torch.stack(gathered, 1)
-                if onto is not None:
-                    stream = torch.einsum("tld,lad->tla", stream.float(), onto.to(stream.device))
-                stream = stream.cpu().float()
-            logprobs = (logprobs[:, scored] if logit_index and scored else logprobs).cpu()
-            self.network.require_sound(step.sound)
-            results = []
-            for row in pack.paths:
-                states = stream[[capture_index[token] for token in captured[row]]]
-                if spans := queries[row].spans:
-                    parts = states.split([len(span) for span in spans])
-                    states = torch.stack([part.mean(0) for part in parts])
-                own = logprobs[[logit_index[token] for token in weighed[row]]]
-                results.append((row, Result(states, own)))
-            return results
+                stream = torch.stack([step.residuals[n].to(self.network.device) for n in layers], 1)
+            logprobs = step.logits.log_softmax(-1)[:, columns] if logit_index else step.logits
+
+            def results(
+                stream: Tensor, logprobs: Tensor, sound: Tensor
+            ) -> Iterator[tuple[int, Result]]:
+                self.network.require_sound(sound)
+                stream, logprobs = stream.cpu() if pooled else stream, logprobs.cpu()
+                for row in (row for row in captured if row < wanted):
+                    states = _taken(stream, [capture_index[token] for token in captured[row]])
+                    if pooled and (spans := queries[row].spans):
+                        parts = states.float().split([len(span) for span in spans])
+                        states = torch.stack([part.mean(0) for part in parts])
+                    own = _taken(logprobs, [logit_index[token] for token in weighed[row]])
+                    yield row, Result(states, own)
+
+            return results(stream, logprobs, step.sound)
 
         # The last block to run is left out, as it works only on the tokens that are read.
         last = (
@@ -140,8 +158,11 @@ class Engine:
         )
         placement = replace(placement, edit=None) if layers else placement
         untouched = min(placement.first_layer, *layers, last - 1) if placement.weights else 0
-        for results in self.over_packs(dict(enumerate(rows)), placement, read_pack, untouched):
-            yield from (pair for pair in results if pair[0] < wanted)
+        by_row = dict(enumerate(rows))
+        done = self.over_packs(by_row, placement, read_pack, untouched, earlier=earlier)
+        # A few scores can wait on the device, which then runs a pack while the next is prepared.
+        for results in list(done) if scored and not layers else done:
+            yield from results
 
     def over_packs(
         self,
@@ -150,6 +171,7 @@ class Engine:
         work: Callable[[Pack, Callable[[Wanted], Pass]], Done],
         untouched: int = 0,
         most_rows: int | None = None,
+        earlier: Earlier | None = None,
     ) -> Iterator[Done]:
         """`work` on each pack, which it runs with the function that it is given.
 
@@ -162,33 +184,37 @@ class Engine:
         keeps = unwatched and untouched > 0 and longest and self.routes.starts_at(untouched)
         keep = untouched if keeps else None
         recalls = unwatched and not keeps and not placement.is_relative and placement.edit
-        if prefixes := self.prefixes if recalls else None:
+        prefixes, resume = earlier or Earlier(self.prefixes if recalls else None)
+        if prefixes and not earlier:
             prefixes.make_way_for(rows.values(), placement)
 
         def as_tree(pack: Pack, cache: SlotCache, name: object, start: Any, wanted: Wanted) -> Pass:
+            start = resume(pack, rows) if resume else start
             cache.keep(pack.kept)
             if prefixes:
-                cache.extend(prefixes.states, pack.recalled)
+                cache.extend(prefixes.states, pack.recalled, start[0] if start else 0)
             step = self._prepare(pack.keys, pack.positions, placement, wanted)
-            step.visible = torch.from_numpy(pack.visibility()).to(self.network.device)
+            step.sight = sight_in(pack, self.routes.window, self.pace, self.network.device)
             step.cache, step.start, step.keep, step.only_where_read = cache, start, keep, unwatched
             self.run(step)
             self.remember((name, keep), step.kept)
-            if prefixes:
+            if prefixes and prefixes.has_room:
                 self.network.require_sound(step.sound)
                 prefixes.add(pack, rows, placement, cache)
             return step
 
         def packs() -> Iterator[tuple[Pack, Callable[[Wanted], Pass]]]:
             long = {row: each.keys for row, each in waiting.items() if len(each.keys) > longest}
-            short = {row: each for row, each in waiting.items() if row not in long}
+            short = {
+                row: replace(each, known=prefixes.known(each.keys, placement)) if prefixes else each
+                for row, each in waiting.items()
+                if row not in long
+            }
             for pack in self._in_lockstep(long, placement):
                 yield pack, partial(self.run_stages, pack, placement)
             trees, cache = list(pack_together(short, self.pack_tokens, most_rows)), SlotCache()
             names = [keep and _name_of(pack, rows, placement) for pack in trees]
-            starts = self._starts(names, keep or 0)
-            shortened = prefixes.shortened(trees, rows, placement) if prefixes else trees
-            for pack, name, start in zip(shortened, names, starts, strict=True):
+            for pack, name, start in zip(trees, names, self._starts(names, keep or 0), strict=True):
                 yield pack, partial(as_tree, pack, cache, name, start)
 
         while waiting:
@@ -249,7 +275,7 @@ class Engine:
         self.on_tokens(step.copies * len(step.tokens))
 
     def indices(self, values: Sequence[int]) -> Int[Tensor, " index"]:
-        return torch.tensor(values, dtype=torch.long, device=self.network.device)
+        return sent(values, self.network.device)
 
     def remember(self, name: object, tensor: Tensor | None) -> None:
         if tensor is not None and _size(tensor) <= self.remembered.maxsize:
@@ -277,17 +303,16 @@ class Engine:
         step.logits_at = self.indices(wanted.logits_at) if wanted.logits_at else None
         return step
 
-    def _stops_on_the_way(self, queries: Sequence[Query]) -> list[Query]:
+    def _stops_on_the_way(self, queries: Sequence[Query], earlier: Earlier | None) -> list[Query]:
         """Queries of a long sequence's prefixes, at which it is cut into packs. In one, its mask
         would take memory by the square of its length."""
         stride, stops = 2 * self.pack_tokens, {}
+        prefixes = earlier.prefixes if earlier else None
         for query in queries:
-            if len(query.keys) <= self.routes.longest_packable:
-                first_read = min(
-                    *(span[0] for span in query.spans), *query.logits_at, len(query.keys)
-                )
-                for end in range(stride, first_read, stride):
-                    read = ((), [end - 1]) if query.logits_at else ([range(end - 1, end)], ())
+            if stride < len(query.keys) <= self.routes.longest_packable:
+                known = len(prefixes.known(query.keys, Placement())) if prefixes else 0
+                for end in range(stride * (1 + known // stride), query.first_read, stride):
+                    read = ((), [end - 1]) if query.logits_at else ([[end - 1]], ())
                     stops[query.keys[:end]] = Query(query.keys[:end], *read)
         return list(stops.values())
 
@@ -310,9 +335,9 @@ class Engine:
             yield from map(self.staged, batches)
 
     def _back_off(self, pack: Pack, alone: bool) -> None:
-        if alone:
+        if alone or self.pack_tokens == 1:
             raise TooLong.of(max(map(len, pack.paths.values())))
-        self.pack_tokens = min(self.pack_tokens, len(pack.keys)) // 2
+        self.pack_tokens = max(1, min(self.pack_tokens, len(pack.keys)) // 2)
         self.forget()
         _log.info(f"Out of memory on {len(pack.keys):,} tokens at once; going on with fewer.")
 
@@ -330,6 +355,13 @@ def _name_of(pack: Pack, rows: Mapping[int, Row], placement: Placement) -> str:
 
 def _size(tensor: Tensor) -> int:
     return tensor.nbytes
+
+
+def _taken(tensor: Tensor, rows: list[int]) -> Tensor:
+    """They are nearly always neighbours, which need no copy."""
+    first = rows[0] if rows else 0
+    are_neighbours = rows == list(range(first, first + len(rows)))
+    return tensor[first : first + len(rows)] if are_neighbours else tensor[rows]
 
 
 def _numbered(tokens_by_row: dict[int, list[int]]) -> dict[int, int]:

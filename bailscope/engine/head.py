@@ -34,13 +34,21 @@ class Float32Head(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def _widens_its_sums(weight: Tensor) -> bool:
+    """A T4 or V100 has no product of bfloat16 matrices that gives float32."""
+    least = 8 if weight.dtype == torch.bfloat16 else 0
+    return weight.is_cuda and torch.cuda.get_device_capability(weight.device)[0] >= least
+
+
 def _logits(
     states: Float[Tensor, "*row d_model"],
     weight: Float[Tensor, "vocab d_model"],
     bias: Tensor | None = None,
 ) -> Float[Tensor, "*row vocab"]:
     rows = states.flatten(0, -2)
-    if weight.is_cuda and rows.dtype == weight.dtype:  # It sums in float32 anyway, and as fast.
+    if rows.dtype == weight.dtype and _widens_its_sums(
+        weight
+    ):  # It sums in float32 anyway, and as fast.
         logits = torch.mm(rows, weight.T, out_dtype=torch.float32)
     else:
         parts = weight.split(max(1, _WIDENED_AT_ONCE // weight.shape[1]))

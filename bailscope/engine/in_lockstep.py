@@ -67,8 +67,11 @@ def _one_more(
     engine: Engine, placement: Placement, keys: list[Key], position: int, cache: Any, due: list[int]
 ) -> tuple[Float[Tensor, "due vocab"], Any]:
     every = torch.arange(len(keys), device=engine.network.device)
-    rewrites = RowEdits(placement.rewrites, keys, engine.network.device).of(every)
     tokens, positions = engine.indices([key[0] for key in keys]), torch.full_like(every, position)
+    if placement.sources:  # Part of a prompt may be fed here, with its twin's values.
+        rewrites = placement.place(keys, engine.network.device)[1]
+    else:
+        rewrites = RowEdits(placement.rewrites, keys, engine.network.device).of(every)
     step = Pass(tokens, positions, None, cache, rewrites, rows=len(keys))
     step.logits_at = engine.indices(due or [0])  # Only a pass with logits returns its cache.
     engine.run(step)

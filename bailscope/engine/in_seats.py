@@ -11,6 +11,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from bailscope.engine.attention import Sight
 from bailscope.engine.drawing import Decoding, Draft, Job, Written, choose
 from bailscope.engine.engine import Engine, Wanted
 from bailscope.engine.kv_cache import SeatCache
@@ -94,8 +95,10 @@ class Seats:
     ) -> tuple[Float[Tensor, "row vocab"], Bool[Tensor, " stage"]]:
         tokens, positions, numbers = self._buffers[:, :rows]
         cache.before_step(positions, slots)
-        visible = torch.arange(slots, device=self._device) <= positions[:, None]
-        step = Pass(tokens, positions, visible, cache, self._edits.of(numbers), rows=rows)
+        behind = positions[:, None] - torch.arange(slots, device=self._device)
+        visible, window = behind >= 0, self._engine.routes.window
+        sight = Sight(visible, visible & (behind < window) if window and slots > window else None)
+        step = Pass(tokens, positions, sight, cache, self._edits.of(numbers), rows=rows)
         step.logits_at = torch.arange(rows, device=self._device)
         self._engine.network.run(step)
         return step.logits, step.sound

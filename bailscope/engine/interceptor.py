@@ -40,20 +40,20 @@ class Interceptor:
         self._stream = torch.empty(0)
 
     def at_layer(self, layer: int, residual: Residual) -> Residual:
-        self._stream = self._apply([layer in each for each in self._layers], residual)
+        self._stream = self._apply(layer, [layer in each for each in self._layers], residual)
         return self._stream
 
     def within_block(self, block: int, gain: float, written: Residual) -> Residual:
         """Change a sublayer's output so that the stream comes out of it edited."""
         before = self._stream.to(written.device) + gain * written
-        after = self._apply([block in each for each in self._blocks], before)
+        after = self._apply(block, [block in each for each in self._blocks], before)
         self._stream = after
         return written + (after - before) / gain
 
     def at_router(self, block: int, weights: Float[Tensor, "copy token expert"]) -> Tensor:
-        return self._apply([block in each for each in self._routers], weights)
+        return self._apply(block, [block in each for each in self._routers], weights)
 
-    def _apply(self, acting: list[bool], batch: Residual) -> Residual:
+    def _apply(self, layer: int, acting: list[bool], batch: Residual) -> Residual:
         if not any(acting):
             return batch
         residual, unedited = batch.chunk(2) if self._paired else (batch, batch)
@@ -65,9 +65,9 @@ class Interceptor:
             at = slice(None) if tokens is None else tokens.to(batch.device)
             before, own = residual[:, at], [each.to(batch.device) for each in extras]
             if relative:
-                after = unedited[:, at] + function(before - unedited[:, at], *own)
+                after = unedited[:, at] + function.at(layer, before - unedited[:, at], *own)
             else:
-                after = function(before, *own)
+                after = function.at(layer, before, *own)
             after = after if amounts is None else before.lerp(after, amounts.to(after))
             if isinstance(at, slice):
                 residual = after

@@ -1,7 +1,7 @@
 """Keys and values: in numbered slots for a tree, and in a seat for each row that is decoding."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -9,6 +9,8 @@ from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer
+
+from bailscope.engine.sending import sent
 
 States = Float[Tensor, "copy head slot d_head"]
 
@@ -53,11 +55,11 @@ class SlotCache(Cache):
             if layer.room:
                 layer.keep(on(layer.room[0].device))
 
-    def extend(self, source: "SlotCache", slots: list[int]) -> None:
-        """Add a copy of these slots of another cache."""
+    def extend(self, source: "SlotCache", slots: list[int], first: int = 0) -> None:
+        """Add a copy of these slots of another cache, in the blocks from `first` on."""
         on = _on_each_device(slots)
         for index, layer in enumerate(source.layers if slots else ()):
-            if layer.room:
+            if layer.room and index >= first:
                 self.update(*(each.index_select(2, on(each.device)) for each in layer.room), index)
 
     @property
@@ -130,4 +132,4 @@ def bytes_held(held: Any) -> int:
 
 
 def _on_each_device(indices: Sequence[object]) -> Callable[[torch.device], Tensor]:
-    return cache(lambda device: torch.tensor(indices, dtype=torch.long, device=device))
+    return cache(partial(sent, indices))

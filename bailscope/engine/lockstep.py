@@ -1,4 +1,4 @@
-"""Batch the models that cannot attend to a tree: hybrids, and any past its window.
+"""Batch the models that cannot attend to a tree: hybrids, and any far past its window.
 
 Padding between a prefix and what follows it is silently wrong on these. So all rows go through the
 same positions together, in stages. Between stages the model's own cache is copied for each branch,

@@ -12,8 +12,8 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from bailscope.engine import anatomy, cpu, narrow
-from bailscope.engine.attention import SeatAttention, TreeAttention
+from bailscope.engine import anatomy, cpu, narrow, norms
+from bailscope.engine.attention import Attention, SeatAttention, Sight, TreeAttention, standing_in
 from bailscope.engine.backends import Backend, Tap
 from bailscope.engine.head import Float32Head
 from bailscope.engine.interceptor import Interceptor
@@ -21,6 +21,7 @@ from bailscope.engine.kv_cache import SeatCache
 from bailscope.engine.rewrites import Residual, Rewrite
 from bailscope.engine.routing import experts_in
 from bailscope.errors import BailscopeError
+from bailscope.patching import overridden
 
 if TYPE_CHECKING:
     from bailscope.engine.interceptor import Placed
@@ -31,7 +32,7 @@ class Pass:
     """What to run and what to read. `Network.run` fills in the results and advances `cache`.
 
     The tokens are `rows` sequences of one length, end to end, that continue the cache. With
-    `visible` they are a tree instead, or with a `SeatCache` one token for each seat.
+    `sight` they are a tree instead, or with a `SeatCache` one token for each seat.
 
     With `start`, a layer and the unedited stream there, the blocks below it do not run. The
     unedited stream at layer `keep`, below which nothing may be edited, is `kept` for a later pass
@@ -40,7 +41,7 @@ class Pass:
 
     tokens: Int[Tensor, " token"]
     positions: Int[Tensor, " token"]
-    visible: Bool[Tensor, "token slot"] | None = None
+    sight: Sight | None = None
     cache: Any = None
     rewrites: Sequence[Placed] = ()
     layers: Sequence[int] = ()
@@ -106,8 +107,9 @@ class Network:
 
         def after_attention() -> None:
             """In the last block to run, nothing more passes between tokens."""
-            read = torch.cat([at for at in (step.capture_at, step.logits_at) if at is not None])
-            products.only = read if step.only_where_read and len(read) < len(step.tokens) else None
+            if step.only_where_read and first + len(sums) == last:
+                read = torch.cat([at for at in (step.capture_at, step.logits_at) if at is not None])
+                products.only = read if len(read) < len(step.tokens) else None
 
         def at_head(batch: Residual) -> Residual:
             if batch.dtype in narrow.DTYPES:
@@ -119,15 +121,11 @@ class Network:
         taps = [tap._replace(function=partial(end_to_end, tap)) for tap in taps]
         taps.append(Tap(self.backend.head, "input", at_head))
         with shortcuts, suppress(_DeepEnough):
-            mask = None
-            if step.visible is not None:
-                kind = SeatAttention if isinstance(step.cache, SeatCache) else TreeAttention
-                mask = (attention := kind(step.visible, step.copies, self.dtype)).mask
-                shortcuts.enter_context(
-                    attention.standing_in(
-                        lambda: after_attention() if first + len(sums) == last else None
-                    )
-                )
+            mask, attentions = self._masks(step)
+            if attentions:
+                shortcuts.enter_context(standing_in(attentions, after_attention))
+            for part, forward in self._norms.items():
+                shortcuts.enter_context(overridden(vars(part), forward=forward))
             shortcuts.enter_context(self.backend.skipping(first))
             shortcuts.enter_context(products.if_suited(self.d_model, self.device, self.dtype))
             logits, step.cache = self.backend.forward(
@@ -186,6 +184,24 @@ class Network:
                 f"{min(lacking)} is not a sum of sublayers added to the stream."
             )
         return found
+
+    def _masks(self, step: Pass) -> tuple[Any, list[Attention]]:
+        """What the model is given as its mask. Blocks of two kinds each get their own."""
+        if step.sight is None:
+            return None, []
+        (visible, near, runs), terms = step.sight, (step.copies, self.dtype)
+        is_seated = isinstance(step.cache, SeatCache)
+        kind = SeatAttention if is_seated else partial(TreeAttention, runs=runs)
+        if near is None or not getattr(self.config, "layer_types", None):
+            only = kind(visible if near is None else near, *terms)
+            return only.mask, [only]
+        full, sliding = kind(visible, *terms), kind(near, *terms)
+        return {"full_attention": full.mask, "sliding_attention": sliding.mask}, [full, sliding]
+
+    @cached_property
+    def _norms(self) -> dict[Any, Callable[[Tensor], Tensor]]:
+        fuses = self.device.type == "cuda" and self.backend.name == "torch"
+        return norms.fused(self.backend.blocks) if fuses else {}
 
     @cached_property
     def _all_writers(self) -> list[anatomy.Writers | None]:

@@ -19,12 +19,16 @@ class Pace:
     pack_tokens: int
     # A pass costs about as much as this many more tokens in one.
     pass_cost: int
+    # The lengths of run in which a tree's tokens may attend to a gathered copy of their slots.
+    run_lengths: tuple[int, ...]
     most_rows: int
     # Decoding steps between looks at which rows have ended. A look stalls an accelerator.
     steps_unseen: int
     # A decoding step is padded to one of these numbers of rows, and to a multiple of so many slots.
     row_counts: tuple[int, ...]
     slot_multiple: int
+    # A job is the unit that is cached and given to a worker, so also the most that a kill loses.
+    scores_per_job: int
     replies_per_job: int
     remembered_bytes: int
 
@@ -44,20 +48,24 @@ class Pace:
 CPU = Pace(
     pack_tokens=1280,
     pass_cost=48,
+    run_lengths=(4, 16, 64),
     most_rows=128,
     steps_unseen=1,
     row_counts=(),
     slot_multiple=1,
+    scores_per_job=128,
     replies_per_job=128,
     remembered_bytes=2**28,
 )
 ACCELERATOR = Pace(
-    pack_tokens=2048,
+    pack_tokens=8192,
     pass_cost=1024,
+    run_lengths=(32, 128, 512),
     most_rows=4096,
     steps_unseen=8,
     row_counts=(128, 1024),
     slot_multiple=64,
+    scores_per_job=2**11,
     replies_per_job=2**15,
     remembered_bytes=2**32,
 )

@@ -6,29 +6,40 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from bailscope.chat.prompt import Prompt, Tokens
-from bailscope.engine.packing import Key
+from bailscope.engine.packing import Key, Mark
 from bailscope.engine.rewrites import Rewrite
+from bailscope.engine.sending import sent
 
 if TYPE_CHECKING:
     from bailscope.engine.interceptor import Cover, Placed
+
+
+class Source(NamedTuple):
+    """A prompt's twin is this `opening`, and then the prompt's own tokens from `start` on."""
+
+    opening: Tokens
+    start: int
 
 
 @dataclass(frozen=True)
 class Placement:
     """`weights` identifies weights that will not change, whose unedited work may be remembered.
     With no rewrites, it is remembered at `awaited_layer`, where edits to come will start.
-    Given the hash of the `edit`, the work may go on from an earlier call's."""
+    Given the hash of the `edit`, the work may go on from an earlier call's. The marks of
+    interchanges name their `sources` by number."""
 
     rewrites: Sequence[Rewrite] = ()
     weights: str | None = None
     awaited_layer: int = 0
     edit: str | None = None
+    sources: Sequence[Source] = ()
 
     @cached_property
     def is_relative(self) -> bool:
@@ -46,40 +57,40 @@ class Placement:
         return min((each.first_layer for each in self.rewrites), default=self.awaited_layer)
 
     def keys(self, prompt: Prompt, continuation: Tokens = ()) -> tuple[Key, ...]:
-        keys: list[Key] = [(token,) for token in prompt.tokens + continuation]
-        # Generated tokens have no twin, so they go on from the levels of the bare prompt.
-        given = prompt.levels.get(continuation) or prompt.levels.get((), {})
+        keys: list[Key] = list(zip(prompt.tokens + continuation))
+        # Generated tokens have no twin.
+        twinned = len(keys) if continuation in prompt.stems else len(prompt.tokens)
         for number, rewrite in enumerate(self.rewrites):
             amount = prompt.amounts[number] if rewrite.gates else 1.0
-            if amount and not rewrite.covers_everything:
-                spans = (prompt.span(position, len(keys)) for position in rewrite.positions)
-                levels = (
-                    given.get(number, {})
-                    if rewrite.twinning
-                    else dict.fromkeys(set().union(*spans), 0.0)
-                )
-                for index, level in levels.items():
-                    keys[index] = (*keys[index], (number, amount, level))
+            if not amount or rewrite.covers_everything:
+                continue
+            mark: Mark = number, amount
+            if gift := prompt.gifts.get(number):
+                mark, covered = (*mark, gift.source), [*range(twinned)[gift.start : gift.stop]]
+            else:
+                covered = [*set().union(*(prompt.span(e, len(keys)) for e in rewrite.positions))]
+            for index in covered:
+                keys[index] += (mark,)
         return tuple(keys)
 
     def place(self, keys: Sequence[Key], device: torch.device) -> tuple[Tensor, list[Placed]]:
         """The tokens of these keys, and each rewrite with the tokens that it covers."""
-        marked: dict[int, list[tuple[int, float, float]]] = defaultdict(list)
-        for index, (_, *marks) in enumerate(keys):
-            for number, amount, level in marks:
-                marked[number].append((index, amount, level))
+        marked = defaultdict[int, dict[int, Mark]](dict)
+        for index, key in enumerate(keys):
+            for mark in key[1:]:
+                marked[mark[0]][index] = mark
         placed = [
-            (each, None if each.covers_everything else _cover(each, marked[number], device))
+            (each, None if each.covers_everything else _cover(marked[number], len(keys), device))
             for number, each in enumerate(self.rewrites)
             if number in marked or each.covers_everything or each.relative
         ]
-        return torch.tensor([key[0] for key in keys], device=device), placed
+        return sent([key[0] for key in keys], device), placed
 
 
-def _cover(rewrite: Rewrite, marks: list[tuple[int, float, float]], device: torch.device) -> Cover:
-    tokens, amounts, levels = ([mark[part] for mark in marks] for part in range(3))
+def _cover(marks: dict[int, Mark], tokens: int, device: torch.device) -> Cover:
+    amounts, sources = ([mark[part] for mark in marks.values()] for part in (1, slice(2, None)))
     return (
-        torch.tensor(tokens, dtype=torch.long, device=device),
-        None if set(amounts) <= {1} else torch.tensor(amounts, device=device)[:, None],
-        (torch.tensor(levels, device=device),) if rewrite.twinning else (),
+        None if len(marks) == tokens else sent(list(marks), device),
+        None if set(amounts) <= {1} else sent(amounts, device, np.float32)[:, None],
+        (sent(sources, device),) if any(sources) else (),
     )

@@ -1,6 +1,6 @@
 """The keys and values of prompts that have run, from which later calls go on."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from bailscope.engine.kv_cache import SlotCache
 from bailscope.engine.packing import Key, Pack, Row
@@ -19,37 +19,18 @@ class Prefixes:
     def forget(self) -> None:
         self.states, self._slots = SlotCache(), dict[object, int]()
 
+    @property
+    def has_room(self) -> bool:
+        return len(self._slots) < self.most_slots
+
     def make_way_for(self, rows: Iterable[Row], placement: Placement) -> None:
         """All or nothing is forgotten. Dropping the oldest slots one by one would, for a call that
         is too large to hold, always drop those that the next call needs first."""
         if len(self._slots) <= self.most_slots / 2:
             return
-        wanted = {slot for row in rows for slot in self._known(row.keys, placement)}
+        wanted = {slot for row in rows for slot in self.known(row.keys, placement)}
         if len(wanted) < len(self._slots) / 4:
             self.forget()
-
-    def shortened(
-        self, packs: Iterable[Pack], rows: Mapping[int, Row], placement: Placement
-    ) -> Iterator[Pack]:
-        """The same packs, with the tokens that are known and not read `recalled` instead of run."""
-        moved = dict[int, int]()
-        for pack in packs:
-            known, paths = dict[int, int](), pack.paths.items()
-            for row, path in paths:
-                known.update(zip(path, self._known(rows[row].keys, placement), strict=False))
-            read = {path[at] for row, path in paths for at in rows[row].reads}
-            new = range(pack.held, pack.slots)
-            recalled = [slot for slot in new if slot in known and slot not in read]
-            run = [slot for slot in new if slot not in known or slot in read]
-            kept = [moved[slot] for slot in pack.kept]
-            moved = {slot: to for to, slot in enumerate([*range(pack.held), *recalled, *run])}
-            yield Pack(
-                kept,
-                [pack.keys[slot - pack.held] for slot in run],
-                [pack.positions[slot - pack.held] for slot in run],
-                {row: [moved[slot] for slot in path] for row, path in paths},
-                [known[slot] for slot in recalled],
-            )
 
     def add(
         self, pack: Pack, rows: Mapping[int, Row], placement: Placement, cache: SlotCache
@@ -73,9 +54,11 @@ class Prefixes:
             self.forget()
             raise
 
-    def _known(self, keys: Iterable[Key], placement: Placement) -> Iterator[int]:
-        slot: int | None = _ROOT
+    def known(self, keys: Iterable[Key], placement: Placement) -> list[int]:
+        """The slots of as many of the first keys as are held."""
+        slots = [_ROOT]
         for key in keys:
-            if (slot := self._slots.get((slot, key, placement.edit_at(key)))) is None:
-                return
-            yield slot
+            if (slot := self._slots.get((slots[-1], key, placement.edit_at(key)))) is None:
+                break
+            slots.append(slot)
+        return slots[1:]

@@ -19,6 +19,8 @@ Step = Callable[[], tuple[Tensor, ...]]
 # Recording costs about three steps, which a short reply would not repay.
 _STEPS_BEFORE_RECORDING = 4
 _TOLERANCE = 1e-2
+# Compared at once, as the copies of all the rows' logits would be large.
+_ROWS = 128
 
 
 class Replays:
@@ -40,7 +42,9 @@ class Replays:
             self._recorded.clear()
             try:
                 replay = record(step)
-                if not (replay()[0].softmax(-1) - ordinary[0].softmax(-1)).abs().max() < _TOLERANCE:
+                pairs = zip(replay()[0].split(_ROWS), ordinary[0].split(_ROWS), strict=True)
+                gaps = [(one.softmax(-1) - other.softmax(-1)).abs().max() for one, other in pairs]
+                if not torch.stack(gaps).max() < _TOLERANCE:
                     raise RuntimeError("its replay gives other logits")
                 self._recorded[shape] = replay
             except RuntimeError as error:

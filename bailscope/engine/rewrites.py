@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from jaxtyping import Float
@@ -14,6 +15,10 @@ from bailscope.engine.formula import Formula
 from bailscope.errors import BailscopeError
 
 Residual = Float[Tensor, "*batch d_model"]
+# The role and text of each turn.
+Turns = tuple[tuple[str, str], ...]
+# A named part of what follows the request, or one token counted back from the prompt's end.
+Place = str | int
 
 
 @dataclass(frozen=True)
@@ -55,9 +60,9 @@ class RowGate(Protocol):
 
 class Twinning(Protocol):
     @property
-    def place(self) -> str: ...
+    def place(self) -> Place: ...
 
-    def twin_of(self, messages: Sequence[Message]) -> tuple[list[Message], int]:
+    def twin_of(self, messages: Sequence[Message]) -> tuple[Turns, int]:
         """The conversation with the twin's request in it, and the number of the turn on which its
         own request ends."""
 
@@ -69,8 +74,7 @@ class Rewrite:
     experts instead.
 
     A `relative` one is applied to the stream's departure from its unedited value instead. Each row
-    gets the product of its amounts under the `gates`. With `twinning`, the function's one operand
-    is an axis, and it also takes a level for each token: the coordinate of the prompt's twin.
+    gets the product of its amounts under the `gates`. With `twinning`, the function is a `Swap`.
     """
 
     function: Formula
@@ -86,7 +90,7 @@ class Rewrite:
     def covers_everything(self) -> bool:
         return "all" in self.positions and not self.gates and not self.twinning
 
-    @property
+    @cached_property
     def first_layer(self) -> int:
         return min(self.layers | self.blocks | self.routers)
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from bailscope.engine import anatomy, cpu
+from bailscope.engine.attention import Sight
 from bailscope.engine.kv_cache import SeatCache, SlotCache, bytes_held
 from bailscope.engine.network import Network, Pass
 from bailscope.engine.out_of_memory import is_out_of_memory
 from bailscope.errors import BailscopeError, first_line
+from bailscope.patching import overridden
 
 _TOKENS = (3, 4, 5, 6, 7, 8)
 _FINEST = 1e-4
@@ -46,9 +48,10 @@ class Routes:
                 "later tokens, or number positions in its own way",
             )
         self.slots_like = SlotCache()
-        self.longest_packable = anatomy.longest_packable(network.config)
-        if self.longest_packable and not (self._works(self._as_tree) and self._reads_positions()):
-            self.longest_packable = 0
+        self.window, self.longest_packable = anatomy.sliding_window(network.config), 0
+        may_pack = anatomy.longest_packable(network.config)
+        if may_pack and self._works(self._as_tree) and self._reads_positions():
+            self.longest_packable = anatomy.longest_packable(network.config, self._masks_window())
         is_seated = self.longest_packable and self._works(self._in_seats)
         self.longest_seated = self.longest_packable if is_seated else 0
         # All are tried now, as a hook that the user adds later should see only the user's prompts.
@@ -83,8 +86,31 @@ class Routes:
 
     def _from_layer(self, layer: int) -> Tensor:
         tokens, positions = list(_TOKENS[:-1]), list(range(len(_TOKENS) - 1))
-        stream = self._run(tokens, positions, keep=layer).kept
-        return self._run(tokens, positions, start=(layer, stream)).logits[-1]
+        return self._run(tokens, positions, start=(layer, self._streams[layer][None])).logits[-1]
+
+    @cached_property
+    def _streams(self) -> dict[int, Tensor]:
+        tokens, layers = list(_TOKENS[:-1]), range(self._network.n_layers + 1)
+        return self._run(tokens, list(range(len(tokens))), layers=layers).residuals
+
+    def _masks_window(self) -> bool:
+        """A real window is too long to try, so the model is told that it has a short one. Our masks
+        must then be much nearer to its logits than those without a window are."""
+        if not self.window:
+            return False
+        tokens, visible = list(_TOKENS[:-1]), torch.ones(5, 5).tril()
+        try:
+            with overridden(vars(self._network.config), sliding_window=2):
+                own = self._network.module(self._tensor(tokens)[None], use_cache=False).logits[
+                    0, -1
+                ]
+            ours = self._run(tokens, list(range(5)), visible, SlotCache(), visible.triu(-1)).logits
+        except _MISFITS:
+            return False
+        error, effect = (
+            (each.to(own) - own).nan_to_num(0).float().norm() for each in (ours[-1], self._own[-1])
+        )
+        return bool(error < effect * (_FINEST**0.5 if self._tolerance == _FINEST else 0.25))
 
     def _as_tree(self, last_position: int = 4) -> Tensor:
         """The sequence's end, run beside a sibling branch and after a pack that had another."""
@@ -153,10 +179,12 @@ class Routes:
         positions: list[int],
         visible: Tensor | None = None,
         cache: object = None,
+        near: Tensor | None = None,
         **resuming: Any,
     ) -> Pass:
-        seen = None if visible is None else visible.bool().to(self._network.device)
-        step = Pass(self._tensor(tokens), self._tensor(positions), seen, cache, **resuming)
+        masks = [e.bool().to(self._network.device) for e in (visible, near) if e is not None]
+        sight = Sight(*masks) if masks else None  # type: ignore[arg-type]
+        step = Pass(self._tensor(tokens), self._tensor(positions), sight, cache, **resuming)
         is_plain = visible is None and cache is None and step.rows == 1
         step.logits_at = self._tensor(positions if is_plain else [-1])
         step.only_where_read = True

@@ -18,7 +18,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from bailscope.engine.formula import Formula
-from bailscope.engine.packing import Key
+from bailscope.engine.packing import Key, Mark
 from bailscope.engine.rewrites import Rewrite
 
 if TYPE_CHECKING:
@@ -34,23 +34,21 @@ class RowEdits:
     def __init__(
         self, rewrites: Sequence[Rewrite], keys: Sequence[Key], device: torch.device
     ) -> None:
-        everywhere = [(n, 1.0, 0.0) for n, each in enumerate(rewrites) if each.covers_everything]
+        everywhere = [(n, 1.0) for n, each in enumerate(rewrites) if each.covers_everything]
         kinds = list(map(_kind, rewrites))
-        groups = defaultdict[tuple[int, Hashable], dict[int, tuple[int, float, float]]](dict)
+        groups = defaultdict[tuple[int, Hashable], dict[int, Mark]](dict)
         for row, (_, *marks) in enumerate(keys):
             for turn, mark in enumerate(sorted([*everywhere, *marks])):
                 groups[turn, kinds[mark[0]]][row] = mark
         self._placed: list[tuple[Rewrite, Tensor | None, list[Tensor]]] = []
         for _, marked in sorted(groups.items(), key=lambda pair: pair[0][0]):
-            numbers = sorted({number for number, _, _ in marked.values()})
-            marks = [marked.get(row, (numbers[0], 0.0, 0.0)) for row in range(len(keys) + 1)]
-            chosen, amounts, levels = zip(*marks, strict=True)
+            numbers = sorted({mark[0] for mark in marked.values()})
+            marks = [marked.get(row, (numbers[0], 0.0)) for row in range(len(keys) + 1)]
+            chosen, amounts = zip(*marks, strict=True)
             rewrite, extras = rewrites[numbers[0]], []
             if len(numbers) > 1:
                 rewrite = _stacked([rewrites[number] for number in numbers])
                 extras.append(torch.tensor(list(map(numbers.index, chosen)), device=device))
-            if rewrite.twinning:
-                extras.append(torch.tensor(levels, device=device))
             is_whole = set(amounts[:-1]) == {1}
             partly = None if is_whole else torch.tensor(amounts, device=device)[:, None]
             self._placed.append((rewrite, partly, extras))
@@ -67,27 +65,25 @@ class RowEdits:
 
 def _kind(rewrite: Rewrite) -> Hashable:
     formula = rewrite.function
-    if sum(each.numel() for each in formula.operands) > _MOST_STACKED_NUMBERS:
+    if rewrite.twinning or sum(each.numel() for each in formula.operands) > _MOST_STACKED_NUMBERS:
         return id(rewrite)
     arithmetic = formula.function, *(each.shape for each in formula.operands)
     sites = rewrite.layers, rewrite.blocks, rewrite.routers
-    return arithmetic, sites, rewrite.relative, bool(rewrite.twinning)
+    return arithmetic, sites, rewrite.relative
 
 
 def _stacked(alike: Sequence[Rewrite]) -> Rewrite:
     own = ([operand.cpu().double() for operand in each.function.operands] for each in alike)
     operands = [torch.stack(each) for each in zip(*own, strict=True)]
-    function = partial(_by_row, alike[0].function.function, len(operands))
+    function = partial(_by_row, alike[0].function.function)
     return replace(alike[0], function=Formula(function, *operands))
 
 
 def _by_row(
     function: Callable[..., Tensor],
-    count: int,
     residual: Float[Tensor, "1 row d_model"],
     *given: Tensor,
 ) -> Float[Tensor, "1 row d_model"]:
-    """`given` are `count` stacked operands, which of them each row takes, and any levels."""
-    stacks, (chosen, *levels) = given[:count], given[count:]
-    own = [*(each[chosen] for each in stacks), *(each[:, None] for each in levels)]
+    """`given` are the stacked operands, and then which of them each row takes."""
+    own = (each[given[-1]] for each in given[:-1])
     return torch.vmap(function)(residual[0, :, None], *own)[None, :, 0]

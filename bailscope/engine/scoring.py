@@ -1,14 +1,16 @@
 """Residuals, answer log-probabilities and KL, as queries to the engine."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from bailscope import store
 from bailscope.chat.prompt import Position, Prompt, Tokens
+from bailscope.engine import twins
 from bailscope.engine.engine import Engine, Query, Tensors
 from bailscope.engine.packing import Key
 from bailscope.engine.placement import Placement
@@ -28,19 +30,6 @@ def queries(prompt: Prompt, placement: Placement, positions: Sequence[Position])
     } or {(): Query(placement.keys(prompt), spans)}
 
 
-def tails(prompt: Prompt, last: int) -> Asked:
-    """For an unedited prompt, whose `last` tokens are each read, as are those of the stem."""
-    start = len(prompt.tokens) - last
-    return {
-        stem: Query(
-            Placement().keys(prompt, stem),
-            [range(at, at + 1) for at in range(start, len(prompt.tokens) + len(stem) * bool(last))],
-            _weighed(prompt, stem),
-        )
-        for stem in prompt.stems
-    }
-
-
 def read(
     answers: Sequence[Tokens],
     shape: tuple[int, Sequence[int]],
@@ -52,52 +41,24 @@ def read(
     was not asked with gets NaN."""
     positions, layers = shape
     residuals = torch.empty(len(prompts), positions, len(layers), engine.network.d_model)
-    logprobs = torch.full((len(prompts), len(answers)), torch.nan)
-    for row, _, states in _results(answers, layers, None, placement, prompts, logprobs, engine):
-        residuals[row] = states
-    return {"residuals": residuals, "logprobs": logprobs}
-
-
-def project(
-    answers: Sequence[Tokens],
-    longest: int,
-    layers: Sequence[int],
-    axes: Float[Tensor, "layer axis d_model"],
-    prompts: Sequence[Asked],
-    engine: Engine,
-) -> Tensors:
-    """As `read`, for `tails`. The `coordinates` [prompt, stem, token, layer, axis] of each are
-    padded at the start, to the `longest`."""
-    stems = stems_of(answers) or [()]
-    found = torch.zeros(len(prompts), len(stems), longest, *axes.shape[:2])
-    logprobs = torch.full((len(prompts), len(answers)), torch.nan)
-    for row, stem, own in _results(answers, layers, axes, Placement(), prompts, logprobs, engine):
-        found[row, stems.index(stem), longest - len(own) :] = own
-    return {"coordinates": found, "logprobs": logprobs}
-
-
-def _results(
-    answers: Sequence[Tokens],
-    layers: Sequence[int],
-    axes: Tensor | None,
-    placement: Placement,
-    prompts: Sequence[Asked],
-    logprobs: Float[Tensor, "prompt answer"],
-    engine: Engine,
-) -> Iterator[tuple[int, Tokens, Tensor]]:
-    """Fills in `logprobs`, and yields what was captured for each prompt and stem."""
+    logprobs = np.full((len(prompts), len(answers)), np.nan, np.float32)
     scored = sorted({token for answer in answers for token in answer})
-    columns = [[scored.index(token) for token in answer] for answer in answers]
+    by_stem = {
+        stem: [n for n, a in enumerate(answers) if a[:-1] == stem] for stem in stems_of(answers)
+    }
+    tokens = {
+        stem: np.searchsorted(scored, [answers[n] for n in own]) for stem, own in by_stem.items()
+    }
     owners = [(row, stem) for row, asked in enumerate(prompts) for stem in asked]
     asked = [prompts[row][stem] for row, stem in owners]
-    for index, result in engine.read(asked, placement, layers, scored, axes):
+    for index, result in twins.read(asked, placement, engine, layers, scored):
         row, stem = owners[index]
-        for column, answer in enumerate(answers):
-            if answer[:-1] == stem:
-                steps = result.logprobs[range(len(answer)), columns[column]]
-                logprobs[row, column] = steps.double().sum()
+        if asked[index].logits_at:
+            steps = result.logprobs.numpy()[np.arange(len(stem) + 1), tokens[stem]]
+            logprobs[row, by_stem[stem]] = steps.sum(1, dtype=float)
         if asked[index].spans:
-            yield row, stem, result.residuals
+            residuals[row] = result.residuals
+    return {"residuals": residuals, "logprobs": torch.from_numpy(logprobs)}
 
 
 def _weighed(prompt: Prompt, stem: Tokens) -> range:
@@ -130,7 +91,7 @@ def along(
     layer, longest = shape
     asked = [Query(keys, [range(at, at + 1) for at in range(len(keys))]) for keys in prompts]
     products = torch.full((len(prompts), longest), torch.nan)
-    for row, result in engine.read(asked, placement, [layer]):
+    for row, result in twins.read(asked, placement, engine, [layer]):
         products[row, : len(prompts[row])] = result.residuals[:, 0] @ vector
     return {"products": products}
 
@@ -144,7 +105,7 @@ def next_token(
     prompts: Sequence[tuple[Key, ...]], placement: Placement, engine: Engine
 ) -> Float[Tensor, "prompt vocab"]:
     asked = [Query(keys, logits_at=[len(keys) - 1]) for keys in prompts]
-    results = dict(engine.read(asked, placement))
+    results = dict(twins.read(asked, placement, engine))
     return torch.cat([results[row].logprobs for row in range(len(asked))] or [torch.empty(0)])
 
 

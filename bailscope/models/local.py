@@ -1,13 +1,12 @@
 """A model whose weights are at hand: conversations become jobs for its runner."""
 
 import copy
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from typing import Any, Self
 
-import torch
+import numpy as np
 from jaxtyping import Float
 from torch import Tensor
 
@@ -23,8 +22,10 @@ from bailscope.engine.placement import Placement
 from bailscope.engine.rewrites import Reader, Rewriting
 from bailscope.engine.runner import Runner, identity
 from bailscope.errors import BailscopeError, UnfitPrompt
-from bailscope.models.donors import Donors
-from bailscope.models.jobs import Jobs
+from bailscope.models.donors import twinned
+from bailscope.models.jobs import ROWS_PER_JOB, Jobs
+
+_LARGER_JOBS = 8
 
 
 @dataclass(frozen=True)
@@ -112,8 +113,8 @@ class Local(Jobs):
             raise BailscopeError("An answer is empty, so it has no probability.")
         prompts = self.render(conversations, max(map(len, endings), default=1) - 1, tools)
         spelled = dict(zip(answers, endings, strict=True))
-        stems = [scoring.stems_of([spelled[each] for each in own]) for own in wanted]
-        prompts = [replace(each, stems=own) for each, own in zip(prompts, stems, strict=True)]
+        stems = cache(lambda *own: scoring.stems_of([spelled[each] for each in own]))
+        prompts = [replace(p, stems=stems(*own)) for p, own in zip(prompts, wanted, strict=True)]
         chosen = self.stream.layers(layers) if positions else []
         return self._read(prompts, edit, endings, positions, chosen)
 
@@ -149,53 +150,15 @@ class Local(Jobs):
         positions: Sequence[Position],
         layers: Sequence[int],
     ) -> Reading:
-        prompts, placement = self._gated(edit, prompts)
-        prompts, known = self._twinned(placement, prompts, endings, not positions)
-        rest = [row for row in range(len(prompts)) if row not in known]
+        prompts, placement = self._under(edit, prompts)
         queries = partial(scoring.queries, placement=placement, positions=positions)
         task = partial(scoring.read, endings, (len(positions), layers), placement)
-        request, left = ("read", endings, positions, layers), [prompts[row] for row in rest]
-        found = self._compute(request, left, edit, task, queries, keeps_prefixes=not positions)
-        if not known:
-            return Reading(**found)
-        known = {**known, **dict(zip(rest, found["logprobs"], strict=True))}
-        logprobs = torch.stack([known[row] for row in range(len(prompts))])
-        return Reading(torch.empty(len(prompts), 0, 0, self.outline.d_model), logprobs)
-
-    def _twinned(
-        self,
-        placement: Placement,
-        prompts: list[Prompt],
-        endings: Sequence[Tokens],
-        reuses: bool = False,
-    ) -> tuple[list[Prompt], Mapping[int, Tensor]]:
-        """Run each twin once, unedited, and give the prompts their levels. If it `reuses` that
-        pass, the rows that no rewrite touches join it, and their log-probabilities come back."""
-        if not (prompts and any(each.twinning for each in placement.rewrites)):
-            return prompts, {}
-        donors = Donors(placement.rewrites, prompts, lambda p, c: self.render([c], 0, p.tools)[0])
-        plain = [r for r, p in enumerate(prompts) if reuses and p.amounts and not any(p.amounts)]
-        wanted = [(prompts[row], 0) for row in plain]
-        wanted += [(gift.donor, gift.shared) for gifts in donors.gifts for gift in gifts]
-        run, lasts = dict[Tokens, Prompt](), dict[Tokens, int]()
-        for prompt, last in wanted:
-            stems = {*prompt.stems, *run.get(prompt.tokens, prompt).stems} or {()}
-            run[prompt.tokens] = replace(prompt, stems=sorted(stems), amounts=())
-            lasts[prompt.tokens] = max(last, lasts.get(prompt.tokens, 0))
-        every = scoring.stems_of(endings) or [()]
-        longest = max(lasts.values(), default=0) + max(map(len, every))
-        task = partial(scoring.project, endings, longest, donors.layers, donors.axes)
-        axes = store.digest_array(donors.axes.numpy())
-        request = "project", endings, donors.layers, axes, list(lasts.values())
-        found = self._compute(
-            request, list(run.values()), None, task, lambda p: scoring.tails(p, lasts[p.tokens])
-        )
-        coordinates, logprobs = (
-            dict(zip(run, found[name], strict=True)) for name in ("coordinates", "logprobs")
-        )
-        by_stem = {key: dict(zip(every, each, strict=True)) for key, each in coordinates.items()}
-        known = {row: logprobs[prompts[row].tokens] for row in plain}
-        return donors.levelled(prompts, by_stem), known
+        request, size = ("read", endings, positions, layers), ROWS_PER_JOB
+        if not positions:
+            # A job runs its twins once for all their arms, so it should hold many.
+            size = self.outline.pace.scores_per_job * (_LARGER_JOBS if placement.sources else 1)
+        found = self._compute(request, prompts, edit, task, queries, None, size, not positions)
+        return Reading(**found)
 
     def along(
         self,
@@ -227,9 +190,10 @@ class Local(Jobs):
     def render(
         self, conversations: Sequence[Conversation], room: int = 0, tools: Tools = None
     ) -> list[Prompt]:
-        prompts, context = [], self.outline.context_length
-        for conversation in conversations:
-            prompts.append(prompt := self.chat.render(conversation, tools))
+        """Under several arms, the very same conversation comes many times."""
+        prompts, context = {}, self.outline.context_length
+        for number, conversation in {id(each): each for each in conversations}.items():
+            prompts[number] = prompt = self.chat.render(conversation, tools)
             if context and len(prompt.tokens) + room > context:
                 ending = " ".join(self.chat.decode(prompt.tokens[-24:], markers=False).split())
                 raise UnfitPrompt(
@@ -238,13 +202,12 @@ class Local(Jobs):
                     f"it ends {ending!r}.",
                     "too long",
                 )
-        return prompts
+        return [prompts[id(each)] for each in conversations]
 
     def _under(
         self, edit: Rewriting | None, prompts: list[Prompt]
     ) -> tuple[list[Prompt], Placement]:
-        prompts, placement = self._gated(edit, prompts)
-        return self._twinned(placement, prompts, ())[0], placement
+        return twinned(*self._gated(edit, prompts), lambda p, c: self.render([c], 0, p.tools)[0])
 
     def _gated(
         self, edit: Rewriting | None, prompts: list[Prompt]
@@ -255,15 +218,13 @@ class Local(Jobs):
         if not (gates := {gate for each in rewrites for gate in each.gates}) or not prompts:
             return prompts, placement
 
-        read = self.reader(prompts)
+        read, amounts = self.reader(prompts), np.ones((len(prompts), len(rewrites)))
         opened = {gate: gate.amounts(read, len(prompts)) for gate in gates}
-        kinds = {each.gates for each in rewrites}
-
-        def amounts(row: int) -> tuple[float, ...]:
-            own = {each: math.prod(opened[gate][row] for gate in each) for each in kinds}
-            return tuple(own[each.gates] for each in rewrites)
-
-        return [replace(each, amounts=amounts(row)) for row, each in enumerate(prompts)], placement
+        for column, rewrite in zip(amounts.T, rewrites, strict=True):
+            for gate in rewrite.gates:
+                column *= opened[gate]
+        rows = zip(prompts, amounts.tolist(), strict=True)
+        return [replace(each, amounts=tuple(own)) for each, own in rows], placement
 
     @property
     def _reader(self) -> ReplyReader:

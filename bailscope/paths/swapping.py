@@ -125,9 +125,10 @@ class Design:
 
 
 def interchanged(
-    fit: Fit, design: Design, cause: str, twins: Sequence[Twins], tier: int, numbers: range
+    fit: Fit, design: Design, cause: str, twins: Sequence[Twins], batch: tuple[int, range]
 ) -> pd.DataFrame:
     """All the arms of some twins in one call, which runs each unedited twin once."""
+    tier, numbers = batch
     asked = [each for number in numbers for each in design.asks(cause, twins[number], number, tier)]
     asked.sort(key=lambda each: (each[1].columns["twins"], each[1].columns["side"]))
     arms = list(dict.fromkeys(arm for arm, _ in asked if arm.through != UNEDITED))

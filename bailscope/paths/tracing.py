@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import pandas as pd
 
@@ -101,8 +101,8 @@ def measured(
         check([item for each in own for item in each], {fit.pair[0]: edit}, False)
     for cause, own in twins.items():
         announce(f"Interchanging between the twins of {cause}")
-        for batch in design.batches(cause, own):
-            yield swapping.interchanged(fit, design, cause, own, *batch)
+        run = partial(swapping.interchanged, fit, design, cause, own)
+        yield from model.host.map(run, design.batches(cause, own))
     announce("Swapping replies")
     few = design.replying(twins[main])
     texts = replies.written(model, [item for each in few for item in each], 2 * reply_tokens)

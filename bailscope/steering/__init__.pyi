@@ -16,5 +16,6 @@ from .handover import to_nnsight as to_nnsight
 from .handover import to_transformer_lens as to_transformer_lens
 from .hold import Hold as Hold
 from .interchange import Interchange as Interchange
+from .interchange import Patch as Patch
 from .partly import Partly as Partly
 from .when import When as When

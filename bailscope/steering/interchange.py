@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,22 +14,48 @@ from jaxtyping import Float
 from torch import Tensor
 
 from bailscope import choices, store
+from bailscope.arrays import whole
 from bailscope.data.conversations import Message, as_messages
 from bailscope.data.items import Item
 from bailscope.directions import Direction
 from bailscope.directions.direction import basis_of, orthonormal
-from bailscope.engine.formula import Formula
-from bailscope.engine.rewrites import Residual, Rewrite, Stream
+from bailscope.engine.rewrites import Place, Residual, Rewrite, Stream, Turns
+from bailscope.engine.swap import Axes, Swap
 from bailscope.errors import BailscopeError
 from bailscope.steering.edit import Edit, check_fit, content
 
 PLACES = ("all", "reply", "question")
 
-Request = tuple[tuple[str, str], ...]
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class _Twinned(Edit):
+    _twinning: _Twinning
+
+    def __init__(self, twins: Sequence[Sequence[Any]], place: Place) -> None:
+        if isinstance(place, str):
+            choices.require("place", place, PLACES)
+        elif (place := whole(place, "A place")) >= 0:
+            raise BailscopeError(f"Count a token back from the prompt's end: -1, and not {place}.")
+        object.__setattr__(self, "_twinning", _Twinning(_partners(twins), place))
+
+    @abstractmethod
+    def _axes_in(self, stream: Stream) -> Axes: ...
+
+    def __call__(self, residual: Residual) -> Residual:
+        name = type(self).__name__
+        raise BailscopeError(f"{name} runs a prompt's twin, so it cannot take a bare tensor.")
+
+    def rewrites(self, stream: Stream) -> list[Rewrite]:
+        axes = self._axes_in(stream)
+        return [Rewrite(Swap([axes]), ("all",), frozenset(axes), twinning=self._twinning)]
+
+    def _digest(self, *parts: object) -> str:
+        partners, place = sorted(self._twinning.partners.items()), self._twinning.place
+        return store.digest(type(self).__name__, *parts, partners, place)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class Interchange(Edit):
+class Interchange(_Twinned):
     """Set coordinates of the stream to the values that they have for the prompt's twin.
 
     `twins` are pairs of items or conversations, and each of a pair takes from the other. A prompt
@@ -37,12 +64,12 @@ class Interchange(Edit):
     h + (u·t − u·h)u, where t is the twin's stream at that token.
 
     Each direction acts at its own layer, and several at one layer act as their span. `place`
-    limits the edit to the `reply` (from the end of the request up to a later user turn's text) or
-    to the `question` (the rest). Tokens that the model generates have no twin, and are not edited.
+    limits the edit to the `reply` (from the end of the request up to a later user turn's text), to
+    the `question` (the rest), or to one token, such as -1 for the prompt's last. Tokens that the
+    model generates have no twin, and are not edited.
     """
 
     _directions: tuple[Direction, ...]
-    _twinning: _Twinning
     _allow_other_model: bool
 
     def __init__(
@@ -50,7 +77,7 @@ class Interchange(Edit):
         directions: Direction | Sequence[Direction],
         twins: Sequence[Sequence[Any]],
         *,
-        place: str = "all",
+        place: Place = "all",
         allow_other_model: bool = False,
     ) -> None:
         listed = tuple(directions) if isinstance(directions, Sequence) else (directions,)
@@ -58,13 +85,9 @@ class Interchange(Edit):
             raise BailscopeError(
                 "Interchange takes one or more directions, which know their layers."
             )
-        choices.require("place", place, PLACES)
+        super().__init__(twins, place)
         object.__setattr__(self, "_directions", listed)
-        object.__setattr__(self, "_twinning", _Twinning(_partners(twins), place))
         object.__setattr__(self, "_allow_other_model", allow_other_model)
-
-    def __call__(self, residual: Residual) -> Residual:
-        raise BailscopeError("Interchange runs a prompt's twin, so it cannot take a bare tensor.")
 
     def __repr__(self) -> str:
         names = ", ".join(dict.fromkeys(each.name for each in self._directions))
@@ -77,22 +100,12 @@ class Interchange(Edit):
 
     @cached_property
     def hash(self) -> str:
-        partners, place = sorted(self._twinning.partners.items()), self._twinning.place
-        return store.digest("Interchange", content(self._directions), partners, place)
+        return self._digest(content(self._directions))
 
-    def rewrites(self, stream: Stream) -> list[Rewrite]:
+    def _axes_in(self, stream: Stream) -> Axes:
         for direction in self._directions:
             check_fit(direction, stream, self._allow_other_model)
-        return [
-            Rewrite(
-                Formula(_set, axis),
-                ("all",),
-                frozenset(stream.layers([layer])),
-                twinning=self._twinning,
-            )
-            for layer, axes in self._axes.items()
-            for axis in axes
-        ]
+        return dict(zip(stream.layers(list(self._axes)), self._axes.values(), strict=True))
 
     @cached_property
     def _axes(self) -> dict[int, Float[Tensor, "rank d_model"]]:
@@ -102,25 +115,52 @@ class Interchange(Edit):
         return {layer: orthonormal(torch.cat(each)) for layer, each in spans.items()}
 
 
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class Patch(_Twinned):
+    """Set the whole stream at one layer to the values that it has for the prompt's twin.
+
+    This is activation patching. `twins` and `place` are as for `Interchange`.
+    """
+
+    _layer: int
+
+    def __init__(self, layer: int, twins: Sequence[Sequence[Any]], *, place: Place = "all") -> None:
+        super().__init__(twins, place)
+        object.__setattr__(self, "_layer", whole(layer, "A layer"))
+
+    def __repr__(self) -> str:
+        return f"Patch(layer={self._layer}, place={self._twinning.place!r})"
+
+    @property
+    def directions(self) -> tuple[Direction, ...]:
+        return ()
+
+    @cached_property
+    def hash(self) -> str:
+        return self._digest(self._layer)
+
+    def _axes_in(self, stream: Stream) -> Axes:
+        return dict.fromkeys(stream.layers([self._layer]))
+
+
 @dataclass(frozen=True, eq=False)
 class _Twinning:
-    partners: Mapping[Request, Request] = field(repr=False)
-    place: str
+    partners: Mapping[Turns, Turns] = field(repr=False)
+    place: Place
 
-    def twin_of(self, messages: Sequence[Message]) -> tuple[list[Message], int]:
+    def twin_of(self, messages: Sequence[Message]) -> tuple[Turns, int]:
         turns = _turns(messages)
         for start in 0, 1:  # A behaviour may put a system turn before the request.
             for end in range(len(turns), start, -1):
                 if partner := self.partners.get(turns[start:end]):
-                    swapped = (*turns[:start], *partner, *turns[end:])
-                    return [{"role": role, "content": text} for role, text in swapped], end - 1
+                    return (*turns[:start], *partner, *turns[end:]), end - 1
         raise BailscopeError(
             f"A prompt begins with the request of none of the twins: {messages[0]['content']!r:.80}"
         )
 
 
-def _partners(twins: Sequence[Sequence[Any]]) -> dict[Request, Request]:
-    partners: dict[Request, Request] = {}
+def _partners(twins: Sequence[Sequence[Any]]) -> dict[Turns, Turns]:
+    partners: dict[Turns, Turns] = {}
     for pair in twins:
         if isinstance(pair, str | Item) or len(pair) != 2:
             raise BailscopeError("Give the twins as a list of pairs of items or conversations.")
@@ -132,11 +172,5 @@ def _partners(twins: Sequence[Sequence[Any]]) -> dict[Request, Request]:
     return partners
 
 
-def _turns(messages: Sequence[Message]) -> Request:
+def _turns(messages: Sequence[Message]) -> Turns:
     return tuple((each["role"], each["content"]) for each in messages)
-
-
-def _set(
-    residual: Residual, axis: Float[Tensor, " d_model"], levels: Float[Tensor, " token"]
-) -> Residual:
-    return residual + (levels - residual @ axis)[..., None] * axis

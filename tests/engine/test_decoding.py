@@ -149,7 +149,8 @@ def test_a_family_conforms_at_an_accelerators_pace(family):
 
 
 @pytest.mark.parametrize("family", ["lfm2", "qwen3_5_text", "gemma3_text", "mistral", "phi3"])
-def test_a_hybrid_or_a_prompt_past_the_window_is_batched_and_shares_its_prefix(family):
+def test_a_hybrid_or_a_prompt_past_the_window_is_batched_and_shares_its_prefix(family, monkeypatch):
+    monkeypatch.setattr("bailscope.engine.anatomy._PAST_A_WINDOW", 0)
     model = tiny.model(family)
     prompts = [f"{'x' * 40} {topic * 20} {ask}" for topic in "abc" for ask in ("1", "2?", "3 or 4")]
     scores, counts = tokens_run(model, lambda: model.logprobs(prompts, ["Y"], Ablate(vector())))

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 import bailscope
 from bailscope import BailscopeError, directions
-from bailscope.engine import anatomy, attention, pace
+from bailscope.engine import anatomy, head, pace
 from bailscope.engine.backends.hooks import sharing_weights
 from bailscope.loading.options import BACKENDS
 from bailscope.steering import Ablate
@@ -154,9 +155,7 @@ class Crossings(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def test_the_host_waits_neither_at_each_layer_nor_at_each_new_token(monkeypatch):
-    monkeypatch.setattr(attention, "_RUN_LENGTHS", ())  # As on a GPU.
-
+def test_the_host_waits_neither_at_each_layer_nor_at_each_new_token():
     def crossings(depth, new_tokens):
         model = tiny.model(num_hidden_layers=depth)
         model.local.engine.pace = pace.ACCELERATOR
@@ -202,3 +201,27 @@ def test_the_gpu_tests_pass_on_one_simulated_accelerator_and_on_two():
     assert (
         "PASSED tests/engine/test_gpu.py::test_blocks_on_another_device_conform[1]" in done.stdout
     )
+
+
+def test_backing_off_ends_in_a_message_and_never_in_packs_of_nothing():
+    model, passes = tiny.model(), []
+
+    def allocate(*_):
+        passes.append(True)
+        if len(passes) > 1:
+            raise torch.OutOfMemoryError("CUDA")
+
+    tiny.blocks(model)[1].register_forward_pre_hook(allocate)
+    model.local.engine.pack_tokens = 1
+    with pytest.raises(BailscopeError, match="ran out of memory"):
+        model.residuals(["a", "b"])
+    assert model.local.engine.pack_tokens == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "generation", "widens"),
+    [(torch.bfloat16, 7, False), (torch.bfloat16, 8, True), (torch.float16, 7, True)],
+)
+def test_the_head_asks_an_old_gpu_for_no_product_it_lacks(dtype, generation, widens, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (generation, 0))
+    assert head._widens_its_sums(Mock(dtype=dtype, is_cuda=True)) == widens

@@ -7,6 +7,7 @@ from helpers.tiny import Plain, assert_close
 from helpers.verbs import CONVERSATIONS, assert_verbs_match
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from transformers import masking_utils
 
 import bailscope
 from bailscope import BailscopeError
@@ -40,11 +41,11 @@ def test_a_real_model_matches_plain_transformers(small_model):
 @pytest.mark.parametrize(
     ("family", "changes", "limit"),
     [
-        ("mistral", {}, tiny.WINDOW),
+        ("mistral", {}, tiny.WINDOW + 2048),
         ("lfm2", {}, 0),
         ("bloom", {}, 0),
         ("llama4_text", {"floor_scale": 40, "no_rope_layer_interval": 2, **LLAMA4}, 0),
-        ("gemma2", {"sliding_window": 99}, 99),
+        ("gemma2", {"sliding_window": 99}, 99 + 2048),
     ],
 )
 def test_packing_is_limited_to_where_it_is_exact(family, changes, limit):
@@ -52,6 +53,19 @@ def test_packing_is_limited_to_where_it_is_exact(family, changes, limit):
     assert model.local.engine.routes.longest_packable == limit
     alone = torch.cat([model.residuals([each]) for each in CONVERSATIONS])
     assert_close(model.residuals(CONVERSATIONS), alone)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_window_that_the_model_masks_in_its_own_way_is_not_masked_for_it(dtype, monkeypatch):
+    def longest():
+        model = bailscope.load(tiny.module("mistral").to(dtype), tiny.tokenizer())
+        return model.local.engine.routes.longest_packable
+
+    assert longest() > tiny.WINDOW
+    monkeypatch.setattr(
+        masking_utils, "sliding_window_overlay", lambda size: lambda b, h, q, k: k >= q - size
+    )
+    assert longest() == tiny.WINDOW
 
 
 @settings(max_examples=15)

@@ -9,14 +9,16 @@ from unittest.mock import Mock
 import pytest
 import torch
 from helpers import tiny
-from helpers.conformance import EVERY_EDIT, MANY, PROMPTS, assert_conforms
+from helpers.conformance import ANSWERS, EVERY_EDIT, MANY, PROMPTS, assert_conforms
 from helpers.tiny import assert_close, vector
 from transformers.integrations import sdpa_attention
 
 import bailscope
 from bailscope import data, directions, evals, planted, probes, steering, study
+from bailscope.engine.engine import logit_bytes
 from bailscope.loading.options import BACKENDS
-from bailscope.steering import Ablate, Add
+from bailscope.models.side_by_side import Dealt
+from bailscope.steering import Ablate, Add, Interchange, Patch
 
 DEVICE = torch.accelerator.current_accelerator(check_available=True)
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(DEVICE is None, reason="needs CUDA or MPS")]
@@ -42,6 +44,20 @@ def test_bfloat16_is_close_and_still_shares_prefixes(checkpoint):
     assert model.module.device.type == DEVICE.type and model.local.engine.routes.longest_packable
     expected = tiny.model().residuals(PROMPTS, Ablate(vector()))
     assert_close(model.residuals(PROMPTS, Ablate(vector())), expected, 0.1)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3_text", "lfm2"])
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
+def test_interchanges_and_patches_in_one_call(family, dtype, error):
+    twins = list(zip(MANY[::2], MANY[1::2], strict=True))
+    along = [directions.Direction(vector(n) / vector(n).norm(), 1.0, None, n) for n in (1, 2)]
+    edits = Interchange(along, twins), Patch(2, twins, place=-2), Patch(1, twins)
+    prompts, dealt = [each for each in MANY for _ in range(4)], Dealt(edits, (None, 0, 1, 2))
+    model = bailscope.load(tiny.module(family).to(DEVICE, dtype), tiny.tokenizer())
+    found, expected = (
+        each.logprobs(prompts, ANSWERS, dealt) for each in (model, tiny.model(family))
+    )
+    assert (found - expected).norm() < error * expected.norm()
 
 
 def test_a_planted_study_reaches_its_verdict(tmp_path):
@@ -156,6 +172,16 @@ def test_real_shortage_of_memory_gives_the_same_results():
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert model.local.engine.pack_tokens < budget
+
+
+@needs_cuda
+def test_a_replayed_step_takes_no_more_for_its_logits_than_is_budgeted():
+    module = tiny.module("gemma2", vocab_size=2**18).cuda()
+    module.lm_head.weight.data[259:] = 0
+    model, rows = bailscope.load(module, tiny.tokenizer()), 1024
+    torch.cuda.reset_peak_memory_stats()
+    model.generate(["a"] * rows, 12, temperature=0.01)
+    assert torch.cuda.max_memory_allocated() < 1.05 * rows * logit_bytes(module.config)
 
 
 @needs_cuda

@@ -14,8 +14,8 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 import bailscope
 from bailscope import data, evals
 from bailscope.comparison import controls
-from bailscope.engine import cpu
-from bailscope.engine.attention import TreeAttention
+from bailscope.engine import cpu, norms, pace
+from bailscope.engine.attention import TreeAttention, sight_in, standing_in
 from bailscope.engine.packing import Row, pack_together
 from bailscope.steering import Ablate, Add, Hold
 
@@ -186,12 +186,56 @@ def test_a_long_sequence_is_cut_into_packs():
 def test_attention_in_runs_is_attention_under_the_whole_mask(rows, own, shared, groups):
     keys = [((0,),) * shared + ((row + 1,),) * (1 + row * 7 % own) for row in range(rows)]
     *_, pack = pack_together({i: Row(k, [len(k) - 1]) for i, k in enumerate(keys)}, 300)
-    visible, noise = torch.from_numpy(pack.visibility()), torch.Generator().manual_seed(0)
+    visible, _, runs = sight_in(pack, None, pace.CPU, torch.device("cpu"))
+    noise = torch.Generator().manual_seed(0)
     query = torch.randn(2, 4, len(visible), 8, generator=noise)
     key, value = torch.randn(2, 2, groups, pack.slots, 8, generator=noise)
     expected = scaled_dot_product_attention(query, key, value, visible, enable_gqa=True)
-    tree, usual = TreeAttention(visible, 2, torch.float32), ALL_ATTENTION_FUNCTIONS["sdpa"]
-    with tree.standing_in(lambda: None):
+    tree, usual = TreeAttention(visible, 2, torch.float32, runs), ALL_ATTENTION_FUNCTIONS["sdpa"]
+    with standing_in([tree], lambda: None):
         found, _ = ALL_ATTENTION_FUNCTIONS["sdpa"](None, query, key, value, tree.mask)
     assert ALL_ATTENTION_FUNCTIONS["sdpa"] is usual
     assert_close(found, expected.transpose(1, 2))
+
+
+@given(
+    st.lists(
+        st.tuples(st.text("ab", min_size=1, max_size=7), st.integers(0, 6), st.integers(0, 7))
+    ),
+    st.integers(1, 12),
+)
+def test_a_token_sees_its_own_prefix_whatever_was_kept_or_recalled(drawn, budget):
+    rows, known, slots = {}, [], []
+    for number, (text, read, count) in enumerate(drawn):
+        own = [text[: at + 1] for at in range(len(text))][:count]
+        reads = [min(read, len(text) - 1), len(text) - 1]
+        rows[number] = Row(tuple(zip(text)), reads, range(len(known), len(known) + len(own)))
+        known += own
+    for pack in pack_together(rows, budget):
+        slots = [*(slots[each] for each in pack.kept), *(known[each] for each in pack.recalled)]
+        letters = [each[-1] for each in slots] + [key[0] for key in pack.keys]
+        visible, near, _ = sight_in(pack, 2, pace.CPU, torch.device("cpu"))
+        positions = pack.layout().positions
+
+        def spelled(mask, letters=letters, positions=positions):
+            seen = sorted(mask.nonzero()[:, 0].tolist(), key=positions.__getitem__)
+            return "".join(letters[each] for each in seen)
+
+        slots += map(spelled, visible)
+        assert list(map(spelled, visible if near is None else near)) == [
+            each[-2:] for each in slots[pack.held :]
+        ]
+        for row, path in pack.paths.items():
+            text = drawn[row][0]
+            assert [slots[each] for each in path] == [text[: at + 1] for at in range(len(text))]
+            assert min(pack.new_tokens(row, rows[row].reads)) >= 0
+
+
+def test_only_plain_norms_are_fused_and_they_give_the_same():
+    stream = torch.randn(2, 5, tiny.WIDTH, generator=torch.Generator().manual_seed(0))
+    fused = norms.fused(tiny.module().model.layers)
+    assert len(fused) == 2 * tiny.DEPTH
+    for part, forward in fused.items():
+        assert_close(forward(stream), part(stream))
+    for family in "gemma2", "cohere", "gpt2":
+        assert not norms.fused(tiny.module(family))

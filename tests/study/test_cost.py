@@ -41,7 +41,7 @@ def test_the_steps_that_are_counted_are_those_that_run(family, arms):
 def test_a_dry_run_names_the_route():
     routes = {f: study.estimate(tiny.model(f), preset="smoke").route for f in ("llama", "lfm2")}
     assert "lockstep" in routes["lfm2"] and "lockstep" not in routes["llama"]
-    assert "up to 30 tokens" in str(study.estimate(tiny.model("mistral"), preset="smoke"))
+    assert "up to 2,078 tokens" in str(study.estimate(tiny.model("mistral"), preset="smoke"))
 
 
 @pytest.mark.slow
