@@ -10,13 +10,15 @@ import argparse
 from pathlib import Path
 
 import torch
-from peers import capture, edited, fitting, scanning, selection, tables
+from peers import capture, edited, fitting, interchange, scanning, selection, tables
 from peers.race import ACCELERATOR_SCALE, HEADER, Bench
 from random_models import SIZES, random_model
 
 import bailscope
 
 WORK = {
+    "interchange": interchange.study_rows,
+    "patching": interchange.map_rows,
     "capture": capture.request_rows,
     "spice": capture.spice_rows,
     "direction": fitting.direction_rows,

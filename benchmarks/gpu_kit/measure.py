@@ -9,7 +9,7 @@ from functools import partial
 
 import torch
 from gpu_kit import results
-from peers import capture, edited
+from peers import capture, edited, interchange
 from peers.race import ACCELERATOR_SCALE, Bench, Line, line
 from random_models import SIZES, random_model
 
@@ -17,6 +17,8 @@ from bailscope import data, runs, study
 from bailscope.engine.timing import parameters_per_token
 
 WORK = {
+    "interchange": interchange.study_rows,
+    "patching": interchange.map_rows,
     "prefill": lambda bench: _prefill(bench),
     "capture": capture.request_rows,
     "scoring": edited.scoring_rows,

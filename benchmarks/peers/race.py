@@ -23,7 +23,8 @@ HEADER = (
 )
 ACCELERATOR_SCALE = 4
 _CPU_BATCHES, _GPU_BATCHES = (4, 8, 16, 32), (32, 64, 128, 256)
-_TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
+_TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.1}
+_NATS = {torch.float32: 1e-4, torch.bfloat16: 0.5}
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,12 @@ class Bench:
         error = float(((ours - theirs).norm(dim=-1) / theirs.norm(dim=-1)).max())
         require(error < _TOLERANCE[self.model.module.dtype], f"a relative error of {error:.1e}")
         return f"To {error:.0e}"
+
+    def largest_gap(self, ours: torch.Tensor, theirs: torch.Tensor) -> str:
+        """Between log-probabilities, in nats."""
+        gap = float((ours - theirs).abs().max())
+        require(gap < _NATS[self.model.module.dtype], f"a gap of {gap:.1e}")
+        return f"To {gap:.0e}"
 
 
 def require(agree: bool, how: str) -> None:
