@@ -16,7 +16,7 @@ import numpy as np
 from random_models import SIZES, random_model
 
 import bailscope
-from bailscope import activations, data, directions
+from bailscope import activations, data, directions, steering
 
 COUNTS = (2_000, 20_000)
 WORDS_IN_A_PROMPT = 2
@@ -33,6 +33,13 @@ def fit(model: bailscope.Model, prompts: list[str]) -> None:
     directions.fit(model, prompts[::2], prompts[1::2], layer=model.n_layers // 2)
 
 
+def interchange(model: bailscope.Model, prompts: list[str]) -> None:
+    prompts = list(dict.fromkeys(prompts))
+    twins = list(zip(prompts[::2], prompts[1::2], strict=False))
+    edit = steering.Patch(model.n_layers // 2, twins)
+    model.logprobs([each for pair in twins for each in pair], ["A"], edit)
+
+
 def in_memory(model: bailscope.Model, prompts: list[str]) -> None:
     model.residuals(prompts)
 
@@ -40,6 +47,7 @@ def in_memory(model: bailscope.Model, prompts: list[str]) -> None:
 WORK = {
     "`activations.capture`, then class means at every layer": to_disk,
     "`directions.fit`": fit,
+    "`model.logprobs` under `Patch`": interchange,
     "`model.residuals`, for contrast": in_memory,
 }
 

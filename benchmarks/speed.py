@@ -20,10 +20,10 @@ WORK = {
     "interchange": interchange.study_rows,
     "patching": interchange.map_rows,
     "capture": capture.request_rows,
+    "limit": capture.limit_rows,
     "spice": capture.spice_rows,
     "direction": fitting.direction_rows,
     "scoring": edited.scoring_rows,
-    "selection": selection.rows,
     "generation": edited.generation_rows,
     "arms": edited.arms_rows,
     "lockstep": edited.lockstep_rows,
@@ -32,18 +32,22 @@ WORK = {
     "resampling": tables.resampling_rows,
     "help": tables.help_rows,
 }
+# It needs a model that refuses, so it runs only when it is named.
+NAMED = WORK | {"selection": selection.rows}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("work", nargs="*", help=f"of {', '.join(WORK)} (default: all)")
+    parser.add_argument(
+        "work", nargs="*", help=f"of {', '.join(NAMED)} (default: all but the last)"
+    )
     parser.add_argument("--data", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--random", choices=SIZES, help="random weights at a real model's size")
     parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
     parser.add_argument("--repeats", type=int, default=1, help="times are the median of these")
     options = parser.parse_args()
-    if unknown := set(options.work) - set(WORK):
+    if unknown := set(options.work) - set(NAMED):
         parser.error(f"no work {min(unknown)!r}")
     dtype = getattr(torch, options.dtype)
     if options.random:
@@ -56,7 +60,7 @@ def main() -> None:
     print(f"{model}, {torch.get_num_threads()} threads\n\n{HEADER}")
     with torch.no_grad():
         for name in options.work or WORK:
-            for row in WORK[name](bench):
+            for row in NAMED[name](bench):
                 print(row, flush=True)
 
 

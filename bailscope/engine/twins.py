@@ -28,6 +28,9 @@ from bailscope.engine.swap import Swap
 
 Keys = tuple[Key, ...]
 
+# With the twins of so many packs in a group, its arms fill their own packs well enough.
+_PACKS = 4
+
 
 class _Edited(NamedTuple):
     """A row's tokens, the first that is edited or read, the first layer at which any is edited, and
@@ -115,6 +118,7 @@ def _groups(
     network, (rewrites, arms) = engine.network, _joined(rows, placement)
     per_slot = 0 if depth is None else engine.routes.cache_bytes[1]
     per_stream = len(layers) * network.d_model * network.dtype.itemsize
+    room = min(engine.cache_bytes // 2, _PACKS * engine.pack_tokens * (per_slot + per_stream))
     placement = Placement(rewrites, sources=placement.sources)
     run = partial(_Unedited, engine, placement, arms, sorted(layers), depth is not None)
 
@@ -122,7 +126,7 @@ def _groups(
     for number in sorted(range(len(rows)), key=lambda n: partners.get(t := rows[n].tokens, t)):
         row = rows[number]
         needed = [*row.twins.values(), *[row.tokens] * (depth is not None and row.tokens in firsts)]
-        if size > engine.cache_bytes // 2 and not held.keys() >= set(needed):
+        if size > room and not held.keys() >= set(needed):
             yield numbers, run(held)
             numbers, held, size, latest = [], {}, 0, []
         for tokens in (each for each in needed if each not in held):

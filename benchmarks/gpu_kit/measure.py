@@ -20,6 +20,7 @@ WORK = {
     "interchange": interchange.study_rows,
     "patching": interchange.map_rows,
     "prefill": lambda bench: _prefill(bench),
+    "limit": capture.limit_rows,
     "capture": capture.request_rows,
     "scoring": edited.scoring_rows,
     "generation": edited.generation_rows,

@@ -30,6 +30,20 @@ def request_rows(bench: Bench) -> Iterator[str]:
     return _rows(bench, "requests", [item.messages for side in bench.requests(64) for item in side])
 
 
+def limit_rows(bench: Bench) -> Iterator[str]:
+    """With no peer, so that it is quick on a large model too."""
+    model, asked = bench.model, [item.messages for side in bench.requests(64) for item in side]
+    model.residuals(asked[:2])
+    ours = bench.time(partial(model.residuals, asked)).seconds
+    limit, name = _seconds_per_token(bench) * model.count_tokens(asked), f"{len(asked)} requests"
+    cells = f"{limit:.2f} s", f"{ours:.2f} s", f"{limit / ours:.0%}", "85%", "", ""
+    yield line(f"Capture, {name}", "The limit", *cells, peer_seconds=limit, seconds=ours)
+
+
+def plainly(model: bailscope.Model, conversations: Sequence[Any], size: int) -> Tensor:
+    return _capture(model, _plain(model), conversations, size)
+
+
 def spice_rows(bench: Bench) -> Iterator[str]:
     transcripts, wording = data.builtin_transcripts()[::3], evals.read_wording()
     if bench.folder:
@@ -48,15 +62,12 @@ def _rows(bench: Bench, kind: str, conversations: Sequence[Any]) -> Iterator[str
         yield line(name, absent, *[""] * 5, "Skipped, as it is not installed")
     model.residuals(conversations[:2])
     ours = bench.time(partial(model.residuals, conversations))
-    limit = _seconds_per_token(bench) * model.count_tokens(conversations)
     for peer, reader in readers.items():
         work = partial(_capture, model, reader)
         size = bench.best_batch(work, conversations)
         theirs = bench.time(partial(work, conversations, size))
         agreement = bench.agreement(ours.result, theirs.result)
         yield row(name, f"{peer}, batch {size}", theirs, ours, 3, agreement)
-    times = f"{limit:.1f} s", f"{ours.seconds:.1f} s", f"{limit / ours.seconds:.0%}"
-    yield line(name, "The limit", *times, "80%", "", "", peer_seconds=limit, seconds=ours.seconds)
 
 
 def _capture(
@@ -123,9 +134,10 @@ def _seconds_per_token(bench: Bench) -> float:
     module = bench.model.module
     weights = list(module.model.layers.parameters())
     widest = max(weights, key=torch.numel)
-    states, times = widest.new_ones(_PRODUCT_ROWS, widest.shape[1]), []
+    widest = torch.nn.Parameter(widest.to(module.dtype))  # It may be stored in half precision.
+    states, times = torch.randn(_PRODUCT_ROWS * bench.scale, widest.shape[1]).to(widest), []
     faster = Products((1, len(states))).if_suited(bench.model.d_model, module.device, module.dtype)
     for products in (nullcontext(), faster):
         with products:
-            times += timeit.repeat(lambda: float(linear(states, widest)[0, 0]), number=1, repeat=20)
-    return min(times) / _PRODUCT_ROWS * sum(map(torch.numel, weights)) / widest.numel()
+            times += timeit.repeat(lambda: float(linear(states, widest)[0, 0]), number=1, repeat=8)
+    return min(times) / len(states) * sum(map(torch.numel, weights)) / widest.numel()

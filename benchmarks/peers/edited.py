@@ -64,7 +64,7 @@ def generation_rows(bench: Bench) -> Iterator[str]:
     ours = bench.time(partial(model.generate, conversations, _NEW_TOKENS, Ablate(vector)))
     work = f"Ablated generation, {len(conversations)} prompts, {_NEW_TOKENS} tokens"
     agreement = _alike(model, ours.result, theirs.result)
-    yield row(work, f"`generate`, batch {size}", theirs, ours, 1.5, agreement)
+    yield row(work, f"`generate`, batch {size}", theirs, ours, 2, agreement)
 
 
 def arms_rows(bench: Bench) -> Iterator[str]:
@@ -80,11 +80,11 @@ def arms_rows(bench: Bench) -> Iterator[str]:
     agreement = _alike(model, list(ours.result["output"][-len(items) :]), theirs.result)
     theirs = replace(theirs, seconds=(1 + _ARMS) * theirs.seconds)
     work = f"Refusal, {len(items)} prompts under {_ARMS} ablations and none"
-    yield row(work, f"`generate`, batch {size}", theirs, ours, 1.5, agreement)
+    yield row(work, f"`generate`, batch {size}", theirs, ours, 2, agreement)
 
 
 def lockstep_rows(bench: Bench) -> Iterator[str]:
-    """Models that cannot attend to a tree, on random weights whatever the bench's own model is."""
+    """A hybrid and a windowed model, on random weights whatever the bench's own model is."""
     for kind in UNSHARED:
         own = replace(bench, model=random_model(kind, bench.model.module.dtype))
         model, bail = own.model, evals.Bail()
@@ -104,7 +104,7 @@ def lockstep_rows(bench: Bench) -> Iterator[str]:
         ours = own.time(partial(model.generate, conversations, _NEW_TOKENS))
         work += f": {len(conversations)} prompts, {_NEW_TOKENS} tokens"
         agreement = _alike(model, ours.result, theirs.result)
-        yield row(work, f"`generate`, batch {size}", theirs, ours, 1, agreement)
+        yield row(work, f"`generate`, batch {size}", theirs, ours, 2, agreement)
 
 
 def _best_generation(bench: Bench, conversations: Sequence[object]) -> tuple[int, Timed]:
