@@ -81,9 +81,9 @@ def work(model: Model, settings: Settings, chosen: TwinMaterials) -> Work:
             arms, some = defaultdict[Arm, list[Ask]](list), numbers[:_TWINS_COUNTED]
             for arm, ask in (each for n in some for each in design.asks(cause, twins[n], n, tier)):
                 arms[arm].append(ask)
-            # The edited arms share one more pass over the requests.
+            # All the arms share one pass over the requests.
             shared = model.count_tokens([item.request for n in some for item in twins[n]])
-            edited = sum(map(tokens, arms.values())) - (len(arms) - 2) * max(
+            edited = sum(map(tokens, arms.values())) - (len(arms) - 1) * max(
                 0, shared - 8 * len(some)
             )
             total.read += edited * len(numbers) // max(1, len(some))
