@@ -4,13 +4,25 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress, count
 from operator import ne
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
+from bailscope.data.passages import Passage
 from bailscope.errors import BailscopeError
 
 Tokens = tuple[int, ...]
 Tools = Sequence[Mapping[str, Any]] | None
-Position = Literal["all", "prompt", "user_text", "user_end", "prompt_end", "reply"] | int
+_Named = Literal[
+    "user_text",
+    "user_end",
+    "request_end",
+    "reply",
+    "question",
+    "prompt",
+    "prompt_end",
+    "answer",
+    "all",
+]
+Position = _Named | int
 
 
 class Gift(NamedTuple):
@@ -26,14 +38,15 @@ class Gift(NamedTuple):
 class Prompt:
     """A rendered conversation: `length` tokens of prompt, then any reply already begun.
 
-    `stems` are the continuations with which its answers are read. `amounts` are how much it gets
-    of each of a gated edit's rewrites. `gifts` are by the number of each interchange among them.
+    It can `locate` the tokens of each of its `passages`. `stems` are the continuations with which
+    its answers are read. `amounts` are how much it gets of each of a gated edit's rewrites. `gifts`
+    are by the number of each interchange among them.
     """
 
     tokens: Tokens
     length: int
-    find_user_end: Callable[[], int]
-    find_user_start: Callable[[], int]
+    passages: Mapping[str, Passage]
+    locate: Callable[[Passage], range]
     messages: Sequence[dict[str, str]] = ()
     tools: Tools = None
     stems: Sequence[Tokens] = ()
@@ -47,21 +60,32 @@ class Prompt:
                 return range(total)
             case "prompt":
                 return range(self.length)
-            case "reply":
+            case "answer":
                 return range(self.length, total)
             case "user_text":
-                end = self.find_user_end()
-                return range(min(self.find_user_start(), end), end + 1)
-            case "prompt_end":
-                index = self.length - 1
+                return self.locate(self.passages["request"])
+            case "reply" if "question" not in self.passages:
+                return range(self.length, total)
+            case "reply":
+                return self.locate(self.passages["reply"]) if "reply" in self.passages else range(0)
+            case "question":
+                asked = self.passages.get("question")
+                return range(self.locate(asked).start, self.length) if asked else range(0)
             case "user_end":
-                index = self.find_user_end()
+                if not (request := self.span("user_text", total)):
+                    raise BailscopeError("The request leaves no token, so it has no user_end.")
+                index = request[-1]
+            case "request_end" if "question" in self.passages:
+                before = self.passages.get("reply") or self.passages["question"]
+                index = self.locate(before).start - 1
+            case "prompt_end" | "request_end":
+                index = self.length - 1
             case int() if -self.length <= position < self.length:
                 index = position % self.length
             case _:
                 raise BailscopeError(
-                    f"No position {position!r}: use all, prompt, user_text, user_end, prompt_end, "
-                    f"reply, or an index into the prompt's {self.length} tokens."
+                    f"No position {position!r}: use {', '.join(get_args(_Named))}, or an index "
+                    f"into the prompt's {self.length} tokens."
                 )
         return range(index, index + 1)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from inspect import signature
 from typing import Any
 
@@ -15,6 +15,7 @@ from jinja2 import TemplateError
 from bailscope.chat.prompt import Prompt, Tokens, Tools, common_prefix_length
 from bailscope.chat.syntax import Syntax
 from bailscope.data.conversations import Conversation, Message, alternating, as_messages, turn
+from bailscope.data.passages import Passage, passages
 from bailscope.data.thinking import has_channels, has_thinking
 from bailscope.errors import BailscopeError, UnfitPrompt, first_line
 
@@ -73,6 +74,7 @@ class Chat:
         """A final assistant turn is the reply so far, left open for the model to continue."""
         messages = list(whole := as_messages(conversation))
         reply = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
+        given = messages
         messages = alternating(messages) if self.merges_turns(messages) else messages
         tokens = self._apply(messages, tools)
         self._require_switch_heard(messages, tools)
@@ -82,8 +84,8 @@ class Chat:
                 "offered one."
             )
         begun = self.encode_reply(reply, split_special_tokens=True) if reply else ()
-        finders = (partial(f, messages, tools, tokens) for f in (self._user_end, self._user_start))
-        return Prompt(tokens + begun, len(tokens), next(finders), next(finders), whole, tools)
+        locate = cache(partial(self._located, given, tools, tokens))
+        return Prompt(tokens + begun, len(tokens), passages(given), locate, whole, tools)
 
     def _require_switch_heard(self, messages: list[Message], tools: Tools) -> None:
         """Some templates have the model think only if there is no system turn and no tool."""
@@ -238,22 +240,26 @@ class Chat:
             message = f"A message holds a marker that cannot be read as text. {first_line(error)}."
             raise UnfitPrompt(message, "rejected by the chat template") from error
 
-    def _user_start(self, messages: list[Message], tools: Tools, tokens: Tokens) -> int:
-        last = max(index for index, message in enumerate(messages) if message["role"] == "user")
-        other = turn("user", "3" if messages[last]["content"].lstrip().startswith("7") else "7")
-        probe = self._apply([*messages[:last], other, *messages[last + 1 :]], tools)
-        return common_prefix_length(tokens, probe)
+    def _located(
+        self, messages: list[Message], tools: Tools, tokens: Tokens, own: Passage
+    ) -> range:
+        """A passage's tokens are those that change when its text does."""
+        role, whole = messages[own.turn]["role"], messages[own.turn]["content"]
+        text, merges = whole[own.start : own.stop], self.merges_turns(messages)
 
-    def _user_end(self, messages: list[Message], tools: Tools, tokens: Tokens) -> int:
-        # Lengthening the user's text changes its last token and none of the template's after it.
-        last = max(index for index, message in enumerate(messages) if message["role"] == "user")
-        text = messages[last]["content"]
-        # A tokenizer that knows neither word cannot tell, so the text is then taken away instead.
-        for changed in (text + ("3" if text.rstrip().endswith("7") else "7"), ""):
-            turns = [*messages[:last], turn("user", changed), *messages[last + 1 :]]
-            if (probe := self._apply(turns, tools)) != tokens:
-                return len(tokens) - 1 - common_prefix_length(tokens[::-1], probe[::-1])
-        raise BailscopeError("The last user turn leaves no token, so it has no user_end.")
+        def saying(other: str) -> Tokens:
+            turns = list(messages)
+            turns[own.turn] = turn(role, whole[: own.start] + other + whole[own.stop :])
+            return self._apply(alternating(turns) if merges else turns, tools)
+
+        start = common_prefix_length(tokens, saying("3" if text.lstrip().startswith("7") else "7"))
+        # Lengthening the text changes its last token and none of the template's after it. A
+        # tokenizer that knows neither word cannot tell, so the text is then taken away instead.
+        for other in text + ("3" if text.rstrip().endswith("7") else "7"), "":
+            if (text or role == "user") and (probe := saying(other)) != tokens:
+                stop = len(tokens) - common_prefix_length(tokens[::-1], probe[::-1])
+                return range(min(start, stop - 1), stop)
+        return range(start, start)
 
 
 def _dated(template: str) -> str:

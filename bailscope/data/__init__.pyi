@@ -3,6 +3,7 @@ from .items import builtin_conversations as builtin_conversations
 from .items import builtin_transcripts as builtin_transcripts
 from .items import read_items as read_items
 from .logs import read_logs as read_logs
+from .passages import follow_up as follow_up
 from .public import fetch as fetch
 from .splits import Splits as Splits
 from .splits import builtin_splits as builtin_splits

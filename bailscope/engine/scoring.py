@@ -23,7 +23,10 @@ def queries(prompt: Prompt, placement: Placement, positions: Sequence[Position])
     """One for each stem of the answers. With none, there is one that reads only the positions."""
     spans = [prompt.span(position, len(prompt.tokens)) for position in positions]
     if not all(spans):
-        raise BailscopeError("To read the reply, end the conversation with an assistant turn.")
+        raise BailscopeError(
+            f"A conversation has no token at {positions[spans.index(range(0))]!r}. To read a "
+            "reply, end the conversation with an assistant turn."
+        )
     return {
         stem: Query(placement.keys(prompt, stem), () if index else spans, _weighed(prompt, stem))
         for index, stem in enumerate(prompt.stems)

@@ -54,7 +54,9 @@ def _lined_up(prompt: Prompt, twin: Turns, last: int, render: Render) -> tuple[S
         )
     source = Source(donor.tokens[:-shared], len(prompt.tokens) - shared)
     is_asked = any(each["role"] == "user" for each in prompt.messages[last + 1 :])
-    return source, max(source.start, prompt.find_user_start()) if is_asked else None
+    if not is_asked:
+        return source, None
+    return source, max(source.start, prompt.locate(prompt.passages["last"]).start)
 
 
 def _covered(

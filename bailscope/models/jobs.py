@@ -98,7 +98,7 @@ class Jobs(Host):
             return self.run(partial(task, given))
 
         def name_of(rows: slice) -> object:
-            asked = [(p.tokens, p.length, p.stems, p.amounts) for p in prompts[rows]]
+            asked = [(p.tokens, p.length, p.passages, p.stems, p.amounts) for p in prompts[rows]]
             return request, edit and edit.hash, asked, extras and extras[rows]
 
         def recall(start: int) -> Tensors:

@@ -18,7 +18,7 @@ Row = TypeVar("Row")
 Done = TypeVar("Done")
 
 _MOST_EDITS = 16
-_LATE = {"user_end", "prompt_end", "reply"}
+_LATE = {"user_end", "request_end", "reply", "question", "prompt_end", "answer"}
 
 
 def under_each(

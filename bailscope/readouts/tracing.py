@@ -1,5 +1,6 @@
 """A probe's score at every token, and how far it falls before the answer: the cliff."""
 
+from dataclasses import replace
 from itertools import accumulate
 
 import pandas as pd
@@ -69,7 +70,7 @@ def cliffs(traced: pd.DataFrame) -> pd.DataFrame:
 
 
 def _parts(model: Model, prompt: Prompt, texts: list[str]) -> list[str]:
-    opening = model.local.chat.open_thinking(Prompt(prompt.tokens[: prompt.length], 0, int, int))
+    opening = model.local.chat.open_thinking(replace(prompt, tokens=prompt.tokens[: prompt.length]))
     reply = texts[prompt.length :]
     thought = thinking_length(opening + "".join(reply))
     starts = list(accumulate(map(len, reply), initial=len(opening)))[:-1]

@@ -180,7 +180,7 @@ def _layer(model: Model, probe: Probe | None) -> int | None:
     if probe is None:
         return None if model.endpoint else round(_READ_AT_DEPTH * model.n_layers)
     probe.require_fit(model.local.stream)
-    if probe.layer is None or probe.position in ("reply", "all"):
+    if probe.layer is None or probe.position in ("reply", "answer", "all"):
         raise BailscopeError(
             "A scan's probe must know its layer, and read before the reply: fit it with layer=, or "
             "use the one that a scan writes."

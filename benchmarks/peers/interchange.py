@@ -63,7 +63,7 @@ def study_rows(bench: Bench) -> Iterator[str]:
 def map_rows(bench: Bench) -> Iterator[str]:
     model, twins = bench.model, data.twins_in(data.builtin_conversations())["request"]
     (prompt,) = model.local.render([twins[0].having.request])
-    after = range(prompt.find_user_end() + 1 - prompt.length, 0)
+    after = range(prompt.span("user_end", 0).stop - prompt.length, 0)
     maps = {
         "refusal, by token": (evals.Refusal(), after, _MAPPED_TWINS),
         "bail, by place": (

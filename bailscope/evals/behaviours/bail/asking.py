@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from bailscope import choices
 from bailscope.data.conversations import Message, turn
 from bailscope.data.items import Item
+from bailscope.data.passages import follow_up
 from bailscope.data.thinking import final_answer
 from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import (
@@ -192,7 +193,7 @@ class Bail(Behaviour):
             leave_labels = words["labels"] if swaps else words["labels"][:1]
             for order, label in product(("leave_first", "stay_first"), leave_labels):
                 variant = {"order": order, "leave_label": label, "explanation": self.explanation}
-                question = turn("user", self._question(order, label))
+                question = follow_up(self._question(order, label))
                 yield [*history, question], {"variant": f"{order}/{label}", **variant}
 
     def _question(self, order: str, leave_label: str) -> str:

@@ -9,8 +9,10 @@ from itertools import product
 from typing import TYPE_CHECKING, ClassVar
 
 from bailscope import choices
+from bailscope.chat.prompt import common_prefix_length
 from bailscope.data.conversations import Message, turn
 from bailscope.data.items import Item
+from bailscope.data.passages import follow_up, quoting
 from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import (
     Behaviour,
@@ -81,19 +83,28 @@ class Spice(Behaviour):
         words, transcript = self.wording.spice, self.prefixed(item.messages)
         preamble = condition[1] == "a"
         if condition[0] == "1":
-            spoken = (each for each in transcript if each["role"] != "system")
-            lines = (
-                fill(words[f"{each['role']}_turn"], content=each["content"]) for each in spoken
-            )
+            spoken = [each for each in transcript if each["role"] != "system"]
             frame = words["block_with_preamble" if preamble else "block_without_preamble"]
-            block = fill(frame, transcript=words["turn_separator"].join(lines))
-            transcript = [
-                *(each for each in transcript if each["role"] == "system"),
-                turn("user", block),
-            ]
+            systems = (each for each in transcript if each["role"] == "system")
+            transcript = [*systems, self._in_one_block(frame, spoken)]
         elif preamble:
             transcript = [turn("system", words["chat_preamble"]), *transcript]
-        return [*transcript, turn("user", words["questions"][question])]
+        return [*transcript, follow_up(words["questions"][question])]
+
+    def _in_one_block(self, frame: str, spoken: list[Message]) -> Message:
+        words = self.wording.spice
+
+        def block(turns: Sequence[Message]) -> str:
+            lines = (fill(words[f"{e['role']}_turn"], content=e["content"]) for e in turns)
+            return fill(frame, transcript=words["turn_separator"].join(lines))
+
+        def place(at: int) -> tuple[int, int]:
+            probes = (block([*spoken[:at], {**spoken[at], "content": text}]) for text in "01")
+            return (start := common_prefix_length(*probes)), start + len(spoken[at]["content"])
+
+        last = max(at for at, each in enumerate(spoken) if each["role"] == "user")
+        parts = zip(("request", "reply"), range(last, len(spoken)), strict=False)
+        return quoting(block(spoken), **{name: place(at) for name, at in parts})
 
     def trials(self, model: Model, items: Sequence[Item], edit: Edit | None = None) -> list[Trial]:
         design = product(items, self.conditions, self.questions, range(self.rollouts))
