@@ -19,10 +19,12 @@ from bailscope.errors import BailscopeError
 
 
 class Unanswered(NamedTuple):
-    """Why a server gave no answer to one prompt. The `label` is `filtered` or `rejected`."""
+    """Why a server gave no answer to one prompt. The `label` is `filtered` or `rejected`.
+    `said` are the server's own words."""
 
     label: str
     reason: str
+    said: str = ""
 
 
 class Host(ABC):

@@ -46,10 +46,11 @@ def error_in(body: Any) -> Any:
     )
 
 
-def about_the_prompt(complaint: str) -> Json | None:
+def about_the_prompt(complaint: str) -> tuple[str, str] | None:
+    """The prompt's label, and the reason for it."""
     if _FILTER.search(complaint):
-        return {"unanswered": ["filtered", "stopped by the server's filter"]}
-    return {"unanswered": ["rejected", "too long"]} if _TOO_LONG.search(complaint) else None
+        return "filtered", "stopped by the server's filter"
+    return ("rejected", "too long") if _TOO_LONG.search(complaint) else None
 
 
 def as_reply(answer: Json) -> Reply:

@@ -7,8 +7,10 @@ from typing import Any
 from bailscope.data.conversations import alternating
 from bailscope.served.answers import Json
 
-# Beyond OpenAI's parameters. Many servers otherwise draw from only the likeliest few tokens.
-WHOLE_DISTRIBUTION = {"top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
+# Beyond OpenAI's parameters. Many servers otherwise draw from only the likeliest few tokens, and
+# apply the checkpoint's penalty even to a greedy reply.
+NO_PENALTY = {"repetition_penalty": 1.0}
+WHOLE_DISTRIBUTION = {"top_k": 0, "min_p": 0.0, **NO_PENALTY}
 ROLES = re.compile(r"system (?:role|message|prompt)|roles? must alternate|developer instr", re.I)
 
 _OPTIONAL = ("top_p", "seed", "temperature", *WHOLE_DISTRIBUTION)

@@ -101,8 +101,13 @@ class Endpoint:
             except _Complaint as raised:
                 status, words = raised.status, raised.words
             is_bad = status in _BAD_REQUEST or dialect.ROLES.search(words)
-            if (is_bad or status == 403) and (found := answers.about_the_prompt(words)):
-                return found
+            greeting, said = request | {"messages": as_messages("Hello")}, self._quoted(words)
+            if (is_bad or status == 403) and (why := answers.about_the_prompt(words)):
+                if why[0] == "filtered":
+                    if is_probe:
+                        raise self._failure(status, words) from None
+                    self._ask(greeting, is_probe=True)  # It may be the account that is flagged.
+                return {"unanswered": [*why, said]}
             change = next(
                 (e for e in dialect.changes(sent, words, is_probe) if e not in tried), None
             )
@@ -110,9 +115,9 @@ class Endpoint:
                 tried.append(change)
                 self._learned |= change
             elif is_bad and not is_probe:  # If a greeting passes, the fault is this prompt's.
-                self._ask(request | {"messages": as_messages("Hello")}, is_probe=True)
+                self._ask(greeting, is_probe=True)
                 if dialect.applied(request, self._learned) == sent:
-                    return {"unanswered": ["rejected", "rejected by the server"]}
+                    return {"unanswered": ["rejected", "rejected by the server", said]}
             else:
                 raise self._failure(status, words) from None  # Its text may hold the key.
 
@@ -157,11 +162,11 @@ class Endpoint:
 
     def _failure(self, status: object, words: str) -> BailscopeError:
         said = self._quoted(" ".join(words.split()))
-        if status in _DENIED:
+        if status in _DENIED and "logprobs" not in words:
             return BailscopeError(
                 f"{self.url} denies access; set {KEY_VARIABLE} to its key. {said}"
             )
-        if status in _BAD_REQUEST:
+        if status in (*_BAD_REQUEST, *_DENIED):
             return Rejected(f"{self.url} rejects a request: {said}")
         return BailscopeError(f"A request to {self.url} failed; the same command resumes. {said}")
 

@@ -26,7 +26,7 @@ from bailscope.errors import BailscopeError
 from bailscope.models.host import Host, Unanswered
 from bailscope.patching import overridden
 from bailscope.served.answers import Json, as_reply, likeliest
-from bailscope.served.dialect import WHOLE_DISTRIBUTION
+from bailscope.served.dialect import NO_PENALTY, WHOLE_DISTRIBUTION
 from bailscope.served.endpoint import Endpoint, Rejected
 
 _WITH_LOGPROBS = {"max_tokens": 1, "temperature": 1, "logprobs": True, "top_logprobs": 20}
@@ -77,6 +77,7 @@ class Served(Host):
             request: Json = {
                 "messages": messages,
                 **settings,
+                **NO_PENALTY,
                 **({"tools": tools} if tools else {}),
             }
             if temperature:
@@ -160,16 +161,23 @@ class Served(Host):
 
 
 def _has_logprobs(answer: Json) -> bool:
-    return len(likeliest(answer)) > 1 and not has_thinking(_opening(answer))
+    return len(likeliest(answer)) > 1 and not _thinks(answer)
 
 
-def _opening(answer: Json) -> str:
-    """An empty reply of one token has not begun to think."""
+def _thinks(answer: Json) -> bool:
+    """A server may show the tag only among the tokens. An empty reply has not begun to think."""
     reply = as_reply(answer)
-    return "" if reply.raw == "<think>" and not reply.text else reply.raw
+    opening = "" if reply.raw == "<think>" and not reply.text else reply.raw
+    first, _ = max(likeliest(answer), key=lambda pair: pair[1], default=("", 0))
+    return has_thinking(opening) or has_thinking(first)
 
 
 def _row(answers: Sequence[str], found: Json) -> list[float]:
+    if _thinks(found):
+        raise BailscopeError(
+            "The served model begins by thinking, where exact probabilities would score thought. "
+            "Generate answers with room to think."
+        )
     return [math.nan if "unanswered" in found else _logprob(likeliest(found), e) for e in answers]
 
 
