@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
+from bailscope import heap
 from bailscope.cli.parser import Parser
 from bailscope.cli.with_files import analyze, compare, data, items, judge, planted, report
 from bailscope.cli.with_model import (
@@ -49,7 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        given.pop("run")(**given)
+        with heap.owned():
+            given.pop("run")(**given)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         sys.stdout = None
     except (BailscopeError, OSError) as error:

@@ -26,7 +26,8 @@ def counts(backend: Backend) -> tuple[int, ...]:
 
 
 def per_token(backend: Backend) -> int | None:
-    return getattr(backend.module.config.get_text_config(), "num_experts_per_tok", None)
+    config = backend.module.config.get_text_config()
+    return getattr(config, "num_experts_per_tok", None) or getattr(config, "top_k_experts", None)
 
 
 def _takes_routing(part: nn.Module) -> bool:

@@ -9,8 +9,8 @@ from typing import Any, Protocol, Self, TypeVar
 
 import torch
 
-from bailscope import store
-from bailscope.engine import cpu, heap, pace, routing, weights
+from bailscope import heap, store
+from bailscope.engine import cpu, pace, routing, weights
 from bailscope.engine.backends import Backend
 from bailscope.engine.engine import Engine
 from bailscope.engine.network import Network

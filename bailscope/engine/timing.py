@@ -7,7 +7,8 @@ from functools import cache
 import torch
 from torch import nn
 
-from bailscope.engine import cpu, heap, narrow, pace
+from bailscope import heap
+from bailscope.engine import cpu, narrow, pace, routing
 from bailscope.engine.backends import Backend
 
 _TIMED_SECONDS = 0.3
@@ -22,8 +23,7 @@ _TYPICAL_PACK = 0.5
 
 def parameters_per_token(backend: Backend) -> int:
     """In the blocks, of whose experts a token meets only some."""
-    config = backend.module.config.get_text_config()
-    chosen = getattr(config, "num_experts_per_tok", None) or getattr(config, "top_k_experts", None)
+    chosen = routing.per_token(backend)
     return sum(
         each.numel() * chosen // len(each) if chosen and ".experts." in name else each.numel()
         for name, each in backend.blocks.named_parameters()
