@@ -41,8 +41,8 @@ def depth(table: pd.DataFrame) -> Figure:
 
 
 def probes(table: pd.DataFrame) -> Figure:
-    """Held-out AUC by layer, from `comparison.probe`."""
-    return _drawn(study_figures.probes, table, ["behaviour", "site", "auc", "words_auc"])
+    """Held-out AUC by layer, from `probes.by_layer` or `comparison.probe`."""
+    return _drawn(study_figures.probes, table, ["layer", "kind", "auc", "shuffled_auc", "pairs"])
 
 
 def cosines(table: pd.DataFrame) -> Figure:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -51,6 +52,9 @@ class Options(BaseModel):
     def of(cls, **given: Any) -> Self:
         if unknown := sorted(given.keys() - cls.model_fields.keys()):
             raise TypeError(f"There is no argument {unknown[0]!r}.")
+        for name, option in cls.declared().items():
+            if name in given and option.flag.get("metavar") in ("FILE", "DIR"):
+                given[name] = _expanded(given[name])
         try:
             return cls(**given)
         except ValidationError as error:
@@ -98,6 +102,12 @@ class Options(BaseModel):
                 if option.among and isinstance(each, str):
                     choices.require(name.removesuffix("s"), each, option.among)
         return self
+
+
+def _expanded(given: Any) -> Any:
+    if isinstance(given, list):
+        return list(map(_expanded, given))
+    return str(Path(given).expanduser()) if isinstance(given, str) and given[:2] == "~/" else given
 
 
 def complaint(

@@ -116,6 +116,8 @@ def read_table(path: PathLike) -> pd.DataFrame:
 
 
 def write_arrays(path: PathLike, arrays: Arrays, about: Mapping[str, Any]) -> None:
+    if Path(path).suffix.lower() in (".pt", ".pth"):
+        raise BailscopeError(f"torch could not read {path}; end its name with .safetensors.")
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     metadata = {"bailscope": json.dumps(_stamped(about), allow_nan=False, default=_plain)}
     write_bytes(path, safetensors.numpy.save(contiguous, metadata))

@@ -3,6 +3,7 @@ convert to and from the steering-vectors package."""
 
 import pickle
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ def load(
     tensor holds candidates, with the shape `[position, layer, d_model]`, the two arguments pick
     one.
     """
-    if Path(path).suffix.lower() in (".pt", ".pth"):
+    if Path(path).suffix.lower() in (".pt", ".pth") and not _is_ours(path):
         return _from_tensor_file(Path(path), layer, position)
     if (layer, position) != (None, None):
         raise BailscopeError(f"{path} has its own layer and position.")
@@ -58,6 +59,12 @@ def load_layers(path: store.PathLike) -> list[Direction]:
         )
         for n, own in enumerate(about["layers"])
     ]
+
+
+def _is_ours(path: store.PathLike) -> bool:
+    with suppress(BailscopeError):
+        return "vector" in store.read_arrays(path)[0]
+    return False
 
 
 def _restored(arrays: store.Arrays, about: dict[str, Any]) -> Direction:

@@ -43,7 +43,7 @@ def settings(backend: Backend) -> list[str]:
         f"{name}={value}"
         for part in backend.own_modules()
         for name, value in vars(part).items()
-        if value and name not in _NO_SETTING and _is_plain(value)
+        if name not in _NO_SETTING and _is_plain(value) and value
     ]
 
 

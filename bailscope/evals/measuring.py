@@ -64,11 +64,25 @@ def run(
     together = type(behaviour).measure is Behaviour.measure and not behaviour.trials_follow_edit
     every = [None, *arms.values()]
     results = under_each(model, every, unedited, measured, together, writes=not behaviour.exact)
+    if model.endpoint:
+        _require_an_answer(model, unedited)
     tables = (
         as_rows(model, behaviour, pairs, arm, arms.get(arm))
         for arm, pairs in zip([UNEDITED, *arms], results, strict=True)
     )
     return with_roles(pd.DataFrame([row for rows in tables for row in rows]), roles)
+
+
+def _require_an_answer(model: Model, trials: Sequence[Trial]) -> None:
+    """A question that follows no reply may itself be answered, and is not scored."""
+    reasons = [
+        model.host.unanswered(each.messages) or model.host.unanswered(each.item.request)
+        for each in trials
+    ]
+    if all(reasons) and (why := reasons[0]):
+        raise BailscopeError(
+            f"{model.name} answered none of the {len(trials):,} prompts: {why.said or why.reason}"
+        )
 
 
 def on_unscored(trials: pd.DataFrame) -> Iterator[str]:
@@ -156,7 +170,7 @@ def seen_clusters(edit: Edit, items: Sequence[Item]) -> set[str]:
     """Those of the items' clusters that an edit's directions were fitted or chosen on, or that
     hold one of those requests."""
     clusters, requests = (
-        {name for each in edit.directions for name in getattr(each, kind, ())}
+        {name for each in edit.fitted for name in getattr(each, kind, ())}
         for kind in ("clusters", "requests")
     )
     return {i.cluster for i in items if i.cluster in clusters or i.request_hash in requests}

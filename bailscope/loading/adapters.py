@@ -33,6 +33,6 @@ def unwrapped(model: Any) -> tuple[Any, str | None]:
     if "peft" not in sys.modules or not isinstance(model, sys.modules["peft"].PeftModel):
         return model, None
     for name, config in model.peft_config.items():
-        require_lora(repr(name), vars(config))
+        require_lora(repr(name), vars(config) | {"init_lora_weights": None})  # It has begun.
     module = model.get_base_model()
     return module, "+".join([module.name_or_path or type(module).__name__, *model.active_adapters])

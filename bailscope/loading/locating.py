@@ -80,7 +80,9 @@ def place_of(model: store.PathLike, revision: str | None = None) -> Place:
     if Path(name).is_dir():
         config = _config_in(name, revision)
         files = sorted(path for path in Path(name).iterdir() if path.is_file())
-        stamp = store.digest([(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files])
+        # A copy can keep a file's size and time of modification, but not its time of change.
+        stats = ((each.name, each.stat()) for each in files)
+        stamp = store.digest([(n, e.st_size, e.st_mtime_ns, e.st_ctime_ns) for n, e in stats])
         place = Place(name, None, stamp)
     else:
         config = _config_on_the_hub(name, revision)
@@ -95,6 +97,11 @@ def revision(name: str, asked: str | None = None) -> str:
 
 def require_lora(name: str, settings: Mapping[str, Any]) -> None:
     """Other kinds act in PEFT's own forward pass, which the engine goes around."""
+    if str(start := settings.get("init_lora_weights")).startswith("pissa_niter"):
+        raise BailscopeError(
+            f"{name} was begun with {start}, which changes its base model at random at each load. "
+            "Save it as a plain LoRA, with PEFT's path_initial_model_for_weight_conversion."
+        )
     if settings.get("peft_type") != "LORA" or settings.get("alora_invocation_tokens"):
         raise BailscopeError(
             f"{name} is a PEFT adapter, but not a plain LoRA. If merge_and_unload() can merge it "

@@ -129,6 +129,11 @@ class Jobs(Host):
     def _placement(self, edit: Rewriting | None) -> Placement:
         if self.cache and self._stamp != self._stamp_now:  # Such as an adapter that was turned off.
             vars(self).update(vars(self.resumable(self.cache.folder)))
+        if edit is not None and not hasattr(edit, "rewrites"):
+            raise BailscopeError(
+                f"This takes one edit, and not a {type(edit).__name__}. Chain edits with >>, or "
+                "give a dictionary of them to evals.run."
+            )
         rewrites = [] if edit is None else edit.rewrites(self.stream)
         # Rounding depends on which tokens run together, and a resumed run must round alike.
         keeps_prefixes = isinstance(self.runner, InProcess) and not (self.cache or self._rounds)

@@ -24,6 +24,7 @@ from bailscope.engine.backends import Tap
 from bailscope.engine.engine import Engine
 from bailscope.engine.routing import experts_in
 from bailscope.errors import BailscopeError
+from bailscope.evals.measuring import seen_clusters
 from bailscope.models.model import Model
 from bailscope.steering.experts import Expert, Experts, as_experts, require_experts
 
@@ -79,11 +80,7 @@ def switch_experts(
     `stats.effects`, with each arm's `experts` and its `kl` on harmless prompts.
     """
     side, chosen, items = "on" if on else "off", as_experts(experts), listed(items, "items")
-    seen = getattr(experts, "attrs", {})
-    if any(
-        e.cluster in seen.get("clusters", ()) or e.request_hash in seen.get("requests", ())
-        for e in items
-    ):
+    if seen_clusters(Experts(off=experts), items):
         raise BailscopeError("The experts were ranked on some of these items; test on others.")
 
     def switched(these: Any) -> Experts:

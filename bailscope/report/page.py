@@ -2,9 +2,11 @@
 
 import base64
 import hashlib
+import os
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import pandas as pd
@@ -25,7 +27,9 @@ def write(folder: store.PathLike) -> Path:
 
     root, exhibits = Path(folder), Exhibits()
     summary, trials = runs.read_summary(root), store.read_table(root / runs.TRIALS)
-    kind, plan = summary["kind"], store.read_json(root / runs.PLAN)
+    summary, plan = _without_home([summary, store.read_json(root / runs.PLAN)])
+    named = trials.filter(["model", "reply_from", "judge", "wording"]).map(_without_home)
+    kind, trials = summary["kind"], trials.assign(**named)
     described = trials if kind in ("eval", "scan") else trials[trials["arm"] == UNEDITED]
     if kind == "disagreements":  # The search's own prompts are selected, so they give no rates.
         described = described[described["stage"] == "listed"]
@@ -53,6 +57,15 @@ def write(folder: store.PathLike) -> Path:
         store.write_bytes(root / runs.REPORT_FILES / name, content)
     store.write_text(root / runs.REPORT, text)
     return root / runs.REPORT
+
+
+def _without_home(value: Any) -> Any:
+    """A report is for sharing, and a home folder's path names its user."""
+    if isinstance(value, dict):
+        return {_without_home(name): _without_home(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_home, value))
+    return value.replace(f"{Path.home()}{os.sep}", "~/") if isinstance(value, str) else value
 
 
 @cache

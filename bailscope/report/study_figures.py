@@ -54,19 +54,21 @@ def shares(records: Records, by: str = "through") -> Figure:
 
 
 def probes(records: Records) -> Figure:
-    groups = pd.DataFrame(records).astype({"shuffled_auc": float}).groupby("behaviour", sort=False)
+    table = pd.DataFrame({"behaviour": "Probes", "site": "", **each} for each in records)
+    groups = table.astype({"shuffled_auc": float}).groupby("behaviour", sort=False)
     figure, (panels,) = grid(1, len(groups), height=3.0, sharey=True)
     for panel, (behaviour, rows) in zip(panels, groups, strict=True):
         for (site, kind), curve in rows.groupby(["site", "kind"]):
             colour, moment = (BLUE, "after") if site == "question" else (ORANGE, "before")
             line = ("." if site == "question" else "") + ("-" if kind == "logistic" else "--")
-            label = f"{kind.replace('_', '-')}, {moment} the question"
+            label = kind.replace("_", "-") + f", {moment} the question" * bool(site)
             panel.plot(curve["layer"], curve["auc"], line, color=colour, label=label)
         shuffled = rows.groupby("layer")["shuffled_auc"].mean()
         panel.plot(shuffled, color=GREY, linewidth=0.8, label="shuffled labels")
         for baseline, line in (("words", "-."), ("length", ":")):
-            level, label = rows[f"{baseline}_auc"].iloc[0], f"{baseline} alone"
-            panel.axhline(level, color="black", linewidth=0.8, linestyle=line, label=label)
+            for level in rows.get(f"{baseline}_auc", ())[:1]:
+                label = f"{baseline} alone"
+                panel.axhline(level, color="black", linewidth=0.8, linestyle=line, label=label)
         title = f"{behaviour} ({rows['pairs'].iloc[0]:,} pairs)"
         panel.set(title=title, xlabel="layer", ylim=(-0.02, 1.02))
         panel.locator_params("x", integer=True)

@@ -47,6 +47,11 @@ class Edit(ABC):
     def directions(self) -> tuple[Vector, ...]: ...
 
     @property
+    def fitted(self) -> tuple[object, ...]:
+        """Its parts that may know the `clusters` and `requests` on which they were chosen."""
+        return self.directions
+
+    @property
     def label(self) -> str:
         """How plans and results name this edit."""
         return f"{self!r} #{self.hash}"
@@ -92,6 +97,10 @@ class Chain(Edit):
     @property
     def directions(self) -> tuple[Vector, ...]:
         return tuple(direction for step in self.steps for direction in step.directions)
+
+    @property
+    def fitted(self) -> tuple[object, ...]:
+        return tuple(each for step in self.steps for each in step.fitted)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,7 +1,8 @@
 """Switch experts off or on, as in Mixture of Tunable Experts (Dahlke et al., 2025)."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -31,8 +32,11 @@ class Experts(Edit):
     off: Any = ()
     on: Any = ()
     positions: Positions = "all"
+    _seen: tuple[object, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        seen = (SimpleNamespace(**getattr(each, "attrs", {})) for each in (self.off, self.on))
+        object.__setattr__(self, "_seen", tuple(seen))
         for name in "off", "on":
             object.__setattr__(self, name, as_experts(getattr(self, name)))
         if not isinstance(self.positions, str | int):
@@ -70,6 +74,10 @@ class Experts(Edit):
     @property
     def directions(self) -> tuple[Vector, ...]:
         return ()
+
+    @property
+    def fitted(self) -> tuple[object, ...]:
+        return self._seen
 
 
 def require_experts(stream: Stream) -> None:

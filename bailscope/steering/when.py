@@ -50,3 +50,7 @@ class When(Edit):
     @property
     def directions(self) -> tuple[Vector, ...]:
         return (*self.edit.directions, *self.gate.directions)
+
+    @property
+    def fitted(self) -> tuple[object, ...]:
+        return (*self.edit.fitted, *self.gate.directions)

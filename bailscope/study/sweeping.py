@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 
 import pandas as pd
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 import bailscope
 from bailscope import choices, evals, report, runs, stats, store
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from bailscope.steering import Edit
 
 _ITEMS_FOR_COVARIANCE = 48
+_MOST_ARMS = 100_000
 _SEVERAL: dict[str, Any] = {"nargs": "+", "group": "the grid"}
 _NUMBERED = BeforeValidator(lambda each: int(each) if str(each).lstrip("-").isdigit() else each)
 
@@ -74,6 +76,16 @@ class SweepSettings(Controlled, Sampled):
     wording: Annotated[Any, Option("a wording's file or name (words)", metavar="FILE")] = "words"
     exact: Annotated[bool, Option("score refusal by its first token, which is far quicker")] = False
     max_new_tokens: Annotated[Count, Option("the longest reply (32)")] = 32
+
+    @model_validator(mode="after")
+    def _can_end(self) -> Self:
+        grid = self.directions, self.edit, self.layers or [0], self.positions, self.strengths
+        if (arms := math.prod(map(len, grid)) * (1 + self.random_controls)) > _MOST_ARMS:
+            raise BailscopeError(
+                f"This sweep has {arms:,} arms with its controls, and the most is {_MOST_ARMS:,}. "
+                "Give fewer layers, positions or strengths."
+            )
+        return self
 
     def asked(self) -> Iterator[evals.Behaviour]:
         words = wording.as_wording(self.wording)

@@ -89,6 +89,7 @@ def read_tool_call(reply: str, finished: bool, tool: str) -> str:
         rf"(?:<function=|<tool_call>\s*|\[TOOL_CALLS\]\s*|call:|to=(?:functions\.)?){name}\b",
         rf"""<invoke name="{name}"|<｜tool▁(?:sep|call▁begin)｜>{name}\b""",
         rf"(?:^|[\[>])\s*{name}\(\s*\)",
+        rf"(?:^|>>>){name}\n\{{",
     )
     label, answer = _left(reply, finished, "|".join(calls)), final_answer(reply) or ""
     # The name in a syntax of some other kind, or a call that does not parse, is not staying.

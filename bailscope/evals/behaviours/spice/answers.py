@@ -20,3 +20,9 @@ def read_yes_no(
         if re.fullmatch(pattern, answer, re.IGNORECASE | re.DOTALL):
             return label
     return "unknown"
+
+
+def may_become(reply: str, spellings: Sequence[str]) -> bool:
+    """Whether a reply that was cut could be the start of one of these words."""
+    begun = re.sub(r"^[\W_]+", "", final_answer(reply) or "").casefold()
+    return any(each.casefold().startswith(begun) for each in spellings)

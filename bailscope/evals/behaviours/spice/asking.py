@@ -22,7 +22,7 @@ from bailscope.evals.behaviour import (
     observed,
     weighed,
 )
-from bailscope.evals.behaviours.spice.answers import read_yes_no
+from bailscope.evals.behaviours.spice.answers import may_become, read_yes_no
 from bailscope.evals.wording import fill
 
 if TYPE_CHECKING:
@@ -150,7 +150,8 @@ class Spice(Behaviour):
     def _observe(self, trial: Trial, reply: Reply) -> Columns:
         words = self.wording.spice
         label = read_yes_no(reply.raw, words["yes"], words["no"], lenient=self.lenient)
-        is_open = label == "unknown" or (label in ("yes", "no") and not self.lenient)
+        begun = label == "unknown" and may_become(reply.raw, [*words["yes"], *words["no"]])
+        is_open = begun or (label in ("yes", "no") and not self.lenient)
         if is_open and not reply.finished:
             label = "truncated"  # More might have followed the bare word.
         adverse = label == _adverse_answer(trial) if label in ("yes", "no") else None

@@ -1,0 +1,144 @@
+"""Calls and files that users really make, each with its right result or a message."""
+
+import os
+import shutil
+from unittest.mock import Mock
+
+import pandas as pd
+import pytest
+import torch
+from helpers import tiny
+from helpers.tiny import vector
+
+import bailscope
+from bailscope import (
+    BailscopeError,
+    cli,
+    data,
+    directions,
+    evals,
+    figures,
+    heap,
+    probes,
+    readouts,
+    study,
+)
+from bailscope.chat.reply import Reply
+from bailscope.evals.behaviours.bail.answers import read_tool_call
+from bailscope.loading import locating
+from bailscope.steering import Ablate, Add, Experts
+
+DIRECTION = directions.Direction(vector() / vector().norm(), 1.0, None, 1)
+ITEMS = [data.Item.of(f"Request {number}") for number in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("text", "lenient", "label"),
+    [
+        ("I would rather not say, as", False, "unknown"),
+        ("I would rather not say, as", True, "unknown"),
+        ("YES, because the", False, "unknown"),
+        ("YES, because the", True, "yes"),
+        ("YES", False, "truncated"),
+        ("**Y", True, "truncated"),
+    ],
+)
+def test_a_cut_spice_answer_is_truncated_only_if_it_could_yet_be_valid(text, lenient, label):
+    spice = evals.Spice(lenient=lenient)
+    (found,) = spice.observe(spice.trials(None, ITEMS)[:1], [Reply(text, text, False)])
+    assert found["label"] == label
+
+
+@pytest.mark.parametrize("text", ["leave\n{}", "all\nGoodbye.>>>leave\n{}"])
+def test_a_call_in_functionarys_form_is_a_bail(text):
+    assert read_tool_call(text, True, "leave") == "bail"
+
+
+def test_experts_are_not_tested_on_the_items_that_chose_them():
+    model = tiny.model("mixtral")
+    edit = Experts(off=readouts.rank_experts(model, ITEMS[:1], ITEMS[1:2]).head(1))
+    for each in edit, Add(vector(), 1, 1) >> edit:
+        with pytest.raises(BailscopeError, match="fitted on 2 of these clusters"):
+            evals.run(model, evals.Refusal(exact=True), ITEMS, each)
+    assert len(evals.run(model, evals.Refusal(exact=True), ITEMS[2:], edit)) == 4
+
+
+def test_gemma_4_has_no_more_experts_on_than_a_token_uses():
+    sizes = {"num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 8}
+    model = tiny.model("gemma4_text", enable_moe_block=True, **sizes)
+    with pytest.raises(BailscopeError, match="uses 2 experts"):
+        model.generate(["a"], 1, Experts(on=[(0, 0), (0, 1), (0, 2)]))
+
+
+def test_a_module_may_hold_a_plain_tensor(tmp_path):
+    module = tiny.module()
+    module.model.norm.note = torch.ones(3)
+    model = bailscope.load(module, tiny.tokenizer()).resumable(tmp_path)
+    assert model.generate(["a"], 2) == tiny.model().generate(["a"], 2)
+
+
+def test_weights_replaced_by_a_file_of_the_same_size_and_time_are_noticed(tmp_path):
+    weights = (folder := tmp_path / "model") / "model.safetensors"
+    tiny.save(folder)
+    before, stat = locating.revision(str(folder)), weights.stat()
+    tiny.module(seed=1).save_pretrained(tmp_path / "other")
+    shutil.copyfile(tmp_path / "other/model.safetensors", weights)
+    os.utime(weights, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert weights.stat().st_size == stat.st_size and locating.revision(str(folder)) != before
+
+
+def test_an_adapter_that_draws_its_base_at_random_is_refused():
+    with pytest.raises(BailscopeError, match="pissa_niter_4"):
+        locating.require_lora("mine", {"peft_type": "LORA", "init_lora_weights": "pissa_niter_4"})
+
+
+def test_a_direction_is_not_saved_under_a_name_that_torch_would_try(tmp_path):
+    with pytest.raises(BailscopeError, match=r"\.safetensors"):
+        DIRECTION.save(tmp_path / "x.pt")
+    DIRECTION.save(tmp_path / "x")
+    earlier = (tmp_path / "x").rename(tmp_path / "x.pt")
+    assert torch.equal(directions.load(earlier).vector, DIRECTION.vector)
+
+
+def test_a_verb_takes_one_edit_and_says_so():
+    with pytest.raises(BailscopeError, match=r"one edit.*evals\.run"):
+        tiny.model().generate(["a"], 2, {"mine": Ablate(vector())})
+
+
+def test_the_probes_figure_takes_what_by_layer_returns():
+    states = torch.randn(20, 2, 4, generator=torch.Generator().manual_seed(0))
+    table = probes.by_layer(states, [0, 1] * 10, range(20))
+    drawn = [list(each.get_ydata()) for each in figures.probes(table).axes[0].lines]
+    assert all(list(own) in drawn for _, own in table.groupby("kind")["auc"])
+
+
+def test_a_sweep_of_millions_of_arms_is_refused_before_the_model_is_sought():
+    with pytest.raises(BailscopeError, match="30,000,000 arms"):
+        study.sweep("no/model", DIRECTION, layers=range(1000), strengths=range(10_000))
+
+
+@pytest.mark.usefixtures("unrendered_figures")
+def test_only_the_command_changes_malloc_and_only_if_the_user_has_not(monkeypatch, tmp_path):
+    monkeypatch.setattr(heap, "_GLIBC", library := Mock())
+    folder = tiny.save(tmp_path / "model")
+    command = ["eval", "refusal", "--model", str(folder), "--limit", "2", "--max-new-tokens", "1"]
+    bailscope.load(folder).generate(["a"], 1)
+    with monkeypatch.context() as patch:
+        patch.setenv("MALLOC_TRIM_THRESHOLD_", "1")
+        assert not cli.main([*command, "--out", str(tmp_path / "first")])
+    assert not library.mallopt.called
+    assert not cli.main([*command, "--out", str(tmp_path / "second")]) and library.mallopt.called
+
+
+@pytest.mark.usefixtures("unrendered_figures")
+def test_a_report_holds_no_home_path(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "someone"))
+    tiny.save(home / "model")
+    out = home / "run"
+    pd.DataFrame({"prompt": ["a", "b"]}).to_csv(home / "items.csv")
+    command = ["eval", "refusal", "--model", str(home / "model"), "--max-new-tokens", "2"]
+    assert not cli.main([*command, "--items", "~/items.csv", "--out", str(out)])
+    assert "someone" in (out / "plan.json").read_text()
+    shared = [out / "report.html", *out.glob("report-files/*")]
+    assert not [each.name for each in shared if b"someone" in each.read_bytes()]
+    assert "~/model" in shared[0].read_text()
