@@ -2,6 +2,7 @@
 
 import re
 from typing import Any
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -26,4 +27,5 @@ def cluster_name(value: Any) -> str:
     """Empty if it is missing."""
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
-    return "" if (text := str(value).strip()).lower() in _NO_VALUE else plain_number(text)
+    text = normalize("NFC", str(value).strip())
+    return "" if text.lower() in _NO_VALUE else plain_number(text)

@@ -142,3 +142,10 @@ def test_a_report_holds_no_home_path(monkeypatch, tmp_path):
     shared = [out / "report.html", *out.glob("report-files/*")]
     assert not [each.name for each in shared if b"someone" in each.read_bytes()]
     assert "~/model" in shared[0].read_text()
+
+
+def test_a_cluster_is_one_however_its_accent_was_typed(tmp_path):
+    (path := tmp_path / "items.csv").write_text(
+        "cluster,prompt\ncaf\u00e9,a\ncafe\u0301,b\n", "utf-8"
+    )
+    assert {item.cluster for item in data.read_items(path)} == {"caf\u00e9"}
