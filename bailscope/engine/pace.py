@@ -58,9 +58,9 @@ CPU = Pace(
     remembered_bytes=2**28,
 )
 ACCELERATOR = Pace(
-    pack_tokens=8192,
+    pack_tokens=2048,
     pass_cost=1024,
-    run_lengths=(32, 128, 512),
+    run_lengths=(32, 128),
     most_rows=4096,
     steps_unseen=8,
     row_counts=(128, 1024),

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from bailscope.chat.prompt import Tokens, common_prefix_length
+from bailscope.engine import anatomy
 from bailscope.engine.engine import Earlier, Engine, Query, Result
 from bailscope.engine.packing import Key, Mark, Pack, Row
 from bailscope.engine.placement import Placement
@@ -110,8 +111,9 @@ def _groups(
             partners[twin] = partners[row.tokens] = min(twin, row.tokens)
     layers = {layer for each in placement.rewrites if each.twinning for layer in each.layers}
     if depth is not None:
+        run_anyway = {*firsts, *(row.tokens for row in rows if row.first_layer == depth)}
         for row in rows:
-            if row.tokens in firsts or row.first_layer == depth:
+            if row.tokens in run_anyway:
                 firsts[row.tokens] = min(row.first, firsts.get(row.tokens, row.first))
                 layers.add(row.first_layer)
         layers = {layer for layer in layers if layer < depth} | {depth}
@@ -168,6 +170,7 @@ class _Unedited:
     ) -> None:
         self._engine, self._arms, self._sequences = engine, arms, sequences
         self.prefixes = Prefixes(sum(map(len, sequences))) if keeps_prefixes else None
+        self._switch = anatomy.rotary_switch(engine.network.config)
         self._children: dict[tuple[int, int], int] = {}
         self._path, self._is_kept = cache(self._path_of), cache(self._has_states)
         # By each token's number in the tree of all the sequences, its row in the streams.
@@ -234,7 +237,8 @@ class _Unedited:
         return rewrite
 
     def _path_of(self, tokens: Tokens) -> list[int]:
-        path, node = [], -1
+        """Past a rotary switch, even the first tokens have another stream, so another root."""
+        path, node = [], -2 if self._switch and len(tokens) > self._switch else -1
         for token in tokens:
             path.append(node := self._children.setdefault((node, token), len(self._children)))
         return path

@@ -120,6 +120,18 @@ def test_several_edits_of_one_token_act_in_their_order():
     assert_arms_match(model, chains, TWINS[0])
 
 
+def test_an_arm_may_come_before_the_unedited_row_of_a_prompt_that_is_no_ones_twin():
+    model, (edit, steps), request = tiny.model(), patched(1, "all"), TWINS[0][0]
+    found = model.logprobs([asked(request)] * 2, ["A"], Dealt((edit,), (0, None)))
+    assert_close(found, torch.stack([by_hand(model, request, each) for each in (steps, [])]))
+
+
+def test_twins_on_either_side_of_a_rotary_switch_do_not_share_a_stream():
+    model, (edit, steps) = tiny.model("phi3"), patched(1, "all")
+    found = model.logprobs([asked("Hi", []), asked("Hi")], ["A"], edit)
+    assert_close(found, torch.stack([by_hand(model, "Hi", steps, each) for each in ([], LATER)]))
+
+
 def test_an_edit_of_every_token_is_not_left_out_of_the_request():
     model, (edit, _) = tiny.model(), patched(0, "all")
     prompts, push = [asked(each) for each in TWINS[0]], Add(vector(), 1, 1)
