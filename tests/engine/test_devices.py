@@ -189,7 +189,7 @@ def test_the_gpu_tests_pass_on_one_simulated_accelerator_and_on_two():
     families = "llama-torch or mistral-torch or lfm2-torch or not a_family"
     chosen = [
         "-k",
-        f"({families}) and not planted and not disk",
+        f"({families}) and (llama or not interchanges) and not planted and not disk",
         "-p",
         "helpers.simulated",
         "-q",

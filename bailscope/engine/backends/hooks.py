@@ -74,13 +74,12 @@ class Backend:
             for child in training:
                 child.training = True
 
-    @contextmanager
-    def skipping(self, count: int) -> Iterator[None]:
-        """The first blocks pass the stream on as it came."""
-        with ExitStack() as replaced:
-            for block in list(self.blocks)[:count]:
-                replaced.enter_context(overridden(vars(block), forward=_pass_on))
-            yield
+    def skipping(self, count: int) -> AbstractContextManager[Any]:
+        """From now until the context ends, the first blocks pass the stream on as it came."""
+        replaced = ExitStack()
+        for block in list(self.blocks)[:count]:
+            replaced.enter_context(overridden(vars(block), forward=_pass_on))
+        return replaced
 
     def has_users_hooks(self) -> bool:
         return any(

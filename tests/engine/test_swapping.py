@@ -94,6 +94,14 @@ def test_every_cell_of_a_map_and_every_arm_beside_it(family):
     assert_arms_match(tiny.model(family), ARMS, TWINS[0])
 
 
+@pytest.mark.parametrize("backend", ["transformer_lens", "nnsight"])
+def test_every_backend_starts_where_it_can(backend):
+    models = bailscope.load(tiny.module(), tiny.tokenizer(), backend=backend), tiny.model()
+    prompts = [each for each in TWINS[0] for _ in range(1 + len(ARMS))]
+    dealt = Dealt(tuple(edit for edit, _ in ARMS), (None, *range(len(ARMS))))
+    assert_close(*(each.logprobs(prompts, ["A"], dealt) for each in models))
+
+
 @pytest.fixture(scope="module")
 def llama():
     return tiny.model()
