@@ -97,7 +97,7 @@ def run_example(name, monkeypatch, *arguments):
 def test_the_example_scripts_run(stand_in, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     summaries = map(str, ROOT.glob("examples/*b.summary.json"))
-    assert len(run_example("paths_figure.py", monkeypatch, *summaries, "a.png")["rows"]) >= 5
+    assert len(run_example("paths_figure.py", monkeypatch, *summaries, "a.png")["rows"]) >= 10
     names = run_example("gpu_study.py", monkeypatch, tiny.save("tiny"), "--preset", "smoke")
     assert names["studies"][0].report.is_file()
     small = str(names["studies"][0].folder), "--items", "2", "--max-new-tokens", "2"
