@@ -65,7 +65,10 @@ def ablating(model: bailscope.Model, vector: Float[Tensor, " d_model"]) -> Itera
             return project(_, __, output[0]), *output[1:]
         return output - (output @ unit)[..., None] * unit
 
-    writers = [part for block in decoder.layers for part in (block.self_attn, block.mlp)]
+    names = "self_attn", "mlp"
+    if hasattr(decoder.layers[0], "post_feedforward_layernorm"):  # It would let the direction back.
+        names = "post_attention_layernorm", "post_feedforward_layernorm"
+    writers = [getattr(block, name) for block in decoder.layers for name in names]
     with ExitStack() as hooks:
         for writer in (decoder.embed_tokens, *writers):
             hooks.enter_context(writer.register_forward_hook(project))
