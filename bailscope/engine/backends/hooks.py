@@ -76,6 +76,8 @@ class Backend:
 
     def skipping(self, count: int) -> AbstractContextManager[Any]:
         """From now until the context ends, the first blocks pass the stream on as it came."""
+        if count == len(self.blocks) and self.name != "torch":
+            raise ValueError("a library does not see the output of a block that is skipped")
         replaced = ExitStack()
         for block in list(self.blocks)[:count]:
             replaced.enter_context(overridden(vars(block), forward=_pass_on))

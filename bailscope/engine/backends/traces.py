@@ -1,7 +1,6 @@
 """nnsight: taps are assignments in a trace."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import nnsight
@@ -45,11 +44,6 @@ class Traces(Backend):
             _assign(assignments)
             output = nnsight.save(tracer.result)
         return logits_and_cache(output)
-
-    def skipping(self, count: int) -> AbstractContextManager[Any]:
-        if count == len(self.blocks):
-            raise ValueError("nnsight does not see the output of a block that is skipped")
-        return super().skipping(count)
 
     def edited(self, taps: Sequence[Tap]) -> Any:
         """A copy of the user's model, whose every trace and generation step has these taps."""
