@@ -4,7 +4,7 @@ Query heads that share keys are folded together, where transformers would copy t
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -99,7 +99,7 @@ class Attention(ABC):
 
 
 @contextmanager
-def standing_in(attentions: Iterable[Attention], after_each: Callable[[], None]) -> Iterator[None]:
+def standing_in(attentions: Sequence[Attention], after_each: Callable[[], None]) -> Iterator[None]:
     """Take the place of transformers' SDPA wherever it is given the very mask of one of these."""
     usual = ALL_ATTENTION_FUNCTIONS["sdpa"]
 

@@ -46,9 +46,8 @@ def _logits(
     bias: Tensor | None = None,
 ) -> Float[Tensor, "*row vocab"]:
     rows = states.flatten(0, -2)
-    if rows.dtype == weight.dtype and _widens_its_sums(
-        weight
-    ):  # It sums in float32 anyway, and as fast.
+    if rows.dtype == weight.dtype and _widens_its_sums(weight):
+        # It sums in float32 anyway, and as fast.
         logits = torch.mm(rows, weight.T, out_dtype=torch.float32)
     else:
         parts = weight.split(max(1, _WIDENED_AT_ONCE // weight.shape[1]))

@@ -79,14 +79,15 @@ def switch_experts(
     random control switches as many other experts in the same blocks. The result is the table of
     `stats.effects`, with each arm's `experts` and its `kl` on harmless prompts.
     """
-    side, chosen, items = "on" if on else "off", as_experts(experts), listed(items, "items")
-    if seen_clusters(Experts(off=experts), items):
-        raise BailscopeError("The experts were ranked on some of these items; test on others.")
 
     def switched(these: Any) -> Experts:
         return Experts(on=these) if on else Experts(off=these)
 
-    switched(chosen).rewrites(stream := model.local.stream)
+    edit, items = switched(experts), listed(items, "items")
+    if seen_clusters(edit, items):
+        raise BailscopeError("The experts were ranked on some of these items; test on others.")
+    side, chosen = ("on", edit.on) if on else ("off", edit.off)
+    edit.rewrites(stream := model.local.stream)
     generator = np.random.default_rng(seed)
     drawn = [_others(chosen, stream.experts, generator) for _ in range(random_controls)]
     arms = matched(switched, Role(side), {"experts": chosen}, {"": drawn})

@@ -28,7 +28,7 @@ def write(folder: store.PathLike) -> Path:
     root, exhibits = Path(folder), Exhibits()
     summary, trials = runs.read_summary(root), store.read_table(root / runs.TRIALS)
     summary, plan = _without_home([summary, store.read_json(root / runs.PLAN)])
-    named = trials.filter(["model", "reply_from", "judge", "wording"]).map(_without_home)
+    named = trials.filter(["model", "reply_from", "judge", "wording"]).map(cache(_without_home))
     kind, trials = summary["kind"], trials.assign(**named)
     described = trials if kind in ("eval", "scan") else trials[trials["arm"] == UNEDITED]
     if kind == "disagreements":  # The search's own prompts are selected, so they give no rates.
