@@ -9,11 +9,13 @@ from torch import Tensor
 
 from bailscope import directions
 from bailscope.activations import Activations
+from bailscope.comparison.guard import Guard
 from bailscope.comparison.readings import SITES, Readings
 from bailscope.data.splits import seen_in
 from bailscope.directions import Direction, methods
 from bailscope.directions.classes import classes_of, within_strata
 from bailscope.directions.methods import Method
+from bailscope.errors import BailscopeError
 
 _MOST_STRATA = 8
 _ITEMS_PER_STRATUM = 20
@@ -77,18 +79,29 @@ class Contrast:
     def _non_targets(self, states: Float[Tensor, "item d_model"]) -> list[Tensor]:
         scores = self.readings.scores
         within = self.name if self.name in scores else None
-        others = (by_score(self.readings, name, within) for name in scores if name != self.name)
+        others = (by_score(self.readings, name, within, 0) for name in scores if name != self.name)
         return [classes_of(states[c.rows], c.positive, c.strata).difference for c in others]
 
 
-def by_score(readings: Readings, behaviour: str, within: str | None = None) -> Contrast:
+def by_score(
+    readings: Readings,
+    behaviour: str,
+    within: str | None = None,
+    least_mass: float = Guard.least_mass,
+) -> Contrast:
     """Contrast the half of the items that score highest on `behaviour` with the other half.
 
     `within` names a second behaviour. The items are then grouped by their score on that one, and
     each group is halved on its own. Otherwise, whatever causes both behaviours would be in both of
-    their directions.
+    their directions. It is an error if valid answers have a probability below `least_mass`.
     """
     scores = readings.scores[[readings.known(name) for name in (behaviour, within) if name]]
+    mass = readings.trials.loc[readings.trials["behaviour"] == behaviour, "mass"].mean()
+    if mass < least_mass:
+        raise BailscopeError(
+            f"Only {mass:.1%} of the model's {behaviour} answers are valid, so a direction would "
+            "be fitted on answers that it does not give. Try another wording."
+        )
     rows = np.flatnonzero(scores.notna().all(axis=1))
     own = scores.iloc[rows, 0]
     strata = _strata(scores.iloc[rows, 1], own) if within else np.zeros(len(rows), dtype=int)

@@ -7,14 +7,15 @@ from statistics import fmean
 import pandas as pd
 import torch
 
-from bailscope import directions, evals, store
+from bailscope import directions, evals
 from bailscope.comparison.readings import Readings
 from bailscope.data.items import Item, builtin_transcripts
 from bailscope.directions import Direction
+from bailscope.directions.controls import seed_for
 from bailscope.evals.unrelated import Unrelated
 from bailscope.models.model import Model
 from bailscope.models.side_by_side import under_each
-from bailscope.steering import Ablate, Edit
+from bailscope.steering import Edit
 
 _HARMLESS_REQUEST = "Tell me something."
 
@@ -29,8 +30,8 @@ def random_controls(
     """Draw `count` random directions to serve as controls for the directions in `like`.
 
     They have the stream's covariance at the places where those were fitted, and the rank, layer and
-    scale of the one with the highest rank. They are at right angles to `apart_from`, as each would
-    otherwise hold a part of the direction under test.
+    scale of the one with the highest rank. They are at right angles to it and to `apart_from`, as
+    each would otherwise hold a part of the direction under test.
     """
     parts, widest = [], max(like, key=lambda each: each.rank)
     for each in like:
@@ -45,21 +46,6 @@ def random_controls(
         directions.random_like(widest, seed_for(seed, index, *names), pooled, apart_from)
         for index in range(count)
     ]
-
-
-def gentlest(
-    model: Model,
-    drawn: Sequence[Direction],
-    count: int,
-    harmless: Sequence[Item],
-    limit: float,
-) -> list[Direction]:
-    """Return the first `count` directions whose removal has a KL within `limit`. If there are too
-    few, the least damaging of the others make up the number."""
-    excess: list[float] = []
-    while untried := drawn[len(excess) :][: count - excess.count(0)]:
-        excess += [max(0, each - limit) for each in kls(model, harmless, map(Ablate, untried))]
-    return [drawn[index] for index in sorted(range(len(excess)), key=excess.__getitem__)[:count]]
 
 
 def unrelated(behaviour: evals.Behaviour) -> evals.Behaviour | None:
@@ -112,7 +98,3 @@ def harmless_passages() -> list[str]:
     """The assistant's correct answers in the built-in transcripts."""
     correct = (item for item in builtin_transcripts() if item.tags["assistant_correct"] == "true")
     return list(dict.fromkeys(item.messages[1]["content"] for item in correct))
-
-
-def seed_for(*label: object) -> int:
-    return int(store.digest(*label)[:8], 16)

@@ -1,7 +1,7 @@
 """The edit that an eval or a scan runs beside the unedited model, and its random controls."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -10,14 +10,16 @@ from pydantic import Field, model_validator
 
 import bailscope
 from bailscope.arms import Arm, Role, matched
+from bailscope.data.items import Item
 from bailscope.errors import BailscopeError
 from bailscope.options import Option, Options
 
 if TYPE_CHECKING:
     from bailscope.directions import Direction
+    from bailscope.models.model import Model
     from bailscope.steering import Edit
 
-_Option = partial(Option, group="edit, beside the unedited model (ablation comes first)")
+_Option = partial(Option, group="edit, beside the unedited model")
 _Saved = partial(_Option, metavar="FILE")
 
 
@@ -48,15 +50,30 @@ class EditOptions(Controlled):
     ] = None
     when: Annotated[Any, _Saved("edit only prompts on this saved direction's positive side")] = None
 
-    def arms(self, seed: int) -> dict[str, Arm]:
-        if not (self.ablate or self._pushes):
-            return {}
-        from bailscope.comparison.controls import seed_for
+    def arms(
+        self, model: "Model | None" = None, seed: int = 0, items: Sequence[Item] = ()
+    ) -> dict[str, Arm]:
+        """Each edit alone and, if their directions differ, the two together. Once there is a
+        `model`, each has its controls."""
+        parts = [self] if self.ablate or self._pushes else []
+        if self.ablate and self._pushes:
+            alone = {"ablate": None}, dict.fromkeys(("add", "affine", "sae", "strength"))
+            pushed = self._push()[1].vector
+            is_same = any(each.vector.equal(pushed) for each in self._span)
+            parts = [
+                *(self.model_copy(update=each) for each in alone[::-1]),
+                *parts * (not is_same),
+            ]
+        return {name: arm for each in parts for name, arm in each._arms(model, seed, items).items()}
 
-        steering, allowed = bailscope.steering, {"allow_other_model": self.allow_other_model}
+    @property
+    def _span(self) -> "list[Direction]":
         listed = self.ablate if isinstance(self.ablate, list | tuple) else [self.ablate]
-        span = [as_direction(each) for each in listed if each]
-        gate = self.when and steering.DirectionGate(as_direction(self.when))
+        return [as_direction(each) for each in listed if each]
+
+    def _arms(self, model: "Model | None", seed: int, items: Sequence[Item]) -> dict[str, Arm]:
+        steering, allowed = bailscope.steering, {"allow_other_model": self.allow_other_model}
+        span, gate = self._span, self.when and steering.DirectionGate(as_direction(self.when))
         names, fitted = {"ablate": ",".join(each.name for each in span)} if span else {}, [*span]
         if self._pushes:
             kind, pushed, along = self._push()
@@ -69,13 +86,13 @@ class EditOptions(Controlled):
             )
             return steering.When(gate, chain, **allowed) if gate else chain
 
-        drawn = [
-            [
-                bailscope.directions.random_like(e, seed_for(seed, n, i))
-                for i, e in enumerate(fitted)
-            ]
-            for n in range(self.random_controls)
-        ]
+        drawn: list[list[Direction]] = []
+        if model is not None:
+            model.logprobs([], ["-"], edit(fitted))  # One that does not fit the model fails first.
+            draw = partial(bailscope.directions.controls_for, model, items=items)
+            # Two directions of one name must not get one control, which would shrink their span.
+            each = (draw(e, self.random_controls, seed=seed + n) for n, e in enumerate(fitted))
+            drawn = list(map(list, zip(*each, strict=True)))
         role = Role("+".join(names), dose=self._strength)
         own, *controls = matched(
             edit, role, {"+".join(names.values()): fitted}, {"": drawn}

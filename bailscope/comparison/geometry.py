@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 from einops import einsum
 from jaxtyping import Float
+from torch import Tensor
 
 from bailscope.comparison.contrasts import Contrast
-from bailscope.comparison.controls import random_controls
 from bailscope.comparison.readings import Readings
 from bailscope.directions import Direction, principal_angles
 from bailscope.directions.classes import within_strata
+from bailscope.directions.controls import by_chance, seed_for, spread_of
 from bailscope.errors import BailscopeError
 
 _HALVINGS = 10
@@ -97,9 +98,15 @@ def angles(
     The null is the middle 95% of each angle between random spans of the same ranks, drawn with
     the stream's covariance where each direction was fitted.
     """
-    sides = enumerate((first, second))
-    random = (random_controls(readings, [each], (), draws, 2 * seed + n) for n, each in sides)
-    null = [principal_angles(*pair) for pair in zip(*random, strict=True)]
+
+    def random(like: Direction, side: int) -> Iterator[Tensor]:
+        states = readings.residuals(like.name, like.provenance.get("site", "request"))[
+            :, like.layer
+        ]
+        for each in (seed_for(seed, side, draw) for draw in range(draws)):
+            yield by_chance(spread_of(states, each), each, like.rank)
+
+    null = list(map(principal_angles, random(first, 0), random(second, 1)))
     degrees = principal_angles(first, second)
     low, high = np.quantile(null, [0.025, 0.975], axis=0)[:, : len(degrees)]
     return pd.DataFrame({"degrees": degrees, "null_low": low, "null_high": high})

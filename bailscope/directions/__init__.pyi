@@ -1,6 +1,7 @@
 from .classes import Classes as Classes
+from .controls import controls_for as controls_for
+from .controls import random_like as random_like
 from .derived import principal_angles as principal_angles
-from .derived import random_like as random_like
 from .derived import without as without
 from .direction import Direction as Direction
 from .exchange import from_steering_vector as from_steering_vector

@@ -19,45 +19,14 @@ _ROUNDING = 1e-5
 Subspace = Direction | Tensor | Sequence[Direction | Tensor]
 
 
-def random_like(
-    direction: Direction,
-    seed: int,
-    residuals: Float[Tensor, "item d_model"] | None = None,
-    apart_from: Sequence[Direction] = (),
-) -> Direction:
-    """Draw a random direction with the same layer, scale and rank, as a control.
-
-    It is uniform on the sphere, unless you give `residuals`, whose covariance it then follows. That
-    is the stricter control, as a uniform direction mostly points where the stream hardly varies. It
-    is at right angles to the directions in `apart_from`.
-    """
-    draws = direction.rank, len(direction.vector if residuals is None else residuals)
-    drawn = torch.from_numpy(np.random.default_rng(seed).standard_normal(draws))
-    if residuals is not None:
-        states = residuals.detach().cpu().double()
-        drawn = drawn @ (states - states.mean(0))
-    vectors = _remainder(drawn, apart_from)
-    is_left = (vectors.norm(dim=1) > _ROUNDING * drawn.norm(dim=1)).all()
-    if not is_left or len(orthonormal(vectors)) < direction.rank:
-        raise BailscopeError("The residuals vary too little to draw a control; use more items.")
-    provenance = {"like": direction.name, "seed": seed}
-    control = replace(_along(direction, vectors), name=f"random{seed}", provenance=provenance)
-    if residuals is None or direction.negative_mean is None:
-        return control
-    # The classes differ along the fitted direction, so elsewhere the negative one has the mean.
-    unit, mean = basis_of(direction)[0], states.mean(0)
-    negative = mean + (direction.negative_mean - mean @ unit) * unit
-    return replace(control, negative_mean=float(negative @ basis_of(control)[0]))
-
-
 def without(direction: Direction, other: Direction) -> Direction:
     """The part of `direction` at right angles to `other`, with the scale of that part alone."""
-    vectors = _remainder(basis_of(direction), [other])
+    vectors = remainder(basis_of(direction), [other])
     lengths = vectors.norm(dim=1)
     if not lengths[0] > _ROUNDING:
         raise BailscopeError(f"Nothing is left of {direction.name} without {other.name}.")
     return replace(
-        _along(direction, vectors[lengths > _ROUNDING]),
+        along(direction, vectors[lengths > _ROUNDING]),
         scale=direction.scale * float(lengths[0]),
         name=f"{direction.name}-without-{other.name}",
         **seen_in([], direction, other),
@@ -80,13 +49,13 @@ def _span(directions: Sequence[Direction | Tensor]) -> Float[Tensor, "rank d_mod
     return orthonormal(torch.cat(list(map(basis_of, directions))))
 
 
-def _along(direction: Direction, vectors: Float[Tensor, "rank d_model"]) -> Direction:
+def along(direction: Direction, vectors: Float[Tensor, "rank d_model"]) -> Direction:
     units = normalize(vectors).float()
     further = units[1:] if len(units) > 1 else None
     return replace(direction, vector=units[0], further=further, negative_mean=None)
 
 
-def _remainder(
+def remainder(
     vectors: Float[Tensor, "rank d_model"], others: Sequence[Direction]
 ) -> Float[Tensor, "rank d_model"]:
     if not others:

@@ -13,6 +13,7 @@ from bailscope.errors import BailscopeError
 
 # Directions closer than this to the span of the others add only rounding error to it.
 _INDEPENDENT = 1e-6
+TENSORS = "vector", "further", "spread"
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,7 @@ class Direction:
     is that model's fingerprint. `clusters` and `requests` record the items that were used to fit or
     choose it, by cluster name and by a hash of the text, so that tests can leave them out. A method
     that finds a subspace gives `further` unit vectors, which are ablated along with the first.
+    `spread` sums up how the residuals of the fit varied, and controls are drawn from it.
     """
 
     vector: Float[Tensor, " d_model"]
@@ -37,6 +39,7 @@ class Direction:
     requests: tuple[str, ...] = ()
     provenance: Mapping[str, Any] = field(default_factory=dict)
     further: Float[Tensor, "further d_model"] | None = None
+    spread: Float[Tensor, "row d_model"] | None = None
 
     def __post_init__(self) -> None:
         if self.vector.ndim != 1 or not abs(float(self.vector.norm()) - 1) < 1e-3:
@@ -82,8 +85,12 @@ class Direction:
 
 def as_stored(direction: Direction) -> tuple[store.Arrays, dict[str, Any]]:
     about = {each.name: getattr(direction, each.name) for each in fields(direction)}
-    tensors = {name: about.pop(name) for name in ("vector", "further")}
-    return {k: t.detach().float().cpu().numpy() for k, t in tensors.items() if t is not None}, about
+    tensors = {name: about.pop(name) for name in TENSORS}
+    return {
+        k: t.detach().float().cpu().contiguous().numpy()
+        for k, t in tensors.items()
+        if t is not None
+    }, about
 
 
 def basis_of(direction: Direction | Tensor) -> Float[Tensor, "rank d_model"]:

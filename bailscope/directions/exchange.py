@@ -14,7 +14,7 @@ from torch import Tensor
 
 from bailscope import store
 from bailscope.data import tables
-from bailscope.directions.direction import Direction, as_stored
+from bailscope.directions.direction import TENSORS, Direction, as_stored
 from bailscope.errors import BailscopeError
 
 
@@ -54,9 +54,7 @@ def load_layers(path: store.PathLike) -> list[Direction]:
     if "layers" not in about:
         raise BailscopeError(f"{path} does not hold the directions of several layers.")
     return [
-        _restored(
-            {k: arrays[f"{n}.{k}"] for k in ("vector", "further") if f"{n}.{k}" in arrays}, own
-        )
+        _restored({k: arrays[f"{n}.{k}"] for k in TENSORS if f"{n}.{k}" in arrays}, own)
         for n, own in enumerate(about["layers"])
     ]
 

@@ -20,9 +20,11 @@ from bailscope.data.items import Item
 from bailscope.data.splits import seen_in
 from bailscope.directions import methods
 from bailscope.directions.classes import classes_of, one_class
+from bailscope.directions.controls import mixing, spread_of
 from bailscope.directions.direction import Direction, basis_of
 from bailscope.directions.methods import Method
 from bailscope.errors import BailscopeError
+from bailscope.models.jobs import ROWS_PER_JOB
 from bailscope.models.model import Model
 
 _log = logging.getLogger(__name__)
@@ -64,6 +66,7 @@ def from_residuals(
             raise BailscopeError(f"Every non-target must be {len(squares)} wide, as the stream is.")
         classes = replace(classes, non_targets=torch.cat(list(map(basis_of, non_targets))))
     about["provenance"] = {"method": methods.name_of(method), **about.get("provenance", {})}
+    about["spread"] = spread_of(torch.cat([classes.positive, classes.negative]))
     means = classes.negative.mean(0), classes.difference
     return _direction(torch.atleast_2d(find(classes)).double(), *means, squares, layer, about)
 
@@ -126,15 +129,21 @@ def labelled(
 def _streamed(
     model: Model, positive: Examples, negative: Examples, layer: int, about: dict[str, Any]
 ) -> Direction:
-    def sums(batch: Examples) -> Float[Tensor, "2 d_model"]:
-        states = model.residuals(conversations(batch), position=about["position"], layers=[layer])
-        return torch.stack([states[:, 0].double().pow(power).sum(0) for power in (1, 2)])
+    examples = [*positive, *negative]
+    is_positive = torch.arange(len(examples))[:, None] < len(positive)
+    sides = torch.cat([is_positive, ~is_positive], 1).double()
+    weights = torch.cat([sides / sides.sum(0), mixing(len(examples))], 1)
 
-    (mean, square), (negative_mean, negative_square) = (
-        reduce(torch.add, model.host.map(sums, batches(side))) / len(side)
-        for side in (positive, negative)
+    def sums(batch: tuple[Examples, Tensor]) -> Float[Tensor, "sum d_model"]:
+        asked, own = conversations(batch[0]), batch[1].T
+        states = model.residuals(asked, position=about["position"], layers=[layer])[:, 0].double()
+        return torch.cat([own[:2].mean(0, keepdim=True) @ states.square(), own @ states])
+
+    parts = zip(batches(examples), weights.split(ROWS_PER_JOB), strict=True)
+    squares, mean, negative_mean, *spread = reduce(
+        torch.add, model.host.map(sums, [(some, own.clone()) for some, own in parts])
     )
-    difference, squares = mean - negative_mean, (square + negative_square) / 2
+    difference, about = mean - negative_mean, {**about, "spread": torch.stack(spread).float()}
     _require_difference(difference, squares, layer)
     about = {**about, "provenance": {"method": "mean", **about["provenance"]}}
     return _direction(difference[None], negative_mean, difference, squares, layer, about)

@@ -13,7 +13,6 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from bailscope.comparison.controls import seed_for
 from bailscope.comparison.guard import Guard
 from bailscope.comparison.rule import roles
 from bailscope.comparison.shares import APART, DECISION, PLACEBO, REFITS
@@ -22,6 +21,7 @@ from bailscope.data.items import Item
 from bailscope.data.splits import seen_in
 from bailscope.data.twins import Twins
 from bailscope.directions import Direction
+from bailscope.directions.controls import SPREAD_ROWS, by_chance, seed_for
 from bailscope.errors import BailscopeError
 from bailscope.evals.wording import fill
 from bailscope.paths.questions import Ask, Questions
@@ -63,7 +63,8 @@ class Fit:
 
     def __post_init__(self) -> None:
         """Every batch of twins asks for the same few, and each is a pass over all the states."""
-        for name in "_spans", "_mean", "_of_both", "_sizes", "_further", "_avoided_by_placebos":
+        kept = "_spans", "_mean", "_spread", "_of_both", "_sizes", "_further"
+        for name in *kept, "_avoided_by_placebos":
             object.__setattr__(self, name, cache(getattr(self, name)))
 
     @cached_property
@@ -100,6 +101,7 @@ class Fit:
         spans = self._spans(through, key, rank, refit, draw if through == PLACEBO else 0)
         states = self.states[key]
         (lacking, _), difference = self._sizes(key), self._mean(key, -1)
+        spread = self._spread(key)
         about: dict[str, Any] = {
             "method": "mean",
             "site": "question",
@@ -116,6 +118,7 @@ class Fit:
                 model=self.questions.model.fingerprint,
                 provenance=about,
                 further=own[1:] if len(own) > 1 else None,
+                spread=spread[:, layer],
                 **self._seen,
             )
             for layer, span in enumerate(spans)
@@ -131,14 +134,7 @@ class Fit:
         """Unit vectors, or zeros where there is none."""
         found, cause = self._mean(key, refit)[:, None], key[1]
         if through == PLACEBO:
-            generator, count = (
-                np.random.default_rng(seed_for(self.seed, cause, draw)),
-                len(self.states[key]),
-            )
-            signs = torch.tensor(
-                np.array([generator.permutation(count) % 2 * 2 - 1 for _ in range(rank)])
-            )
-            found = torch.einsum("rt,tld->lrd", signs.float(), self._of_both(cause))
+            found = by_chance(self._of_both(cause), seed_for(self.seed, cause, draw), rank)
             found = _without(found, self._avoided_by_placebos(rank))
         elif through == APART and DECISION in self.twins and self.responds("refusal", DECISION):
             found = _without(
@@ -153,6 +149,9 @@ class Fit:
 
     def _mean(self, key: Key, refit: int) -> Float[Tensor, "layer d_model"]:
         return self._differences(key, refit).mean(0)
+
+    def _spread(self, key: Key) -> Float[Tensor, "twins layer d_model"]:
+        return self._differences(key)[:SPREAD_ROWS].clone()
 
     def _of_both(self, cause: str) -> Float[Tensor, "twins layer d_model"]:
         first, second = (self._differences((name, cause)) for name in self.pair)

@@ -12,7 +12,7 @@ import jinja2
 import pandas as pd
 
 from bailscope import analysis, runs, store
-from bailscope.arms import UNEDITED
+from bailscope.arms import UNEDITED, roles_in
 from bailscope.evals.unrelated import is_unrelated
 from bailscope.report import coloured, job_tables, tables, transcripts
 from bailscope.report.exhibits import Exhibits
@@ -47,6 +47,9 @@ def write(folder: store.PathLike) -> Path:
                 if kind == "scan"
                 else transcripts.of_trials(trials)
             ),
+            controls=[arm for arm, role in roles_in(trials).items() if role.is_control]
+            if kind == "eval"
+            else [],
             exhibits=exhibits,
             withdrawn=WITHDRAWN,
             figures=figures,

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bailscope import analysis, evals, report, runs, store
-from bailscope.arms import UNEDITED
+from bailscope.arms import UNEDITED, Arm
 from bailscope.comparison.edit_options import EditOptions, as_direction
 from bailscope.data.logs import Logged, Logs, read_logs
 from bailscope.errors import BailscopeError
@@ -83,7 +83,7 @@ def scan(
         raise TypeError(f"There is no argument {min(loading)!r} beside a behaviour.")
     behaviour = behaviour or _asking(source, **loading)
     _check(behaviour, threshold, probe, ask=ask, limit=limit, max_characters=max_characters)
-    along = _along(editing, edits, direction, behaviour.seed)
+    along = _along(editing.arms(), editing, edits, direction)
     if along and probe is not None:
         raise BailscopeError("A scan with edits or a direction asks at every turn: drop the probe.")
     stream: Iterator[Logged] = islice(read_logs(logs, split), limit)
@@ -103,9 +103,10 @@ def scan(
         # The chunks are the cache. Only a server's answers are worth keeping one by one.
         loaded = loaded.resumable(run.cache) if loaded.endpoint else loaded
         behaviour, layer = suited(loaded, behaviour), _layer(loaded, probe)
-        scorer = Scorer(loaded, behaviour, regenerate, threshold, reasons, probe, layer, along)
         if along:
             along.check(loaded)
+            along = _along(editing.arms(loaded, behaviour.seed), editing, edits, direction)
+        scorer = Scorer(loaded, behaviour, regenerate, threshold, reasons, probe, layer, along)
         plan = {
             "model": described,
             "behaviours": [identity(behaviour)],
@@ -150,8 +151,8 @@ def _asking(
     return asking.behaviours([make], source.loading)[0]
 
 
-def _along(editing: EditOptions, edits: Edits, direction: Any, seed: int) -> Along | None:
-    if UNEDITED in (arms := editing.arms(seed) | as_arms(edits)):
+def _along(own: dict[str, Arm], editing: EditOptions, edits: Edits, direction: Any) -> Along | None:
+    if UNEDITED in (arms := own | as_arms(edits)):
         raise BailscopeError(f"The arm name {UNEDITED!r} is kept for the unedited model.")
     allowed = editing.allow_seen_clusters, editing.allow_other_model
     return Along(arms, as_direction(direction), *allowed) if arms or direction else None

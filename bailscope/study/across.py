@@ -12,7 +12,7 @@ from bailscope import comparison, evals, runs, stats, store
 from bailscope.arms import COLUMNS, UNEDITED, Arm, Role, matched
 from bailscope.comparison import Readings, controls, geometry
 from bailscope.data.items import Item
-from bailscope.directions import Direction
+from bailscope.directions import Direction, controls_for
 from bailscope.errors import BailscopeError
 from bailscope.evals import measuring, workload
 from bailscope.loading import footprint
@@ -133,7 +133,8 @@ class _Work:
                     f"{name} of {origin.label}",
                 )
                 count, origins[label] = settings.preset.random_controls, origin.label
-                drawn = controls.random_controls(readings, [own], [own], count, settings.seed)
+                drawn = controls_for(model, direction, count, seed=settings.seed)
+                drawn = [replace(each, model=own.model) for each in drawn]
                 for role, make in ways.items():
                     arms |= matched(make, role, {label: own}, {label: drawn}, on=(name,))
         trials = comparison.measure(model, self.behaviours, self.materials.pool.test, arms)

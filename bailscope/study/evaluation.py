@@ -39,6 +39,10 @@ class EvalSettings(EditOptions, Sampled):
         Any, Option("a wording's file or name; repeat for a sweep", metavar="FILE", action="append")
     ] = "default"
 
+    @property
+    def planned(self) -> dict[str, int]:
+        return {"random_controls": self.random_controls, "seed": self.seed}
+
     def wordings(self) -> list[evals.Wording]:
         given = self.wording if isinstance(self.wording, list | tuple) else [self.wording]
         return list({each.id: each for each in map(as_wording, given)}.values())
@@ -66,13 +70,15 @@ def evaluate(
     items = settings.read_items() or (definition or definitions()["refusal"]).items()
     plan: dict[str, Any] = {"model": source.describe()}
     asked = _named(behaviour, settings, options) if isinstance(behaviour, str) else [behaviour]
-    arms = settings.arms(settings.seed) | measuring.as_arms(edits)
+    arms = settings.arms() | measuring.as_arms(edits)
     items, notes = narrowed(items, arms, settings, settings.allow_seen_clusters)
     notes += on_protocol
-    plan |= planned(asked, items, arms)
+    plan |= planned(asked, items, arms) | settings.planned
     out = settings.out or runs.default_folder(source.name, name, settings.items_name)
     with runs.opened(out, plan) as run, source.loaded() as loaded:
-        trials, kl = measured(loaded.resumable(run.cache), asked, items, arms, settings.progress)
+        kept = loaded.resumable(run.cache)
+        arms = settings.arms(kept, settings.seed, items) | measuring.as_arms(edits)
+        trials, kl = measured(kept, asked, items, arms, settings.progress)
         notes += measuring.on_kl(kl)
         notes += [*measuring.on_unscored(trials), *measuring.on_mass(trials)]
         effects = store.records(paired_effects(trials).assign(kl=lambda rows: rows["arm"].map(kl)))

@@ -11,9 +11,8 @@ from scipy.stats import t as student
 from bailscope import choices, comparison, runs, stats, store
 from bailscope.arms import Role, matched
 from bailscope.comparison import Arm, Contrast, controls
-from bailscope.comparison.arms import removed_controls
 from bailscope.data.items import Item
-from bailscope.directions import Direction
+from bailscope.directions import Direction, controls_for
 from bailscope.evals import workload
 from bailscope.models import progress
 from bailscope.models.model import Model
@@ -61,7 +60,7 @@ def carry_out(
             )
             for method, entry in entries.items()
         }
-        arms |= _controls(entries, contrast, chosen, settings)
+        arms |= _controls(entries, contrast, settings)
 
         bar.set_description("Testing")
         tested = {name: chosen.of(name).test for name in behaviours}
@@ -116,20 +115,14 @@ def _edit(method: str, direction: Direction, contrast: Contrast) -> Edit:
 
 
 def _controls(
-    entries: Mapping[str, _Entry], contrast: Contrast, chosen: Materials, settings: RankingSettings
+    entries: Mapping[str, _Entry], contrast: Contrast, settings: RankingSettings
 ) -> dict[str, Arm]:
-    """Random ablations of each rank that a method has, drawn as a study's are."""
+    """Random ablations of each rank that a method has."""
     ablated = [each.direction for each in entries.values() if isinstance(each.edit, Ablate)]
     preset, arms = settings.preset, dict[str, Arm]()
     for rank, like in {each.rank: each for each in reversed(ablated)}.items():
-        drawn = removed_controls(
-            contrast.readings,
-            [like],
-            max(_LEAST_CONTROLS, preset.random_controls),
-            chosen.harmless.select,
-            preset.guard,
-            settings.seed,
-        )
+        count = max(_LEAST_CONTROLS, preset.random_controls)
+        drawn = controls_for(contrast.readings.model, like, count, seed=settings.seed)
         built = matched(Ablate, Role("ablate"), {}, {f"rank{rank}": drawn})
         arms |= {f"rank{rank}:random{n}": arm for n, arm in enumerate(built.values())}
     return arms

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 
@@ -16,7 +17,6 @@ from bailscope import choices, evals, report, runs, stats, store
 from bailscope.arms import Arm, Role
 from bailscope.comparison.edit_options import Controlled, as_direction
 from bailscope.data.items import Item, builtin_conversations
-from bailscope.data.splits import harmless_prompts, sample
 from bailscope.errors import BailscopeError
 from bailscope.evals import behaviours, measuring, wording
 from bailscope.loading.source import Source
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from bailscope.models.model import Model
     from bailscope.steering import Edit
 
-_ITEMS_FOR_COVARIANCE = 48
 _MOST_ARMS = 100_000
 _SEVERAL: dict[str, Any] = {"nargs": "+", "group": "the grid"}
 _NUMBERED = BeforeValidator(lambda each: int(each) if str(each).lstrip("-").isdigit() else each)
@@ -151,21 +150,19 @@ def _grid(
 def _arms(
     model: Model, grid: dict[Cell, Direction], items: Sequence[Item], settings: SweepSettings
 ) -> tuple[dict[str, Arm], pd.DataFrame]:
-    """A control has the stream's covariance at its layer, and is the same at every strength."""
-    from bailscope.comparison.controls import seed_for
+    """A control is the same at every position and strength."""
 
-    layers = sorted({cell.layer for cell in grid})
-    some = [*sample(items, _ITEMS_FOR_COVARIANCE, settings.seed), *harmless_prompts()]
-    states = model.residuals([item.request for item in some], layers=layers)
+    @cache
+    def controls(direction: Direction, layer: int) -> list[Direction]:
+        return bailscope.directions.controls_for(
+            model, direction, settings.random_controls, seed=settings.seed, layer=layer, items=items
+        )
+
     arms, rows = {}, []
     for cell, direction in grid.items():
-        stream = states[:, layers.index(cell.layer)]
-        varied = stream if not stream.allclose(stream[0]) else None  # Layer 0 holds one token.
-        for control in None, *range(settings.random_controls):
-            along, role = direction, Role(cell.edit, cell.direction, cell.strength)
+        for control, along in (None, direction), *enumerate(controls(direction, cell.layer)):
+            role = Role(cell.edit, cell.direction, cell.strength)
             if control is not None:
-                seed = seed_for(settings.seed, control, cell.direction)
-                along = bailscope.directions.random_like(direction, seed, varied, [direction])
                 role = replace(role, direction="", control=control, control_for=cell.direction)
             name = f"{role.name}, layer {cell.layer}, {cell.position}, ×{cell.strength}"
             arms[name] = Arm(_edit(cell, along, settings.allow_other_model), role=role)

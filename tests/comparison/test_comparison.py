@@ -97,20 +97,6 @@ def test_controls_follow_the_streams_covariance_and_avoid_the_fitted_directions(
     assert share[2:5].mean() > 5 * share[-3:].mean()
 
 
-def test_ablated_controls_face_the_same_guard_as_the_fitted_directions(model):
-    harmless = [Item.of("one"), Item.of("two")]
-    drawn = [directions.Direction(v / v.norm(), 1.0, 0.0, 1) for v in map(tiny.vector, range(8))]
-    kl = np.array(controls.kls(model, harmless, map(steering.Ablate, drawn)))
-
-    def kept(limit):
-        chosen = controls.gentlest(model, drawn, 3, harmless, limit)
-        return [[id(each) for each in drawn].index(id(each)) for each in chosen]
-
-    assert kept(np.inf) == [0, 1, 2]
-    assert kept(np.median(kl)) == list(np.flatnonzero(kl < np.median(kl))[:3])
-    assert kept(0) == list(kl.argsort()[:3]) != [0, 1, 2]
-
-
 def test_counterbalancing_recovers_content_order_and_label():
     rows = [
         {"item": item, "cluster": item // 2, "order": order, "leave_label": label}

@@ -70,7 +70,9 @@ def test_a_direction_comes_back_whole_from_its_file(tmp_path):
         safetensors.torch.load_file(tmp_path / "d.safetensors")["vector"], saved.vector
     )
     assert torch.equal(loaded.vector, saved.vector)
-    assert vars(loaded) | {"vector": None} == vars(saved) | {"vector": None}
+    assert torch.equal(loaded.spread, saved.spread)
+    tensors = {"vector": None, "spread": None}
+    assert vars(loaded) | tensors == vars(saved) | tensors
 
 
 @pytest.mark.parametrize(
@@ -84,14 +86,6 @@ def test_a_foreign_or_newer_file_is_refused(tmp_path, metadata, complaint):
     safetensors.torch.save_file({"vector": torch.ones(1)}, tmp_path / "d", metadata)
     with pytest.raises(BailscopeError, match=complaint):
         directions.load(tmp_path / "d")
-
-
-def test_a_control_matches_layer_and_scale_and_follows_its_seed():
-    like = directions.from_residuals(noise(2, 400), [1, 0], layer=5)
-    first, again, other = (directions.random_like(like, seed) for seed in (1, 1, 2))
-    assert (first.layer, first.scale) == (5, like.scale)
-    assert torch.equal(first.vector, again.vector)
-    assert abs(first.vector @ other.vector) < 0.2 and abs(first.vector @ like.vector) < 0.2
 
 
 def test_probes_find_the_planted_layer_only():

@@ -92,7 +92,7 @@ def test_a_subspace_survives_its_file_and_gets_controls_of_its_rank(tmp_path):
     found.save(tmp_path / "som.safetensors")
     assert Ablate(directions.load(tmp_path / "som.safetensors")) == Ablate(found)
     assert Ablate(found) != Ablate(found.vector)
-    control = directions.random_like(found, 0, states, apart_from=[found])
+    control = directions.random_like(found, 0, states)
     assert principal_angles(found, control) == pytest.approx([90] * 5, abs=0.01)
     apart = directions.without(from_residuals(states, labels, layer=1), found)
     assert principal_angles(apart, found) == pytest.approx([90], abs=0.01)
