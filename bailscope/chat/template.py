@@ -87,6 +87,13 @@ class Chat:
         locate = cache(partial(self._located, given, tools, tokens))
         return Prompt(tokens + begun, len(tokens), passages(given), locate, whole, tools)
 
+    def as_text(self, messages: list[Message], add_generation_prompt: bool = True) -> str:
+        """Without a generation prompt, the last turn is left open."""
+        ending = {
+            "add_generation_prompt" if add_generation_prompt else "continue_final_message": True
+        }
+        return self._through(self.template, messages, self.thinking, tokenize=False, **ending)
+
     def _require_switch_heard(self, messages: list[Message], tools: Tools) -> None:
         """Some templates have the model think only if there is no system turn and no tool."""
         key = "switch", messages[0]["role"], bool(tools)

@@ -40,6 +40,7 @@ def general_ability(
         with applied(arm.edit, model.module):  # One that cannot be used fails before the work.
             pass
     wrapped = HFLM(model.module, tokenizer=model.tokenizer, batch_size=batch_size)
+    wrapped.apply_chat_template = model.local.chat.as_text  # With its own template and thinking.
     options = {"bootstrap_iters": 0, **harness, "log_samples": True}
 
     def scores(edit: Any) -> Scores:

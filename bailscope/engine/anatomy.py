@@ -17,7 +17,6 @@ _PAST_A_WINDOW = 2048
 _WINDOWS = ("attention_chunk_size", "window_size", "index_topk")
 # One comes last: a sublayer may write nothing on the tokens that are watched, and yet on others.
 _COUNTS_OF_WRITERS = (2, 3, 1)
-_LEAST_SCALE = 0.01
 
 
 def unsupported(module: Any, reason: str) -> BailscopeError:
@@ -86,10 +85,12 @@ def longest_packable(config: Any, masks_window: bool = True) -> int:
 
 @dataclass(frozen=True)
 class Writers:
-    """The parts of a block whose outputs, times `gain`, are added to the stream in turn."""
+    """The parts of a block whose outputs, times `gain`, are added to the stream in turn. The
+    block then multiplies the stream by `scale`."""
 
     parts: tuple[nn.Module, ...]
     gain: float
+    scale: float
 
 
 @dataclass(frozen=True)
@@ -118,14 +119,15 @@ def find_writers(block: Watched) -> Writers | None:
         for count in _COUNTS_OF_WRITERS
         for parts in combinations(writes, count)
     ]
-    fits = []
+    fits, step = [], torch.finfo(block.sides["output"].dtype).eps
     for form in (_as_they_are, _with_gain, _with_gain_and_scale):
         for parts, total in sums:
             scale, gain = form(before, total, after)
-            if abs(scale) > _LEAST_SCALE:  # Otherwise the block replaces the stream.
+            # Otherwise the stream is lost in the rounding, and the block replaces it.
+            if scale == 1 or abs(scale) * before.norm() > 4 * step * after.norm():
                 error = float((after - scale * before - gain * total).norm())
-                fits.append((error, Writers(parts, gain / scale)))
-    rounding = torch.finfo(block.sides["output"].dtype).eps * float(after.norm() + before.norm())
+                fits.append((error, Writers(parts, gain / scale, scale)))
+    rounding = step * float(after.norm() + before.norm())
     least = min((error for error, _ in fits), default=0.0)
     enough = min(4 * rounding, max(1.5 * least, rounding / 1000))
     return next((writers for error, writers in fits if error <= enough and writers.gain), None)

@@ -1,6 +1,6 @@
 """Keys and values: in numbered slots for a tree, and in a seat for each row that is decoding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -122,13 +122,20 @@ class SeatCache(Cache):
 
 
 def bytes_held(held: Any) -> int:
-    """By whichever kind of cache a model returns."""
+    return sum(each.nbytes for _, each in tensors_held(held))
+
+
+def tensors_held(held: Any, name: object = "") -> Iterator[tuple[object, Tensor]]:
+    """By whichever kind of cache a model returns, each with the name of its attribute."""
     if isinstance(held, Tensor):
-        return held.nbytes
-    if isinstance(held, Cache):
-        return sum(bytes_held(vars(layer)) for layer in held.layers)
-    parts = held.values() if isinstance(held, dict) else held if isinstance(held, list) else ()
-    return sum(map(bytes_held, parts))
+        yield name, held
+    elif isinstance(held, Cache):
+        for layer in held.layers:
+            for attribute, part in vars(layer).items():
+                yield from tensors_held(part, attribute)
+    elif isinstance(held, dict | list):
+        for part in held.values() if isinstance(held, dict) else held:
+            yield from tensors_held(part, name)
 
 
 def _on_each_device(indices: Sequence[object]) -> Callable[[torch.device], Tensor]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bailscope.engine import anatomy, cpu
 from bailscope.engine.attention import Sight
-from bailscope.engine.kv_cache import SeatCache, SlotCache, bytes_held
+from bailscope.engine.kv_cache import SeatCache, SlotCache, bytes_held, tensors_held
 from bailscope.engine.network import Network, Pass
 from bailscope.engine.out_of_memory import is_out_of_memory
 from bailscope.errors import BailscopeError, first_line
@@ -64,7 +64,28 @@ class Routes:
         self.cache_bytes = self._cache_bytes()
 
     def _continues(self, ends: list[int]) -> bool:
-        return self._works(partial(self._in_stages, ends, self.batches))
+        works = self._works(partial(self._in_stages, ends, self.batches))
+        return works and (self._tolerance == _FINEST or self._reads_every_state(*ends[-2:]))
+
+    def _reads_every_state(self, start: int, end: int) -> bool:
+        """Coarse rounding can hide that a block starts afresh, as Jamba's do on several tokens. So
+        each kind of state is spoilt in turn, and must be seen to spoil the result."""
+
+        def begun() -> Any:
+            return self._run(list(_TOKENS[:start]), list(range(start))).cache
+
+        def is_read(kind: object) -> bool:
+            for name, state in tensors_held(cache := begun()):
+                if name == kind:
+                    state.fill_(torch.nan)
+            try:
+                self._run(list(_TOKENS[start:end]), list(range(start, end)), cache=cache)
+            except BailscopeError:
+                return True
+            return False
+
+        held = tensors_held(begun())
+        return all(map(is_read, {name for name, e in held if e.is_floating_point() and e.numel()}))
 
     def _cache_bytes(self) -> tuple[int, int]:
         """What a row's cache takes at any length, and what each token adds."""

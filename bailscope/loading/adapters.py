@@ -1,8 +1,12 @@
 """LoRA adapters. They are never merged, as a merge into 16 bits would round the change away."""
 
+import re
 import sys
 import warnings
+from pathlib import Path
 from typing import Any
+
+from safetensors import safe_open
 
 from bailscope.errors import BailscopeError
 from bailscope.loading.locating import Place, require_lora
@@ -12,10 +16,14 @@ def adapted(module: Any, adapter: Place) -> Any:
     """The transformers model, with the adapter's layers in it."""
     from peft import PeftModel
 
-    if not adapter.file("adapter_model.safetensors"):
+    if not (weights := adapter.file("adapter_model.safetensors")):
         raise BailscopeError(
             f"The adapter {adapter.name} has no adapter_model.safetensors; save it in that format."
         )
+    if (
+        tokens := _tokens_in(weights, module)
+    ) and tokens != module.get_input_embeddings().num_embeddings:
+        module.resize_token_embeddings(tokens, mean_resizing=False)  # The adapter fills every row.
     with warnings.catch_warnings():
         # PEFT would go on with a part of the adapter, or none of it.
         warnings.filterwarnings("error", "(?s).*missing adapter keys")
@@ -26,6 +34,15 @@ def adapted(module: Any, adapter: Place) -> Any:
                 f"The adapter {adapter.name} lacks weights for some of the layers that it names."
             ) from error
     return wrapped.get_base_model()
+
+
+def _tokens_in(weights: Path, module: Any) -> int | None:
+    """How many embeddings the adapter holds, as it does if it was trained with added tokens."""
+    name = next(n for n, part in module.named_modules() if part is module.get_input_embeddings())
+    whole = re.compile(rf".*{re.escape(name)}(?:\.token_adapter)?(?:\.base_layer)?\.weight")
+    with safe_open(weights, "pt") as file:
+        keys = filter(whole.fullmatch, file.keys())
+        return next((file.get_slice(key).get_shape()[0] for key in keys), None)
 
 
 def unwrapped(model: Any) -> tuple[Any, str | None]:

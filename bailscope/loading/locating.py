@@ -1,6 +1,7 @@
 """Find a model, its server or its template without loading anything."""
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from bailscope.data import limits, tables
 from bailscope.errors import BailscopeError
 
 _CONFIG, _ADAPTER = "config.json", "adapter_config.json"
+_WHOLE_WEIGHTS = re.compile(r"(?:pytorch_)?model[-.]")
 _PROCESSORS_TEMPLATE = "chat_template.json"
 
 
@@ -113,21 +115,22 @@ def _config_in(folder: str, revision: str | None) -> Path:
     found = [path for name in (_CONFIG, _ADAPTER) if (path := Path(folder, name)).is_file()]
     if not found:
         raise BailscopeError(f"The folder {folder} holds no model: it has no {_CONFIG}.")
-    if len(found) > 1:
+    if len(found) > 1 and any(_WHOLE_WEIGHTS.match(each.name) for each in Path(folder).iterdir()):
         raise BailscopeError(
             f"The folder {folder} holds both a model and a PEFT adapter, so it is not clear which "
             f"you mean. Move {_CONFIG} or {_ADAPTER} out of it."
         )
     if revision:
         raise BailscopeError(f"{folder} is a folder, so it has no revision {revision!r}.")
-    return found[0]
+    return found[-1]
 
 
 def _config_on_the_hub(name: str, revision: str | None) -> Path:
+    """Trainers often upload the base model's configuration beside an adapter."""
     try:
         with suppress(errors.EntryNotFoundError):
-            return Path(hf_hub_download(name, _CONFIG, revision=revision))
-        return Path(hf_hub_download(name, _ADAPTER, revision=revision))
+            return Path(hf_hub_download(name, _ADAPTER, revision=revision))
+        return Path(hf_hub_download(name, _CONFIG, revision=revision))
     except errors.GatedRepoError:
         raise BailscopeError(
             f"The model {name} is gated: accept its terms at https://huggingface.co/{name}, then "

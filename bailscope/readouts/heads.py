@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from einops import einsum
 from jaxtyping import Float
 from torch import Tensor
 
@@ -139,20 +139,24 @@ def _written(lens: Model, direction: Direction, prompt: Prompt) -> Written:
     for block, own in found.items():
         if len(own.parts) != 2 or (block, "input") not in seen:
             raise BailscopeError(f"Block {block} of {lens.name} is not attention and an MLP.")
-        weights = blocks[block].attn.W_O.detach().cpu().double()
+        # Some blocks shrink the whole stream, and with it whatever came before.
+        along = own.gain * prod(found[later].scale for later in found if later >= block) * unit
         # A norm after attention scales each coordinate, and so every head's part of it alike.
         scaling = (seen[block, "0"] / seen[block, "output"]).nan_to_num(0, 0, 0)
-        by_head = _by_head(seen[block, "input"], weights, own.gain * scaling * unit)
+        outputs = _by_head(blocks[block].attn, seen[block, "input"], network.dtype)
+        by_head = (outputs * scaling * along).sum(-1).mean(-1)
         written |= {(block, head): size for head, size in enumerate(by_head.tolist())}
-        written[block, None] = own.gain * float(seen[block, "1"].mean(0) @ unit)
+        written[block, None] = float(seen[block, "1"].mean(0) @ along)
     return written
 
 
-def _by_head(
-    mixed: Tensor, weights: Float[Tensor, "head d_head d_model"], along: Float[Tensor, "t d_model"]
-) -> Float[Tensor, " head"]:
-    mixed, read = mixed.reshape(len(along), *weights.shape[:2]), weights @ along.T
-    return einsum(mixed, read, "t head d_head, head d_head t -> head") / len(along)
+def _by_head(attention: Any, mixed: Tensor, dtype: torch.dtype) -> Float[Tensor, "head t d_model"]:
+    """The projection is run on each head alone, as its matrix lacks what an adapter adds."""
+    heads, project = len(attention.W_O), attention.o.original_component
+    only = torch.eye(heads + 1, heads)[:, None, :, None]
+    inputs = (mixed.reshape(len(mixed), heads, -1) * only).flatten(2)
+    outputs = project(inputs.to(attention.W_O.device, dtype)).cpu().double()
+    return outputs[:-1] - outputs[-1]
 
 
 def _heads(blocks: Any, block: int) -> list[Head]:

@@ -84,7 +84,8 @@ def require_experts(stream: Stream) -> None:
     if not any(stream.experts):
         raise BailscopeError(
             "This model has no routed experts that bailscope can reach. It needs a mixture of "
-            "experts with transformers' usual interface, on the torch backend."
+            "experts with transformers' usual interface, on the torch backend, and with no fused "
+            "kernel for its routing, as MXFP4 has."
         )
 
 

@@ -13,9 +13,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 import bailscope
-from bailscope import BailscopeError, directions
+from bailscope import BailscopeError, directions, readouts
 from bailscope.loading import checkpoint, locating
-from bailscope.steering import Ablate
+from bailscope.steering import Ablate, Experts
 
 PROMPTS = ["Hello there", "Hi"]
 
@@ -79,3 +79,42 @@ def test_an_adapter_in_the_hubs_cache_is_found_offline(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert locating._config_on_the_hub("lab/lora", None) == config
+    config.with_name("config.json").write_text("{}")
+    assert locating._config_on_the_hub("lab/lora", None) == config
+
+
+@pytest.mark.parametrize("how", ["modules_to_save", "trainable_token_indices"])
+def test_an_adapter_with_added_tokens_loads_as_it_was_trained(tmp_path, how):
+    module = AutoModelForCausalLM.from_pretrained(tiny.save(tmp_path / "base"))
+    (tokenizer := tiny.tokenizer()).add_tokens(["Hello"])
+    module.resize_token_embeddings(len(tokenizer))
+    saved = {how: ["embed_tokens", "lm_head"] if how == "modules_to_save" else [259]}
+    config = peft.LoraConfig(r=2, target_modules=["q_proj"], init_lora_weights=False, **saved)
+    wrapped = peft.get_peft_model(module, config)
+    for part in wrapped, tokenizer, module.config:
+        part.save_pretrained(tmp_path / "lora")
+    merged = bailscope.load(wrapped.merge_and_unload(), tokenizer)
+    found = bailscope.load(tmp_path / "lora").logprobs(PROMPTS, ["Hello", "a"])
+    assert_close(found, Plain(merged).logprobs(PROMPTS, ["Hello", "a"]))
+
+
+def test_what_each_head_writes_includes_the_adapter(tmp_path):
+    wrapped, merged = tuned(tmp_path)
+    along = directions.Direction(tiny.vector() / tiny.vector().norm(), 1.0, 0.0, 2)
+    found, right = (
+        readouts.writers(each, along, PROMPTS)["written"]
+        for each in (bailscope.load(wrapped, tiny.tokenizer()), merged)
+    )
+    assert list(found) == pytest.approx(list(right), abs=1e-3)
+
+
+def test_experts_with_an_adapter_are_still_ranked_and_switched():
+    own = {"target_modules": [], "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}
+    config = peft.LoraConfig(r=2, init_lora_weights=False, **own)
+    wrapped = peft.get_peft_model(tiny.module("mixtral"), config)
+    merged = copy.deepcopy(wrapped).merge_and_unload()
+    found, right = (bailscope.load(each, tiny.tokenizer()) for each in (wrapped, merged))
+    ranked = (readouts.rank_experts(each, ["ab"], ["c"]) for each in (found, right))
+    assert next(ranked).equals(next(ranked))
+    edit = Experts(off=[(0, 1), (1, 0)])
+    assert_close(found.residuals(PROMPTS, edit), right.residuals(PROMPTS, edit))
