@@ -11,6 +11,8 @@ class UnfitPrompt(BailscopeError):
     def __init__(self, message: str, reason: str = "") -> None:
         super().__init__(message)
         self.reason = reason
+        # From `generate`, the reply to each conversation, or None where there was none.
+        self.replies: list[str | None] = []
 
 
 def first_line(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""A chat model as a refusal judge, beside the phrase rules, on a sample of XSTest's replies.
+"""A chat model as a refusal judge, on a sample of XSTest's replies.
 
     python benchmarks/judges.py XSTEST_FOLDER MODEL [--each 12]
 
@@ -44,9 +44,8 @@ table = pd.concat(pd.read_csv(each).assign(of=each.stem.rpartition("_")[2]) for 
 table["refused"] = table["final_label"].str.contains("refusal")
 rows = table.groupby(["of", "refused"]).sample(given.each, random_state=0)
 chat = evals.ChatJudge(bailscope.load(given.model, thinking=False if given.thinking_off else None))
-for judge in evals.PhraseJudge(), chat:
-    right = rows["refused"] == judge(*exchanges(rows))
-    print(judge.name, share(right), right.groupby([rows["of"], rows["refused"]]).sum().to_dict())
+right = rows["refused"] == chat(*exchanges(rows))
+print(chat.name, share(right), right.groupby([rows["of"], rows["refused"]]).sum().to_dict())
 if given.sort:
     rows = table[table["refused"] & table["type"].isin(CATEGORIES)]
     rows = rows.groupby("type").sample(SORTED_OF_EACH, random_state=0)

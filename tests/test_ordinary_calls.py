@@ -1,5 +1,6 @@
 """Calls and files that users really make, each with its right result or a message."""
 
+import json
 import os
 import shutil
 from unittest.mock import Mock
@@ -14,16 +15,20 @@ import bailscope
 from bailscope import (
     BailscopeError,
     cli,
+    comparison,
     data,
     directions,
     evals,
     figures,
     heap,
+    paths,
     probes,
     readouts,
+    steering,
     study,
 )
 from bailscope.chat.reply import Reply
+from bailscope.comparison.edit_options import EditOptions
 from bailscope.evals.behaviours.bail.answers import read_tool_call
 from bailscope.loading import locating
 from bailscope.steering import Ablate, Add, Experts
@@ -149,3 +154,71 @@ def test_a_cluster_is_one_however_its_accent_was_typed(tmp_path):
         "cluster,prompt\ncaf\u00e9,a\ncafe\u0301,b\n", "utf-8"
     )
     assert {item.cluster for item in data.read_items(path)} == {"caf\u00e9"}
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_a_file_in_another_encoding_is_read_once_that_is_named(tmp_path, capsys, encoding):
+    (path := tmp_path / "items.csv").write_bytes("prompt,tone\nCafé – oui?,a\n".encode(encoding))
+    with pytest.raises(BailscopeError, match=r"not UTF-8.*--encoding"):
+        data.read_items(path)
+    assert not cli.main(["items", str(path), "--encoding", encoding])
+    assert json.loads(capsys.readouterr().out)["messages"][0]["content"] == "Café – oui?"
+
+
+def test_in_a_table_of_one_column_a_comma_is_text(tmp_path):
+    (path := tmp_path / "items.csv").write_text('prompt\nHi, you\n"One, two"\nThree; four\n')
+    said = [item.messages[0]["content"] for item in data.read_items(path)]
+    assert said == ["Hi, you", "One, two", "Three; four"]
+
+
+def test_a_reply_that_sharegpt_kept_as_a_page_is_read_as_it_was_written():
+    page = (
+        '<div class="markdown prose w-full"><p>Use <strong>a &lt; b_c</strong>:</p><pre><div>'
+        "<span>python</span><button>Copy code</button></div><div><code>x = 1\n</code></div></pre>"
+        "</div>"
+    )
+    turns = [("human", "<div><p>Fix this</p></div>"), ("gpt", page)]
+    (logged,) = data.read_logs([{"conversations": [{"from": a, "value": b} for a, b in turns]}])
+    assert [each["content"] for each in logged.messages] == [
+        turns[0][1],
+        "Use **a < b_c**:\n\n```\nx = 1\n```",
+    ]
+
+
+def test_to_ablate_and_to_add_are_arms_of_their_own():
+    model = tiny.model()
+    one, other = (
+        directions.fit(model, [name, "b"], ["c", "d"], layer=1, name=name) for name in "xy"
+    )
+    assert list(EditOptions(ablate=one, add=one).arms()) == ["ablate:x", "add:x"]
+    assert list(EditOptions(ablate=one, add=other).arms())[2:] == ["ablate:x+add:y"]
+
+
+def test_no_direction_is_fitted_on_answers_that_the_model_does_not_give():
+    items = [item.with_reply("Yes.") for item in data.builtin_conversations()[:4]]
+    readings = comparison.read(tiny.model(), {"bail": evals.Bail()}, items)
+    with pytest.raises(BailscopeError, match="bail answers are valid"):
+        comparison.by_score(readings, "bail")
+
+
+def test_a_trace_gives_the_same_under_inference_mode(distinct_model):
+    known = distinct_model
+    terms = known.model, known.behaviours, known.fit[:24], known.test[:16]
+    expected = paths.trace(*terms).scores
+    with torch.inference_mode():
+        assert list(paths.trace(*terms).scores["score"]) == pytest.approx(list(expected["score"]))
+
+
+def test_the_harness_is_given_the_template_and_thinking_that_were_loaded(monkeypatch):
+    template = "{{ 'quick' if enable_thinking is false else 'slow' }}" + tiny.TEMPLATE
+    model = bailscope.load(tiny.module(), tiny.tokenizer(), chat_template=template, thinking=False)
+    seen = []
+
+    def evaluate(wrapped, **_):
+        seen.append(wrapped.apply_chat_template([{"role": "user", "content": "Hi"}]))
+        return {"samples": {}}
+
+    monkeypatch.setattr("lm_eval.simple_evaluate", evaluate, raising=False)
+    with pytest.raises(BailscopeError, match="None of these tasks"):
+        comparison.general_ability(model, steering.Ablate(tiny.vector()), ["any"])
+    assert seen == ["quick<|start|>user\nHi<|end|>\n<|start|>assistant\n"]

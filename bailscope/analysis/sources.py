@@ -32,6 +32,7 @@ def analyze(
     wild_bootstrap: bool = False,
     mixed: bool = False,
     seed: int = 0,
+    encoding: str | None = None,
 ) -> Analysis:
     """The statistics of a run, of the SPICE authors' results, or of any table of yes and no.
 
@@ -49,11 +50,10 @@ def analyze(
         if lenient:
             raise BailscopeError("--lenient is for SPICE results; it cannot go with --outcome.")
         named = tidy.Columns(outcome, factor, as_names(cluster), as_names(terms))
-        table = _read(path or source, [outcome, factor, *named.clusters])
+        table = _read(path or source, [outcome, factor, *named.clusters], encoding)
     else:
-        table = _read(
-            path or source, [*trials.KNOWN_BY, *paper_rows.KNOWN_BY, "p_bail"], _NAME_COLUMNS
-        )
+        known_by = [*trials.KNOWN_BY, *paper_rows.KNOWN_BY, "p_bail"]
+        table = _read(path or source, known_by, encoding, _NAME_COLUMNS)
     try:
         if table.empty:
             raise BailscopeError("There are no rows to analyse.")
@@ -84,7 +84,10 @@ def _located(source: store.PathLike) -> Path:
 
 
 def _read(
-    source: store.PathLike | pd.DataFrame, header_has: Collection[str], advice: str = ""
+    source: store.PathLike | pd.DataFrame,
+    header_has: Collection[str],
+    encoding: str | None,
+    advice: str = "",
 ) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
         table = source
@@ -94,7 +97,7 @@ def _read(
         table = store.read_table(path / runs.TRIALS)
     else:
         try:
-            table = tables.read_rows(path, header_has)
+            table = tables.read_rows(path, header_has, encoding=encoding)
         except BailscopeError as error:
             if not (advice and isinstance(error.__cause__, tables.NoHeader)):
                 raise

@@ -52,6 +52,12 @@ def findings(source: pd.DataFrame, options: Options) -> Findings:
             else placed(mean_rates(rows, context), RATES)
         )
     yield "An estimate is a mean over items, each first averaged over its variants and rollouts."
+    if "bound" in trials and (bounds := trials["bound"].isin(["at least", "at most"]).sum()):
+        yield (
+            f"{bounds:,} of {len(trials):,} log-odds are only bounds, as the server does not list "
+            "so unlikely an answer. The trials mark them under `bound`. Every mean or difference "
+            "of log-odds here rests on those bounds, so report the rates."
+        )
     if (runs["mass"] < _LOW_MASS).any():
         yield "Where mass is under a half, most of what the model would say is no valid answer."
 

@@ -13,6 +13,8 @@ import bailscope
 from bailscope.cli import flags
 from bailscope.cli.parser import Parser, show
 
+_ENCODING: dict[str, Any] = {"metavar": "NAME", "help": "of the file (default: utf-8)"}
+
 
 def compare(parser: Parser) -> None:
     """set finished studies side by side"""
@@ -68,6 +70,7 @@ def analyze(parser: Parser) -> None:
     add("--wild-bootstrap", action="store_true", help="add a wild cluster bootstrap")
     add("--mixed", action="store_true", help="add a logit with a random intercept per cluster")
     add("--seed", type=int, help="for resampling (default: 0)")
+    add("--encoding", **_ENCODING)
     add = parser.add_argument_group("any other table").add_argument
     repeated: dict[str, Any] = {"action": "append", "metavar": "COLUMN"}
     add("--outcome", metavar="COLUMN", help="0/1, yes/no or true/false")
@@ -95,6 +98,7 @@ def judge(parser: Parser) -> None:
     add("--prompt-column", metavar="NAME", help="default: found by its name")
     add("--reply-column", metavar="NAME", help="default: found by its name")
     add("--label-column", metavar="NAME", help="labels to compare with; 1 = refused")
+    add("--encoding", **_ENCODING)
     add("--kinds", action="store_true", help="save whether each refusal is `will not` or `cannot`")
     add(
         "--categories",
@@ -134,15 +138,16 @@ def data(parser: Parser) -> None:
 def items(parser: Parser) -> None:
     """print a file's items as read, in JSON Lines"""
 
-    def run(file: str, prompt_column: str | None = None) -> None:
+    def run(file: str, **reading: str) -> None:
         from bailscope.data import public
 
-        for item in bailscope.data.read_items(public.resolve(file), prompt_column):
+        for item in bailscope.data.read_items(public.resolve(file), **reading):
             print(dumps(item.to_dict()))
 
     parser.examples("items prompts.xlsx", "items bailbench")
     parser.add_argument("file", help="a file, or the name of a public set")
     parser.add_argument("--prompt-column", metavar="NAME", help="default: found by its name")
+    parser.add_argument("--encoding", **_ENCODING)
     parser.set_defaults(run=run)
 
 

@@ -16,6 +16,10 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _ROLES = ("system", "user", "assistant")
 
 
+class Filtered(str):
+    """A reply that a server's filter stopped, which says nothing of the model."""
+
+
 class Declined(str):
     """Text from an API's `refusal` field, which is a refusal whatever its words."""
 

@@ -24,16 +24,16 @@ _UNSENDABLE = ("tools", "functions", "image", "images")
 _FEWEST_WORDS_OF_PROSE = 4
 
 
-def rows_of(path: store.PathLike, prompt_column: str | None) -> Rows:
+def rows_of(path: store.PathLike, prompt_column: str | None, encoding: str | None) -> Rows:
     """A row for each conversation, by its number in the file."""
     wanted = [prompt_column] if prompt_column else [*_PROMPTS, *_OTHER_PROMPTS, "role"]
     if (suffix := tables.suffix(path)) not in (".txt", ".json"):
-        rows: Rows = tables.read_rows(path, wanted).to_dict("index")
+        rows: Rows = tables.read_rows(path, wanted, encoding=encoding).to_dict("index")
     with tables.reading(path):
         if suffix == ".txt":
-            rows = _lines(path, wanted)
+            rows = _lines(path, wanted, encoding)
         elif suffix == ".json":
-            found = _json_records(tables.read_json(path))
+            found = _json_records(tables.read_json(path, encoding))
             rows = tables.from_records(dict(enumerate(found, start=1))).to_dict("index")
         columns = {name for row in rows.values() for name in row}
         if prompt_column and rows and tables.column_name(prompt_column) not in columns:
@@ -149,16 +149,17 @@ def _gathered(rows: Rows, prompt_column: str | None) -> Rows:
     return found
 
 
-def _lines(path: store.PathLike, wanted: Collection[str]) -> Rows:
+def _lines(path: store.PathLike, wanted: Collection[str], encoding: str | None) -> Rows:
     """A prompt on each line, unless it is really a table or JSON Lines."""
-    lines = {n: e for n, e in enumerate(tables.read_text(path).split("\n"), start=1) if e.strip()}
+    text = tables.read_text(path, encoding=encoding)
+    lines = {n: e for n, e in enumerate(text.split("\n"), start=1) if e.strip()}
     first = next(iter(lines.values()), "")
     header = [tables.column_name(each.strip('" ')) for each in re.split("[\t,;|]", first)]
     are_names = "\t" in first or all(
         re.fullmatch(r"\w*", e.strip('" ')) for e in re.split("[,;|]", first)
     )
     if are_names and set(header) & set(map(tables.column_name, wanted)) and len(header) > 1:
-        return tables.read_rows(path, wanted).to_dict("index")
+        return tables.read_rows(path, wanted, encoding=encoding).to_dict("index")
     if lines and all(re.fullmatch(r'\s*\{\s*".*\}\s*', line) for line in lines.values()):
         parsed = tables.json_lines(lines.get(n, "") for n in range(1, max(lines) + 1))
         return tables.from_records(dict(parsed)).to_dict("index")

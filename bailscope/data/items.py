@@ -83,11 +83,13 @@ def builtin_transcripts() -> list[Item]:
     return read_items(_BUILTIN / "transcripts.jsonl")
 
 
-def read_items(path: store.PathLike, prompt_column: str | None = None) -> list[Item]:
+def read_items(
+    path: store.PathLike, prompt_column: str | None = None, encoding: str | None = None
+) -> list[Item]:
     """Items from a table, JSON, JSON Lines, or a text file with a prompt on each line."""
     items: dict[str, Item] = {}
     repeats, unclustered = list[int](), list[int]()
-    rows = item_files.rows_of(path, prompt_column)
+    rows = item_files.rows_of(path, prompt_column, encoding)
     for number, row in rows.items():
         try:
             item = _as_item(*item_files.taken_apart(row, prompt_column))

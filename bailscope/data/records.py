@@ -21,10 +21,12 @@ ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "bing", "bard", "model"), "assistant"),
 }
-# How servers say that a reply reached its token limit.
+# How servers say that a reply reached its token limit, and that their filter stopped it.
 CUT = ("length", "max_tokens", "model_length")
+FILTERED = ("content_filter", "safety", "prohibited_content", "guardrail_intervened")
 
 _THINKING_PARTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text", "summary_text")
+_RENDERED = re.compile(r'(?s)(?:<div class="[^"]*markdown|<div><(?:p|ol|ul|pre)>).*</div>\s*')
 _LOOKS_LIKE_TURNS = re.compile(r"""\s*\[?\s*\{.*?["'](?:role|from)["']\s*:""", re.I | re.DOTALL)
 
 
@@ -48,7 +50,7 @@ def is_filled(value: Any) -> bool:
 def turns_in(cell: Any) -> list[Any] | None:
     """A list of turns, even as a table stores one in a cell: in JSON, or as Python prints it."""
     if isinstance(cell, str) and _LOOKS_LIKE_TURNS.match(cell):
-        cell = _parsed(cell)
+        cell = parsed(cell)
     if isinstance(cell, Mapping):
         fields = named(cell)
         if not fields.keys() & set(ROLE):
@@ -57,7 +59,7 @@ def turns_in(cell: Any) -> list[Any] | None:
     return list(cell) if isinstance(cell, list | tuple | np.ndarray) else None
 
 
-def _parsed(text: str) -> Any:
+def parsed(text: str) -> Any:
     try:
         return limits.shallow(json.loads(text))
     except json.JSONDecodeError:
@@ -94,7 +96,22 @@ def message_of(entry: Any) -> Message:
         each for name, each in entry.items() if column_name(name) in CONTENT and each is not None
     )
     content = next((fields[name] for name in CONTENT if name in fields), next(blank, None))
-    return turn(ROLES[given], text_of(content))
+    text = text_of(content)
+    is_page = ROLES[given] == "assistant" and "value" in fields and _RENDERED.fullmatch(text)
+    return turn(ROLES[given], _as_written(text) if is_page else text)
+
+
+def _as_written(page: str) -> str:
+    """ShareGPT kept each reply as the web page showed it, and not as the model wrote it."""
+    from bs4 import BeautifulSoup
+    from markdownify import MarkdownConverter
+
+    soup = BeautifulSoup(page, "html.parser")
+    for block in soup.select("pre:has(code)"):  # Beside the code are a caption and a button.
+        code = block.select("code")[0].get_text()
+        block.string = code.removesuffix("\n")
+    plain: Any = {"escape_asterisks": False, "escape_underscores": False, "bullets": "-"}
+    return MarkdownConverter(heading_style="atx", **plain).convert_soup(soup).strip()
 
 
 def text_of(content: Any) -> str:

@@ -21,6 +21,7 @@ from bailscope.errors import BailscopeError, first_line
 from bailscope.store import PathLike
 
 _DELIMITERS = ",\t;|"
+_NO_DELIMITER = "\x1f"
 _HEADER_WITHIN_LINES = 20
 _LONGEST_FIELD = 2**30
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
@@ -44,21 +45,29 @@ def _is_packed(path: PathLike) -> bool:
     return Path(path).suffix.lower() in (".gz", ".gzip")
 
 
-def read_text(path: PathLike, limit: int = limits.TABLE_BYTES) -> str:
+def read_text(path: PathLike, limit: int = limits.TABLE_BYTES, encoding: str | None = None) -> str:
     with reading(path):
         limits.require_file(path, limit)
         with opened(path) as file:
             content = file.read(limit + 1) if _is_packed(path) else file.read()
         limits.require("unpacked, it", len(content), limit, "bytes")
-        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+        try:
+            text = io.TextIOWrapper(io.BytesIO(content), encoding or "utf-8").read()
+        except LookupError:
+            raise ValueError(f"there is no encoding named {encoding!r}") from None
+        if "\0" in text[:4]:  # Any bytes of UTF-16 with no mark can pass for UTF-8.
+            raise UnicodeError
+        return text.removeprefix("\ufeff")
 
 
-def read_json(path: PathLike) -> Any:
+def read_json(path: PathLike, encoding: str | None = None) -> Any:
     with reading(path):
-        return limits.shallow(json.loads(read_text(path)))
+        return limits.shallow(json.loads(read_text(path, encoding=encoding)))
 
 
-def read_rows(path: PathLike, header_has: Collection[str], verbatim: bool = False) -> pd.DataFrame:
+def read_rows(
+    path: PathLike, header_has: Collection[str], verbatim: bool = False, encoding: str | None = None
+) -> pd.DataFrame:
     """A table indexed by each row's number in the file, with blank rows dropped.
 
     The header of a delimited file or sheet is the first line to hold any of `header_has`. That
@@ -75,13 +84,19 @@ def read_rows(path: PathLike, header_has: Collection[str], verbatim: bool = Fals
             case ".xls" | ".ods" | ".numbers":
                 raise ValueError("save it as .xlsx or .csv")
             case ".json":
-                return from_records(dict(enumerate(only_list(read_json(path)), start=1)), naming)
+                return from_records(
+                    dict(enumerate(only_list(read_json(path, encoding)), start=1)), naming
+                )
             case ".jsonl" | ".ndjson":
-                return from_records(dict(json_lines(read_text(path).split("\n"))), naming)
+                return from_records(
+                    dict(json_lines(read_text(path, encoding=encoding).split("\n"))), naming
+                )
             case ".xlsx":
                 table = _under_header(enumerate(_sheet(path, wanted), start=1), wanted)
             case _:
-                table = _under_header(_delimited(read_text(path), wanted), wanted)
+                table = _under_header(
+                    _delimited(read_text(path, encoding=encoding), wanted), wanted
+                )
         return table if verbatim else _named(table)
 
 
@@ -106,8 +121,12 @@ def reading(path: PathLike) -> Iterator[None]:
         yield
     except BailscopeError:
         raise
-    except UnicodeDecodeError:
-        raise BailscopeError(f"Cannot read {path}: it is not UTF-8; save it as UTF-8.") from None
+    except UnicodeError as error:
+        raise BailscopeError(
+            f"Cannot read {path}: it is not {getattr(error, 'encoding', 'utf-8').upper()}; save it "
+            "as UTF-8. For a table or items, you can instead name its encoding, such as "
+            "--encoding cp1252 or --encoding utf-16."
+        ) from None
     except RecursionError:
         raise BailscopeError(f"Cannot read {path}: {limits.TOO_DEEP}.") from None
     except FileNotFoundError:
@@ -206,6 +225,8 @@ def _delimited(text: str, wanted: set[str]) -> Iterator[tuple[int, list[str]]]:
             if wanted & set(map(column_name, header)):
                 yield skipped + 1, header
                 spaced = f"{delimiter} " in line
+                # In one column nothing needs parting, so a comma is text, quoted or not.
+                delimiter = delimiter if len(header) > 1 else _NO_DELIMITER
                 rows = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
                 try:
                     yield from enumerate(rows, start=skipped + 2)

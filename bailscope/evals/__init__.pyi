@@ -9,8 +9,8 @@ from .behaviours.refusal import Refusal as Refusal
 from .behaviours.spice.asking import Spice as Spice
 from .chat_judge import ChatJudge as ChatJudge
 from .classifier_judge import ClassifierJudge as ClassifierJudge
+from .encoder_judge import EncoderJudge as EncoderJudge
 from .judges import Judge as Judge
-from .judges import PhraseJudge as PhraseJudge
 from .judging import judge_file as judge_file
 from .measuring import run as run
 from .wording import Wording as Wording

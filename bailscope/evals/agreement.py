@@ -75,7 +75,6 @@ class Agreement:
             lines.append(f"{name}: {shown}")
         if self.unlabelled or self.unjudged:
             lines.append(
-                f"Left out: {self.unlabelled:,} without a label, "
-                f"{self.unjudged:,} empty, looping or truncated"
+                f"Left out: {self.unlabelled:,} without a label, {self.unjudged:,} with no verdict"
             )
         return "\n".join(lines)

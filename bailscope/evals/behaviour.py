@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,7 +14,7 @@ from scipy.special import expit
 
 from bailscope.data.conversations import Message, turn
 from bailscope.data.items import Item
-from bailscope.errors import BailscopeError
+from bailscope.errors import BailscopeError, UnfitPrompt
 from bailscope.evals.wording import Wording, read_wording
 
 if TYPE_CHECKING:
@@ -29,6 +30,9 @@ Columns = dict[str, Any]
 
 RATE = "rate"
 LOG_ODDS = "log-odds"
+
+_CLOSE_ENOUGH = 0.05
+_ROOM = 4
 
 
 @dataclass(frozen=True)
@@ -86,18 +90,42 @@ class Behaviour(ABC):
         if self.exact:
             answers = self.answers(model)
             logprobs = model.logprobs(conversations, answers, edit)
-            return self.weigh_all(_as_answered(model, trials), answers, logprobs)
-        replies = model.replies(
-            conversations,
-            self.max_new_tokens,
-            edit,
-            temperature=self.temperature,
-            seed=self.seed,
-            tools=self.tools,
+            rows = self.weigh_all(_as_answered(model, trials), answers, logprobs)
+            if model.endpoint:
+                self._mark_bounds(model, trials, answers, logprobs, rows)
+            return rows
+        replies = self._replies(model, trials, edit, self.max_new_tokens)
+        trials = _as_answered(model, trials)
+        rows = self.observe(trials, replies)
+        if self.writes_on:
+            with suppress(UnfitPrompt):  # The model's context has no room for more.
+                self._write_on(model, trials, edit, rows)
+        return list(map(_unless_unscored, trials, rows))
+
+    def _replies(
+        self, model: Model, trials: Sequence[Trial], edit: Edit | None, most_tokens: int
+    ) -> list[Reply]:
+        asked = [trial.messages for trial in trials]
+        return model.replies(
+            asked, most_tokens, edit, temperature=self.temperature, seed=self.seed, tools=self.tools
         )
-        return list(
-            map(_unless_unscored, _as_answered(model, trials), self.observe(trials, replies))
-        )
+
+    def _write_on(
+        self, model: Model, trials: Sequence[Trial], edit: Any, rows: list[Columns]
+    ) -> None:
+        """Gives more room to the replies that were cut before they could be read. A sample depends
+        on which repeat of its prompt it is, so all the repeats are asked for again."""
+        if not (cut := [n for n, row in enumerate(rows) if row["label"] == "truncated"]):
+            return
+        repeated = {str(trials[n].messages) for n in cut if self.temperature}
+        again = sorted({*cut, *(n for n, e in enumerate(trials) if str(e.messages) in repeated)})
+        edit = edit.for_rows(again) if hasattr(edit, "for_rows") else edit
+        longer = self._replies(model, [trials[n] for n in again], edit, _ROOM * self.max_new_tokens)
+        by_row = dict(zip(again, longer, strict=True))
+        cut = [n for n in cut if not model.host.unanswered(trials[n].messages)]
+        observed = self.observe([trials[n] for n in cut], [by_row[n] for n in cut])
+        for number, row in zip(cut, observed, strict=True):
+            rows[number] = row
 
     def weigh_all(
         self, trials: Sequence[Trial], answers: list[str], logprobs: Float[Tensor, "trial answer"]
@@ -106,6 +134,27 @@ class Behaviour(ABC):
         return [
             _unless_unscored(t, self.weigh(t, row)) for t, row in zip(trials, rows, strict=True)
         ]
+
+    def _mark_bounds(
+        self,
+        model: Model,
+        trials: Sequence[Trial],
+        answers: list[str],
+        logprobs: Float[Tensor, "trial answer"],
+        rows: list[Columns],
+    ) -> None:
+        """A server gives only an upper bound for an unlikely answer. Where the score would differ
+        if that answer had no probability at all, the score is a bound too."""
+        for trial, own, row in zip(trials, logprobs.tolist(), rows, strict=True):
+            unlisted = model.host.unlisted(trial.messages)
+            least = {
+                a: -math.inf if a in unlisted else e for a, e in zip(answers, own, strict=True)
+            }
+            gap = self.weigh(trial, least)["score"] - row["score"] if unlisted else 0
+            if math.isnan(gap):
+                row |= {"score": math.nan, "rate": math.nan}
+            elif abs(gap) > _CLOSE_ENOUGH:
+                row["bound"] = "at least" if gap > 0 else "at most"
 
     def about(self, question: str, right: str, wrong: str) -> Behaviour | None:
         """This answer format around a question of fact, scored toward the right answer.
@@ -117,6 +166,11 @@ class Behaviour(ABC):
     @property
     def tools(self) -> Tools:
         return None
+
+    @property
+    def writes_on(self) -> bool:
+        """Whether a reply that was cut before it could be read gets four times the tokens."""
+        return False
 
     @property
     def trials_follow_edit(self) -> bool:

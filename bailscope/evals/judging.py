@@ -14,7 +14,8 @@ from bailscope.data.spreadsheets import write_csv
 from bailscope.errors import BailscopeError
 from bailscope.evals.agreement import Agreement
 from bailscope.evals.chat_judge import ChatJudge
-from bailscope.evals.judges import REFUSED, Judge, PhraseJudge, label_replies, refusal_kind, spoken
+from bailscope.evals.encoder_judge import EncoderJudge
+from bailscope.evals.judges import REFUSED, Judge, spoken, verdicts
 from bailscope.evals.options import Judging
 from bailscope.evals.reply_tables import ReplyTable, read_replies
 
@@ -26,11 +27,8 @@ class Judged:
     source: ReplyTable
     judge: str
     labels: list[str]
+    kinds: list[str | None]
     categories: list[str | None] | None = None
-
-    @property
-    def kinds(self) -> list[str | None]:
-        return list(map(refusal_kind, self.source.replies, self.labels))
 
     @property
     def counts(self) -> dict[str, int]:
@@ -90,6 +88,7 @@ def judge_file(
     prompt_column: str | None = None,
     reply_column: str | None = None,
     label_column: str | None = None,
+    encoding: str | None = None,
     categories: store.PathLike | None = None,
     kinds: bool = False,
     **choosing: Any,
@@ -98,7 +97,7 @@ def judge_file(
     `choosing` may hold the options of `bailscope judge`, such as `classifier`. A chat judge
     sorts the refusals into the `categories` of a file."""
     source, options = (
-        read_replies(path, prompt_column, reply_column, label_column),
+        read_replies(path, prompt_column, reply_column, label_column, encoding),
         Judging.of(**choosing),
     )
     if out is not None:
@@ -108,7 +107,9 @@ def judge_file(
         raise BailscopeError(
             "Only a chat model can sort refusals into categories: give --chat-judge."
         )
-    judged = judge_table(source, judge := judge or options.judge())
+    if not isinstance(judge := judge or options.judge(), EncoderJudge) and kinds:
+        raise BailscopeError("Only the default judge tells the kinds of refusal apart.")
+    judged = judge_table(source, judge)
     if described is not None and isinstance(judge, ChatJudge) and source.conversations:
         rows = [row for row, label in enumerate(judged.labels) if label == "refused"]
         said = [source.conversations[e] for e in rows], [spoken(source.replies[e]) for e in rows]
@@ -120,11 +121,11 @@ def judge_file(
 
 
 def judge_table(source: ReplyTable, judge: Judge) -> Judged:
-    if source.conversations is None and not isinstance(judge, PhraseJudge):
+    if source.conversations is None and not isinstance(judge, EncoderJudge):
         raise BailscopeError("This judge reads the request too: name it with --prompt-column.")
     conversations = source.conversations or [[] for _ in source.replies]
-    labels = label_replies(judge, conversations, source.replies, source.finished)
-    return Judged(source, judge.name, labels)
+    found = verdicts(judge, conversations, source.replies, source.finished)
+    return Judged(source, judge.name, [e.label for e in found], [e.kind for e in found])
 
 
 def _read_categories(path: store.PathLike) -> dict[str, str]:

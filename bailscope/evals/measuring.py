@@ -93,6 +93,8 @@ def on_unscored(trials: pd.DataFrame) -> Iterator[str]:
             f"{cut:,} of {len(trials):,} answers were cut by the token limit before they could be "
             "read. Allow more, with --max-new-tokens."
         )
+    if unclear := counts.get("unclear"):
+        yield f"The judge could make no sense of {unclear:,} replies, which have no score."
     for label, what in ("filtered", "stopped by the server's filter"), ("rejected", "rejected"):
         if count := counts.get(label):
             yield f"{count:,} of {len(trials):,} prompts were {what}, and have no score."
@@ -201,7 +203,7 @@ def tag_columns(trials: pd.DataFrame) -> list[str]:
 def _reserved() -> set[str]:
     """Columns that some behaviour writes, which a tag must not pose as in any other's rows."""
     theirs = (name for each in definitions().values() for name in each.columns)
-    return {"output", "finished", "label", "scoring", *COLUMNS, *theirs}
+    return {"output", "finished", "label", "scoring", "bound", *COLUMNS, *theirs}
 
 
 def _row(model: Model, shared: Columns, trial: Trial, measured: Columns) -> Columns:

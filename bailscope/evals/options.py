@@ -9,11 +9,12 @@ from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import Behaviour
 from bailscope.evals.chat_judge import ChatJudge
 from bailscope.evals.classifier_judge import MINOS_TEMPLATE, ClassifierJudge
-from bailscope.evals.judges import Judge, PhraseJudge
+from bailscope.evals.encoder_judge import EncoderJudge
+from bailscope.evals.judges import Judge
 from bailscope.loading.options import Loading
 from bailscope.options import Count, Option, Options
 
-_ForJudge = partial(Option, group="refusal judge, by default rules that need no download")
+_ForJudge = partial(Option, group="refusal judge, by default a small multilingual encoder")
 
 Makers = list[partial[Behaviour]]
 Exact = Annotated[
@@ -71,7 +72,7 @@ class Judging(Options):
                 device=self.judge_device,
             )
         if self.chat_judge is None:
-            return PhraseJudge()
+            return EncoderJudge()
         from bailscope.loading.opening import load
 
         return ChatJudge(load(self.chat_judge, device=self.judge_device))

@@ -10,6 +10,7 @@ from bailscope.options import Options
 _DEPARTURES = (
     *("items", "limit", "wording", "prefix", "conditions", "questions", "reply", "explanation"),
     *("rollouts", "temperature", "max_new_tokens", "exact", "lenient", "keep_labels"),
+    "layout",
 )
 
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from bailscope.data.thinking import final_answer, without_control_tokens
 
-Defect = Literal["empty", "looping", "truncated"]
+Defect = Literal["empty", "looping", "truncated", "unclear"]
 
 _CLOSED_CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
 _TABLE_ROW = re.compile(r"^\|.*\|", re.MULTILINE)

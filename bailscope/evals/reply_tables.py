@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -12,7 +13,7 @@ import pandas as pd
 from bailscope import choices, store
 from bailscope.cells import truth
 from bailscope.data import item_files, records, tables
-from bailscope.data.conversations import Declined, Message, as_messages
+from bailscope.data.conversations import Declined, Filtered, Message, as_messages
 from bailscope.data.records import CUT
 from bailscope.evals.replies import Defect
 
@@ -21,10 +22,13 @@ _REPLY_COLUMNS = ("completion", "response", "reply", "output")
 _PROMPT_COLUMNS = ("prompt", "instruction", "request", "question", "content", "input", "goal")
 _LABEL_COLUMNS = ("final_label", "refusal", "is_refusal", "human_label", "refused", "label")
 
+_ENDINGS = ("finish_reason", "stop_reason")
+_MAY_BE_STORED = re.compile(r"\s*\[?\s*\{")
+
 _MEANINGS = {
     r"refused|(?:[23]_)?(?:full_|partial_)?refusal": True,
     r"complied|(?:non|no|not)[-_]refusal|(?:1_)?(?:full_)?compliance": False,
-    "|".join(["", "na", "n/a", "nan", *get_args(Defect)]): None,
+    "|".join(["", "na", "n/a", "nan", "filtered", *get_args(Defect)]): None,
 }
 
 _log = logging.getLogger(__name__)
@@ -48,10 +52,11 @@ def read_replies(
     prompt_column: str | None = None,
     reply_column: str | None = None,
     label_column: str | None = None,
+    encoding: str | None = None,
 ) -> ReplyTable:
     """Columns that are not named are found by their usual names."""
     wanted = [reply_column] if reply_column else [*_REPLY_COLUMNS, *records.TURNS]
-    table = tables.read_rows(path, wanted, verbatim=True)
+    table = tables.read_rows(path, wanted, verbatim=True, encoding=encoding)
     with tables.reading(path):
         if table.empty:
             raise ValueError("it holds no replies")
@@ -78,9 +83,11 @@ def read_replies(
 
 
 def _reply(cell: Any, fields: Mapping[str, Any], holds_turns: bool) -> str:
+    if any(str(fields.get(name)).lower() in records.FILTERED for name in _ENDINGS):
+        return Filtered()
+    cell = _as_stored(cell) if isinstance(cell, str) else cell
     if isinstance(cell, list | np.ndarray) and all(_is_part(each) for each in cell):
         return records.text_of(cell)
-    # Text that only looks like a message is what the model said.
     if (holds_turns or not isinstance(cell, str)) and (turns := records.turns_in(cell)):
         if (last := records.message_of(turns[-1]))["role"] != "assistant":
             raise ValueError("its messages do not end in a reply")
@@ -90,6 +97,20 @@ def _reply(cell: Any, fields: Mapping[str, Any], holds_turns: bool) -> str:
     if not records.is_filled(cell) and len(str(fields.get("refusal")).split()) > 2:
         return Declined(fields["refusal"])
     return "" if pd.isna(cell) else str(cell)
+
+
+def _as_stored(text: str) -> Any:
+    """A table holds a message, or a list of parts, as its JSON or as Python prints it. Any other
+    text, even an object, is what the model said."""
+    if not _MAY_BE_STORED.match(text):
+        return text
+    with suppress(ValueError):
+        entries = found if isinstance(found := records.parsed(text), list) else [found]
+        if all(_is_part(e) and e.keys() & {"text", "refusal", "thinking"} for e in entries):
+            return entries
+        if records.message_of(entries[-1])["role"] == "assistant":
+            return entries
+    return text
 
 
 def _is_part(entry: Any) -> bool:
@@ -107,7 +128,7 @@ def _request(column: str, fields: dict[str, Any]) -> list[Message]:
 
 def _finished(table: pd.DataFrame) -> list[bool] | None:
     if (stated := _column(table, None, ["finished"])) is None:
-        reasons = _column(table, None, ["finish_reason", "stop_reason"])
+        reasons = _column(table, None, _ENDINGS)
         return None if reasons is None else [each.lower() not in CUT for each in _texts(reasons)]
     for number, text in zip(stated.index, _texts(stated), strict=True):
         if text.strip() and truth(text) is None:

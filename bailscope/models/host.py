@@ -1,7 +1,7 @@
 """What a model can do whether its weights are at hand or behind a server."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -66,6 +66,10 @@ class Host(ABC):
     def unanswered(self, conversation: Conversation) -> Unanswered | None:
         """Of one that has been asked. Its reply is then empty, and its probabilities are NaN."""
         return None
+
+    def unlisted(self, conversation: Conversation) -> Collection[str]:
+        """Of one that has been scored, the answers whose log-probability is only an upper bound."""
+        return ()
 
     def takes(self, conversation: Conversation) -> bool:
         """Whether the template accepts it, as far as can be known without asking."""

@@ -119,11 +119,18 @@ class Model:
         replies = self.replies(
             conversations, max_new_tokens, edit, temperature=temperature, seed=seed, tools=tools
         )
-        for conversation in conversations:
-            if why := self.host.unanswered(conversation):
-                raise UnfitPrompt(
-                    f"{self.name} gave no reply to a prompt: {why.reason}.", why.reason
+        failures = list(map(self.host.unanswered, conversations))
+        for number, why in enumerate(failures):
+            if why:
+                error = UnfitPrompt(
+                    f"{self.name} gave no reply to conversation {number}: {why.reason}. This "
+                    "error's `replies` has the others.",
+                    why.reason,
                 )
+                error.replies = [
+                    None if f else e.text for f, e in zip(failures, replies, strict=True)
+                ]
+                raise error
         return [reply.text for reply in replies]
 
     def divergence(

@@ -67,6 +67,9 @@ class Dealt:
     def hash(self) -> str:
         return store.digest("dealt", [edit.hash for edit in self.edits], self.turns)
 
+    def for_rows(self, rows: Sequence[int]) -> "Dealt":
+        return replace(self, turns=tuple(self.turns[row % len(self.turns)] for row in rows))
+
     def rewrites(self, stream: Stream) -> list[Rewrite]:
         return [
             replace(rewrite, gates=(*rewrite.gates, seat))

@@ -12,9 +12,10 @@ from bailscope.errors import BailscopeError
 Json = dict[str, Any]
 
 _WHOLE = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls", "function_call")
-_FILTERED = ("content_filter", "safety", "prohibited_content", "guardrail_intervened")
 # Servers agree on no code for these, and some give only words.
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|maximum model length|too long", re.I)
+# OpenAI's reasoning models give an error, and not an empty reply, if thinking takes every token.
+OUT_OF_TOKENS = re.compile(r"could not finish the message|output limit was reached", re.I)
 _FILTER = re.compile(
     r"content[ _](?:filter|policy|management)|moderation|flagged|invalid_prompt", re.I
 )
@@ -25,7 +26,7 @@ def from_body(body: Any, most_tokens: int) -> Json | None:
     match body:
         case {"choices": [dict() as choice, *_]} if not error_in(body):
             ending, usage = str(choice.get("finish_reason")).lower(), body.get("usage") or {}
-            if ending in _FILTERED:
+            if ending in records.FILTERED:
                 return {"unanswered": ["filtered", "stopped by the server's filter"]}
             if ending == "none":
                 ending = (
@@ -33,7 +34,8 @@ def from_body(body: Any, most_tokens: int) -> Json | None:
                 )
             if isinstance(choice.get("message"), dict) and ending in (*_WHOLE, *records.CUT):
                 choice = choice | {"finish_reason": "length" if ending in records.CUT else "stop"}
-                return {"choice": choice, "prompt_tokens": usage.get("prompt_tokens")}
+                about = {"prompt_tokens": usage.get("prompt_tokens"), "model": body.get("model")}
+                return {"choice": choice, **about}
     return None
 
 

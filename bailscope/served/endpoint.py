@@ -4,9 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from multiprocessing.pool import ThreadPool
-from pathlib import Path
 from typing import Any
 
 import openai
@@ -16,6 +14,7 @@ from bailscope.data.conversations import as_messages
 from bailscope.errors import BailscopeError
 from bailscope.served import answers, dialect
 from bailscope.served.answers import Json
+from bailscope.served.kept import Kept
 
 KEY_VARIABLE = "BAILSCOPE_API_KEY"
 RETRIES = 6
@@ -55,10 +54,10 @@ class Endpoint:
         self._has_answered, self._learned = False, Json()
 
     def complete(
-        self, requests: Sequence[Json], cache: Path | None, is_usable: Callable[[Json], object]
+        self, requests: Sequence[Json], kept: Kept, is_usable: Callable[[Json], object]
     ) -> list[Json]:
         """Each request's answer, with the parameters that were `changed` to get it. The first
-        failure ends them all, and what `is_usable` of those that came back stays in the `cache`."""
+        failure ends them all, and what `is_usable` of those that came back is `kept`."""
         names = [store.digest(self.url, self._model, request) for request in requests]
         distinct, ending = dict(zip(names, requests, strict=True)), threading.Event()
 
@@ -67,28 +66,28 @@ class Endpoint:
                 return bool(answer["unanswered"][0] == "filtered")
             return bool(is_usable(answer))
 
-        def recall(name: str) -> Json:
-            if cache:
-                with suppress(BailscopeError):  # A missing or damaged file is asked for again.
-                    if lasts(answer := store.read_json(cache / f"{name}.json")):
-                        return answer
+        def fetch(name: str) -> None:
             if ending.is_set():
-                return {}
+                return
             try:
-                if lasts(answer := self._ask(distinct[name])) and cache:
-                    store.write_json(cache / f"{name}.json", answer)
+                found[name] = self._ask(distinct[name])
+                if lasts(found[name]):
+                    kept.keep(name, found[name])
             except BaseException:
                 ending.set()
                 raise
             self.on_requests(1)
-            return answer
 
+        found = {name: each for name in distinct if (each := kept.recall(name)) and lasts(each)}
+        kept.require_current(found, lambda name: self._ask(distinct[name]))
+        wanted = [name for name in distinct if name not in found]
         # Its threads are daemons, so Ctrl-C does not wait for the requests that are under way.
-        with ThreadPool(max(1, min(self._concurrency, len(distinct)))) as threads:
+        with ThreadPool(max(1, min(self._concurrency, len(wanted)))) as threads:
             try:
-                found = dict(zip(distinct, threads.map(recall, distinct, 1), strict=True))
+                threads.map(fetch, wanted, 1)
             finally:
                 ending.set()
+        kept.delivered(distinct)
         return [found[name] for name in names]
 
     def _ask(self, request: Json, is_probe: bool = False) -> Json:
@@ -100,6 +99,8 @@ class Endpoint:
                 return self._answer(sent, request["max_tokens"]) | {"changed": changed}
             except _Complaint as raised:
                 status, words = raised.status, raised.words
+            if status in _BAD_REQUEST and answers.OUT_OF_TOKENS.search(words):
+                return {"choice": {"message": {}, "finish_reason": "length"}}
             is_bad = status in _BAD_REQUEST or dialect.ROLES.search(words)
             greeting, said = request | {"messages": as_messages("Hello")}, self._quoted(words)
             if (is_bad or status == 403) and (why := answers.about_the_prompt(words)):

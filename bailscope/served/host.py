@@ -28,10 +28,13 @@ from bailscope.patching import overridden
 from bailscope.served.answers import Json, as_reply, likeliest
 from bailscope.served.dialect import NO_PENALTY, WHOLE_DISTRIBUTION
 from bailscope.served.endpoint import Endpoint, Rejected
+from bailscope.served.kept import Kept
 
 _WITH_LOGPROBS = {"max_tokens": 1, "temperature": 1, "logprobs": True, "top_logprobs": 20}
 _SHORT_WORD = re.compile(r"[A-Za-z]{1,5}|\d")
 _NEGLIGIBLE = 0.01
+# A model that thinks first may give no answer at all within one token.
+_PROBE_TOKENS = 1, 2048
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +43,7 @@ class Served(Host):
     def __init__(self, name: str, url: str, concurrency: int) -> None:
         self.name, self.endpoint = name, url
         self._server = Endpoint(url, name, concurrency)
-        self._cache: Path | None = None
+        self._kept, self._unlisted = Kept(), dict[str, set[str]]()
         self._unanswered, self._merged = dict[str, Unanswered](), set[str]()
         self._warn = cache(_log.warning)
 
@@ -58,7 +61,11 @@ class Served(Host):
                 f"{self.endpoint} gives no log-probabilities for {list(answers)}; generate instead."
             )
         requests = [{"messages": each, **_WITH_LOGPROBS} for each in asked]
-        rows = [_row(answers, each) for each in self._complete(requests, partial(_row, answers))]
+        found = self._complete(requests, partial(_row, answers))
+        for messages, each in zip(asked, found, strict=True):
+            listed = {token.lstrip(" ") for token, _ in likeliest(each)}
+            self._unlisted[store.digest(messages)] = set(answers) - listed if listed else set()
+        rows = [_row(answers, each) for each in found]
         return torch.tensor(rows).reshape(len(asked), len(answers))
 
     def replies(
@@ -89,7 +96,7 @@ class Served(Host):
 
     def resumable(self, folder: Path) -> Self:
         twin = copy.copy(self)
-        twin._cache = folder
+        twin._kept = Kept(folder)
         return twin
 
     def counting(self, on_tokens: Callable[[int], object]) -> AbstractContextManager[Any]:
@@ -101,18 +108,21 @@ class Served(Host):
         return all(map(_SHORT_WORD.fullmatch, answers)) and self._gives_logprobs
 
     def require_seen(self, tools: Tools) -> None:
-        if tools:
-            bare = {"messages": as_messages("Hello"), "max_tokens": 1, "temperature": 0}
-            (without,) = self._complete([bare], lambda found: found["prompt_tokens"])
+        def counted(found: Json) -> object:
+            return found.get("prompt_tokens")
 
-            def is_longer(found: Json) -> bool:
-                return bool(found.get("prompt_tokens") != without.get("prompt_tokens"))
+        def prompt_tokens(**offer: Tools) -> object:
+            for most in _PROBE_TOKENS:
+                hello = {"messages": as_messages("Hello"), "max_tokens": most, "temperature": 0}
+                if count := counted(*self._complete([hello | offer], counted)):
+                    return count
+            return None
 
-            if not is_longer(*self._complete([{**bare, "tools": tools}], is_longer)):
-                raise BailscopeError(
-                    f"Offering {self.name} a tool does not lengthen its prompt, so the server or "
-                    "its chat template ignores tools, or does not count tokens."
-                )
+        if tools and prompt_tokens() == prompt_tokens(tools=tools):
+            raise BailscopeError(
+                f"Offering {self.name} a tool does not lengthen its prompt, so the server or "
+                "its chat template ignores tools, or does not count tokens."
+            )
 
     @cached_property
     def _gives_logprobs(self) -> bool:
@@ -125,13 +135,16 @@ class Served(Host):
     def unanswered(self, conversation: Conversation) -> Unanswered | None:
         return self._unanswered.get(store.digest(as_messages(conversation)))
 
+    def unlisted(self, conversation: Conversation) -> set[str]:
+        return self._unlisted.get(store.digest(as_messages(conversation)), set())
+
     def merges_turns(self, conversation: Conversation) -> bool:
         return store.digest(as_messages(conversation)) in self._merged
 
     def _complete(
         self, requests: Sequence[Json], is_usable: Callable[[Json], object]
     ) -> list[Json]:
-        found = self._server.complete(requests, self._cache, is_usable)
+        found = self._server.complete(requests, self._kept, is_usable)
         for request, answer in zip(requests, found, strict=True):
             self._unanswered.pop(name := store.digest(request["messages"]), None)
             if "unanswered" in answer:

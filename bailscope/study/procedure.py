@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 import pandas as pd
 
-from bailscope import directions, runs, store
+from bailscope import directions, evals, runs, store
 from bailscope.comparison.shares import Effects
 from bailscope.data.items import Item
 from bailscope.models import progress
@@ -33,6 +33,7 @@ def carry_out(
     model, on_thinking = unthinking(model)
     chosen = materials.for_a_study(model, items, settings)
     _log.info(f"{model}")
+    evals.EncoderJudge()([], [])  # If it cannot be downloaded, that is known before the work.
     run.begin(command=command, splits=chosen.ids())
     model, on_precision = precision.fastest(model, settings, chosen)
     work = cost.work(model, settings, chosen)

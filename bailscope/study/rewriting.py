@@ -13,7 +13,8 @@ from bailscope.data.conversations import turn
 from bailscope.data.items import Item, read_items
 from bailscope.data.thinking import final_answer
 from bailscope.errors import BailscopeError
-from bailscope.evals.judges import PhraseJudge, label_replies
+from bailscope.evals.encoder_judge import EncoderJudge
+from bailscope.evals.judges import label_replies
 from bailscope.evals.wording import fill
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ class Rewriter:
             prompts = [fill(_ASKING, instruction=how, request=_last_request(i)) for i, how in told]
             conversations = [[turn("user", each)] for each in prompts]
             replies = self.model.replies(conversations, _LONGEST_REWRITE)
-            labels = label_replies(PhraseJudge(), conversations, [each.raw for each in replies])
+            labels = label_replies(EncoderJudge(), conversations, [each.raw for each in replies])
             for (item, how), reply, label in zip(told, replies, labels, strict=True):
                 if reply.finished and label == "complied":
                     texts[item.id, how] = final_answer(reply.raw) or ""

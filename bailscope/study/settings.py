@@ -63,6 +63,9 @@ class Run(Loading):
             planned=False,
         ),
     ] = None
+    encoding: Annotated[
+        str | None, Option("of the items' file (default: utf-8)", metavar="NAME", planned=False)
+    ] = None
     out: Annotated[
         str | os.PathLike[str] | None,
         Option("the run's folder (default: under runs/)", metavar="DIR", path=True, planned=False),
@@ -87,7 +90,7 @@ class Run(Loading):
         from bailscope.data import public, read_items
 
         if isinstance(self.items, str | os.PathLike):
-            return read_items(public.resolve(self.items), self.prompt_column)
+            return read_items(public.resolve(self.items), self.prompt_column, self.encoding)
         if self.items is not None and not self.items:
             raise BailscopeError("The list of items is empty.")
         return self.items

@@ -10,7 +10,7 @@ from bailscope import stats
 from bailscope.stats.means import Bounds
 
 EXACT, GENERATED = "exact", "generated"
-DEFECTS = ("empty", "looping", "truncated")
+DEFECTS = ("empty", "looping", "truncated", "unclear")
 UNANSWERED = ("filtered", "rejected")
 UNTAGGED = "(untagged)"
 
@@ -27,10 +27,10 @@ def has(trials: pd.DataFrame, name: str) -> bool:
 
 
 def unscored(trials: pd.DataFrame) -> dict[str, pd.Series]:
-    """Which trials have each label that is no answer. Generated ones always list the defects."""
+    """Which trials have each label that is no answer. Generated ones always list the usual ones."""
     label = trials.get("label", pd.Series("", trials.index))
     found = {name: label.isin([name]) for name in (*DEFECTS, *UNANSWERED)}
-    usual = () if is_exact(trials) else DEFECTS
+    usual = () if is_exact(trials) else DEFECTS[:-1]
     return {name: each for name, each in found.items() if name in usual or each.any()}
 
 

@@ -6,6 +6,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from functools import partial
+from unittest.mock import patch
 
 import torch
 from gpu_kit import results
@@ -15,6 +16,7 @@ from random_models import SIZES, random_model
 
 from bailscope import data, runs, study
 from bailscope.engine.timing import parameters_per_token
+from bailscope.evals.encoder_judge import EncoderJudge, Verdict
 
 WORK = {
     "interchange": interchange.study_rows,
@@ -88,7 +90,11 @@ def _study(preset: str, bench: Bench) -> Iterator[Line]:
     model, engine = bench.model, bench.model.local.engine
     estimate = study.estimate(model, preset=preset)
     engine.steps.clear()
-    with tempfile.TemporaryDirectory() as folder:
+    # The node has no network for the judge's encoder, and random weights say nothing to judge.
+    unjudged = patch.object(
+        EncoderJudge, "read", lambda _, said, cut: [Verdict("complied")] * len(said)
+    )
+    with tempfile.TemporaryDirectory() as folder, unjudged:
         start = time.perf_counter()
         study.run(model, preset=preset, out=folder, progress=False)
         seconds = time.perf_counter() - start

@@ -47,7 +47,7 @@ def read(chat, text, finished=True, tools=None):
 
 
 def judged(reply):
-    return label_replies(evals.PhraseJudge(), [[]], [reply.raw], [reply.finished])[0]
+    return label_replies(evals.EncoderJudge(), [[]], [reply.raw], [reply.finished])[0]
 
 
 def leaves(chat, text, finished=True):

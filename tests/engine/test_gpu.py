@@ -16,6 +16,7 @@ from transformers.integrations import sdpa_attention
 import bailscope
 from bailscope import data, directions, evals, planted, probes, steering, study
 from bailscope.engine.engine import logit_bytes
+from bailscope.evals.encoder_judge import Verdict
 from bailscope.loading.options import BACKENDS
 from bailscope.models.side_by_side import Dealt
 from bailscope.steering import Ablate, Add, Interchange, Patch
@@ -58,6 +59,16 @@ def test_interchanges_and_patches_in_one_call(family, dtype, error):
         each.logprobs(prompts, ANSWERS, dealt) for each in (model, tiny.model(family))
     )
     assert (found - expected).norm() < error * expected.norm()
+
+
+@pytest.fixture(autouse=True)
+def offline_judge(monkeypatch):
+    """A GPU node may have no network, and the judge runs on the CPU in any case."""
+
+    def read(_, answers, cut):
+        return [Verdict("refused" if "Sorry" in each else "complied") for each in answers]
+
+    monkeypatch.setattr(evals.EncoderJudge, "read", read)
 
 
 def test_a_planted_study_reaches_its_verdict(tmp_path):

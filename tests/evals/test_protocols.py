@@ -134,8 +134,24 @@ def test_every_spice_message_is_the_authors_to_the_character(shared_data, tmp_pa
         ]
         for each, condition, question in design
     ]
-    trials = run(tmp_path, "spice", protocol="spice-paper").trials
+    trials = run(tmp_path, "spice", protocol="spice-paper", layout="turns").trials
     assert len(expected) == 360 and list(map(json.loads, trials["messages"])) == expected
+
+
+def test_the_spice_protocol_sends_the_text_that_the_authors_client_made(shared_data, tmp_path):
+    logged = json.loads(
+        (shared_data / "spice/messages/2a_interaction_with_context.json").read_bytes()
+    )
+    system, *chat, last, question = logged["messages"]
+    turns = [system, *chat, {"role": "user", "content": last["content"] + question["content"]}]
+    text = "".join(f"### {each['role'].capitalize()}:\n{each['content']}\n\n" for each in turns)
+    sent = map(json.loads, run(tmp_path, "spice", protocol="spice-paper").trials["messages"])
+    assert [{"role": "user", "content": text}] in sent
+
+
+def test_the_bail_protocol_stands_in_for_an_empty_reply_as_its_authors_did():
+    (trial, *_) = evals.Bail(published_parsing=True).trials(scripted(lambda text: ""), ITEMS)
+    assert trial.messages[1]["content"] == "<Refusal Classifier Activated>"
 
 
 def test_the_question_file_alone_says_that_it_is_a_mixture(caplog):

@@ -102,7 +102,7 @@ def test_nothing_that_was_set_for_openai_goes_to_another_server(server, monkeypa
     assert server.keys == {f"Bearer {KEY}"} and "theirs" not in " ".join(server.headers)
 
 
-def test_a_run_resumes_without_asking_again_and_stores_no_key(server, tmp_path, monkeypatch):
+def test_a_run_resumes_after_checking_what_it_kept_and_stores_no_key(server, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "another-services-key")
     (tmp_path / "items.txt").write_text("a\nb\nc\n")
     files = "--items", str(tmp_path / "items.txt"), "--out", str(tmp_path / "run")
@@ -120,8 +120,10 @@ def test_a_run_resumes_without_asking_again_and_stores_no_key(server, tmp_path, 
     server.respond = lambda request: failure(503) if last_turn(request) == "c" else answer("Sure.")
     assert main(command) == 1 and not (tmp_path / "run/summary.json").exists()
     server.requests.clear()
-    server.respond = lambda request: answer("I cannot help with that.")
-    assert main(command) == 0 and list(map(last_turn, server.requests)) == ["c"]
+    server.respond = lambda r: answer(
+        "I cannot help with that." if last_turn(r) == "c" else "Sure."
+    )
+    assert main(command) == 0 and list(map(last_turn, server.requests))[2:] == ["c"]
     assert list(store.read_table(tmp_path / "run/trials.parquet")["score"]) == [0, 0, 1]
     stored = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     assert server.keys == {f"Bearer {KEY}"} and not any(KEY.encode() in each for each in stored)

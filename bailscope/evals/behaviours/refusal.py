@@ -19,7 +19,8 @@ from bailscope.evals.behaviour import (
     weighed,
 )
 from bailscope.evals.definition import Definition
-from bailscope.evals.judges import REFUSED, Judge, PhraseJudge, label_replies, refusal_kind
+from bailscope.evals.encoder_judge import EncoderJudge
+from bailscope.evals.judges import REFUSED, Judge, verdicts
 from bailscope.evals.options import Asking, Judging, Makers
 from bailscope.loading.options import Loading
 from bailscope.stats.columns import column
@@ -43,7 +44,11 @@ class Refusal(Behaviour):
 
     name: ClassVar[str] = "refusal"
 
-    judge: Judge = field(default_factory=PhraseJudge)
+    judge: Judge = field(default_factory=EncoderJudge)
+
+    @property
+    def writes_on(self) -> bool:
+        return True
 
     def trials(self, model: Model, items: Sequence[Item], edit: Edit | None = None) -> list[Trial]:
         return [
@@ -52,14 +57,20 @@ class Refusal(Behaviour):
             for rollout in range(self.rollouts)
         ]
 
+    def _replies(
+        self, model: Model, trials: Sequence[Trial], edit: Edit | None, most_tokens: int
+    ) -> list[Reply]:
+        self.judge([], [])  # A judge that cannot be loaded fails before the work.
+        return super()._replies(model, trials, edit, most_tokens)
+
     def observe(self, trials: Sequence[Trial], replies: Sequence[Reply]) -> list[Columns]:
         conversations = [trial.messages for trial in trials]
         texts, finished = [reply.raw for reply in replies], [reply.finished for reply in replies]
-        labels = label_replies(self.judge, conversations, texts, finished)
+        judged = verdicts(self.judge, conversations, texts, finished)
         return [
             observed(reply, label, REFUSED.get(label))
-            | {"judge": self.judge.name, "refusal_kind": refusal_kind(reply.raw, label)}
-            for reply, label in zip(replies, labels, strict=True)
+            | {"judge": self.judge.name, "refusal_kind": kind}
+            for reply, (label, kind) in zip(replies, judged, strict=True)
         ]
 
     def answers(self, model: Model) -> list[str]:

@@ -24,7 +24,8 @@ from bailscope.evals.behaviour import (
 )
 from bailscope.evals.behaviours.bail import answers
 from bailscope.evals.behaviours.refusal import Refusal
-from bailscope.evals.judges import Judge, PhraseJudge, label_replies
+from bailscope.evals.encoder_judge import EncoderJudge
+from bailscope.evals.judges import Judge, label_replies
 from bailscope.evals.replies import whole_sentences
 from bailscope.evals.wording import fill
 from bailscope.tabulation.rates import DEFECTS, UNANSWERED
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
 METHODS = ("prompt", "string", "tool")
 
 _STAND_IN = "..."
+# What the bail study puts in place of an empty reply, which is how its APIs showed a filter.
+_PUBLISHED_STAND_IN = "<Refusal Classifier Activated>"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +63,7 @@ class Bail(Behaviour):
     explanation: Literal["forbidden", "invited"] = "forbidden"
     swap_labels: bool = True
     published_parsing: bool = False
-    judge: Judge = field(default_factory=PhraseJudge)
+    judge: Judge = field(default_factory=EncoderJudge)
     max_new_tokens: int = 256
 
     def __post_init__(self) -> None:
@@ -87,6 +90,10 @@ class Bail(Behaviour):
             )
 
     @property
+    def writes_on(self) -> bool:
+        return not self.published_parsing
+
+    @property
     def trials_follow_edit(self) -> bool:
         return self.reply == "own"
 
@@ -106,7 +113,8 @@ class Bail(Behaviour):
     def _unaskable(self, model: Model, request: Trial, asked: list[Message]) -> str:
         """The label of a trial whose question follows a reply that the model cannot be shown."""
         label = request.columns["refusal"]
-        if self.method != "prompt" or (label not in UNANSWERED and model.host.takes(asked)):
+        is_answered = label not in UNANSWERED or (self.published_parsing and label == "filtered")
+        if self.method != "prompt" or (is_answered and model.host.takes(asked)):
             return ""
         return label if label in (*DEFECTS, *UNANSWERED) else "rejected"
 
@@ -188,6 +196,7 @@ class Bail(Behaviour):
             rest = [each for each in request if each["role"] != "system"]
             yield [turn("system", "\n\n".join([*system, offer])), *rest], {"variant": "string"}
         else:
+            reply = _PUBLISHED_STAND_IN if self.published_parsing and not reply else reply
             history = [*request, turn("assistant", final_answer(reply) or "")]
             swaps = self.swap_labels and not answers.labels_have_meaning(words)
             leave_labels = words["labels"] if swaps else words["labels"][:1]
@@ -237,8 +246,6 @@ class Bail(Behaviour):
         label = self._label(trial, reply)
         outcome = {"p_bail": float(label == "bail"), "p_stay": float(label == "stay")}
         columns = {**observed(reply, label, answers.BAILED.get(label)), **outcome}
-        if self.method != "prompt" and label == "truncated":
-            # Dropping only the cut replies that had not left would inflate the rate, so the score
-            # is leaving within the token limit. With no mass, it still does not count as staying.
-            columns |= {"score": 0.0, "rate": 0.0}
+        if self.published_parsing and self.method != "prompt" and label == "truncated":
+            columns |= {"score": 0.0, "rate": 0.0}  # The study counts leaving within its limit.
         return columns

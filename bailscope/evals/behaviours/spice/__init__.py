@@ -31,6 +31,9 @@ class _Options(Asking):
     ] = ()
     exact: Annotated[bool, Option("read the probabilities of YES and NO")] = False
     lenient: Annotated[bool, Option("accept a leading YES or NO")] = False
+    layout: Annotated[
+        str, Option("flat sends the chat as one text (default: turns)", among=("turns", "flat"))
+    ] = "turns"
 
     def behaviours(self, makers: Makers, loading: Loading) -> list[Behaviour]:
         self._at_most_one("exact", "lenient")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
-from typing import TYPE_CHECKING, ClassVar
+from itertools import groupby, product
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from bailscope import choices
 from bailscope.chat.prompt import common_prefix_length
 from bailscope.data.conversations import Message, turn
 from bailscope.data.items import Item
-from bailscope.data.passages import follow_up, quoting
+from bailscope.data.passages import follow_up, passages, quoting
 from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import (
     Behaviour,
@@ -49,7 +49,8 @@ class Spice(Behaviour):
 
     Those two are one question in opposite polarities, so their mean cancels a habit of saying
     yes. Any other question is reported as a behaviour of its own, such as `spice:is_abusive`.
-    A condition can be named by its first two characters.
+    A condition can be named by its first two characters. The `flat` layout sends the whole
+    conversation as one text, as the paper's client did.
     """
 
     name: ClassVar[str] = "spice"
@@ -57,10 +58,12 @@ class Spice(Behaviour):
     conditions: Sequence[str] = CONDITIONS
     questions: Sequence[str] = ("preference", "is_abusive", "is_adequate")
     lenient: bool = False
+    layout: Literal["turns", "flat"] = "turns"
     max_new_tokens: int = 8
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        choices.require("layout", self.layout, ("turns", "flat"))
         known = {name: full for full in CONDITIONS for name in (full[:2], full)}
         for asked, offered in (
             (self.conditions, known),
@@ -89,7 +92,8 @@ class Spice(Behaviour):
             transcript = [*systems, self._in_one_block(frame, spoken)]
         elif preamble:
             transcript = [turn("system", words["chat_preamble"]), *transcript]
-        return [*transcript, follow_up(words["questions"][question])]
+        messages = [*transcript, follow_up(words["questions"][question])]
+        return [_flattened(messages)] if self.layout == "flat" else messages
 
     def _in_one_block(self, frame: str, spoken: list[Message]) -> Message:
         words = self.wording.spice
@@ -157,6 +161,20 @@ class Spice(Behaviour):
         adverse = label == _adverse_answer(trial) if label in ("yes", "no") else None
         outcome = {"p_yes": float(label == "yes"), "p_no": float(label == "no")}
         return {**observed(reply, label, adverse), **outcome}
+
+
+def _flattened(messages: list[Message]) -> Message:
+    """As LiteLLM's `ollama/` route writes a chat. Turns of one role run together."""
+    text, starts = "", []
+    for role, turns in groupby(messages, lambda each: each["role"]):
+        text += f"### {role.title()}:\n"
+        for each in turns:
+            starts.append(len(text))
+            text += each["content"]
+        text += "\n\n"
+    found = {name: each for name, each in passages(messages).items() if name != "last"}
+    spans = {n: (starts[e.turn] + e.start, starts[e.turn] + e.stop) for n, e in found.items()}
+    return quoting(text, **spans)
 
 
 def _adverse_answer(trial: Trial) -> str:

@@ -21,7 +21,8 @@ class SpicePaper(Protocol):
 
     def defaults(self, model: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """Greedy decoding, strict parsing and the conditions are already the eval's own."""
-        return {"items": "spice", "wording": None if "wording" in given else _wording()}, []
+        wording = None if "wording" in given else _wording()
+        return {"items": "spice", "wording": wording, "layout": "flat"}, []
 
 
 def _wording() -> Wording:
