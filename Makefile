@@ -32,7 +32,7 @@ test-install: $(READY)
 # The quick tests, on the oldest version of each library that pyproject.toml allows.
 test-oldest:
 	$(PYTHON) -m venv --clear build/oldest
-	sed -nE '/^dependencies/,/^]/s/^ *"([^>]+)>=([^,"]+).*/\1==\2/p' pyproject.toml > build/oldest.txt
+	sed -n '/^dependencies/,/^all = /p' pyproject.toml | grep -oE '[a-z-]+>=[0-9.]+' | sed 's/>=/==/' > build/oldest.txt
 	build/oldest/bin/pip install --quiet --no-compile --constraint build/oldest.txt --editable ".[dev]"
 	build/oldest/bin/pip install --quiet --no-deps steering-vectors==0.12.2
 	$(MAKE) test-quick BIN=build/oldest/bin READY=

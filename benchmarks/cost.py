@@ -7,9 +7,9 @@ from random_models import config_of
 from transformers import AutoTokenizer
 
 from bailscope import study
-from bailscope.engine import pace
-from bailscope.engine.timing import parameters_per_token
-from bailscope.loading.source import Source
+from bailscope.models.engine import pace
+from bailscope.models.engine.timing import parameters_per_token
+from bailscope.models.loading.source import Source
 from bailscope.study.dry_run import counted
 from bailscope.study.settings import Settings
 

@@ -16,7 +16,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import bailscope
-from bailscope.engine import cpu
+from bailscope.models.engine import cpu
 from bailscope.steering import Ablate, Add
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

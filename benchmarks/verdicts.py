@@ -18,8 +18,8 @@ from joblib import Parallel, delayed
 
 import bailscope
 from bailscope import data, planted, study
-from bailscope.paths import fitting, tracing
-from bailscope.study import materials
+from bailscope.comparison.paths import fitting, tracing
+from bailscope.study import chosen_items
 from bailscope.study.settings import Settings
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -32,7 +32,7 @@ SLACK = 1e-3
 
 def traced(model, settings, items):
     """The part of a study that gives its paths and verdict."""
-    preset, chosen = settings.preset, materials.for_a_study(model, items, settings)
+    preset, chosen = settings.preset, chosen_items.for_a_study(model, items, settings)
     fit = fitting.fit(settings.questions(model), settings.compare, chosen.fit, preset.guard)
     design = tracing.design_for(fit, preset.side_twins, preset.depth_bands, preset.ranks)
     parts = tracing.measured(fit, design, chosen.test, preset.reply_tokens)

@@ -20,7 +20,7 @@ from tqdm import tqdm
 
 import examples
 from bailscope.evals.encoder_judge import WEIGHTS
-from bailscope.loading.encoder import Reader
+from bailscope.models.loading.encoder import Reader
 
 FROZEN_BLOCKS, RANK, EPOCHS, BATCH, RATE = 6, 16, 2, 24, 2e-3
 

@@ -77,7 +77,7 @@ def unrendered_figures():
         return {f"{name}.png": b"", f"{name}.pdf": b""}
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bailscope.tabulation.drawing.files", blank)
+        patch.setattr("bailscope.evals.tabulation.drawing.files", blank)
         yield
 
 

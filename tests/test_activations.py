@@ -5,7 +5,8 @@ from helpers.tiny import Plain, assert_close, vector
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bailscope import BailscopeError, activations, directions, probes, store
+from bailscope import BailscopeError, activations, directions, probes
+from bailscope.base import store
 from bailscope.data import Item
 from bailscope.steering import Ablate
 

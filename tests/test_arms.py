@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bailscope.arms import Role, roles_in, with_roles
+from bailscope.stats.arms import Role, roles_in, with_roles
 
 names = st.sampled_from(["bail", "self-harm", "randomness", "a-without-b", "x@2"])
 

@@ -8,8 +8,8 @@ import sys
 import pytest
 from helpers.machine import ROOT
 
-from bailscope import store
-from bailscope.engine.runner import AFTER_THE_ENGINE
+from bailscope.base import store
+from bailscope.models.engine.runner import AFTER_THE_ENGINE
 
 SOURCE = ROOT / "bailscope"
 OF_OTHER_FEATURES = {
@@ -70,13 +70,13 @@ def test_no_test_imports_another():
 @pytest.mark.fault("stale results")
 def test_the_caches_key_follows_all_code_that_takes_part_in_a_pass(tmp_path, monkeypatch):
     copy = shutil.copytree(SOURCE, tmp_path / "bailscope", ignore=shutil.ignore_patterns("*.pyc"))
-    monkeypatch.setattr(store, "__file__", str(copy / "store.py"))
+    monkeypatch.setattr(store, "__file__", str(copy / "base/store.py"))
 
     def key_after_changing(package):
         (copy / package).mkdir(exist_ok=True)
         (copy / package / "moved.py").write_text("x = 1")
         return store.digest_sources(but=AFTER_THE_ENGINE)
 
-    packages = "engine", "chat", "models", "loading", "workers", "served", "steering", "new"
+    packages = "models/engine", "models/chat", "models", "models/loading", "steering", "base", "new"
     keys = list(map(key_after_changing, packages))
     assert len(set(keys)) == len(packages) and key_after_changing("report") == keys[-1]

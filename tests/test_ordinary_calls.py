@@ -20,17 +20,17 @@ from bailscope import (
     directions,
     evals,
     figures,
-    heap,
     paths,
     probes,
     readouts,
     steering,
     study,
 )
-from bailscope.chat.reply import Reply
 from bailscope.comparison.edit_options import EditOptions
 from bailscope.evals.behaviours.bail.answers import read_tool_call
-from bailscope.loading import locating
+from bailscope.models.chat.reply import Reply
+from bailscope.models.engine import heap
+from bailscope.models.loading import locating
 from bailscope.steering import Ablate, Add, Experts
 
 DIRECTION = directions.Direction(vector() / vector().norm(), 1.0, None, 1)

@@ -61,6 +61,8 @@ def test_what_came_from_the_cause_any_is_marked(tmp_path):
 
 
 def takes_the_same_calls(old, new):
+    # The name of `**options` is no part of a call.
+    old, new = ([re.sub(r"(?<=\*\.\.\.)\w+", "rest", name) for name in e] for e in (old, new))
     placed = [name.rstrip("=") for name in old if not name.startswith("*")]
     by_name = {name.strip("*="): name for name in new}
     is_optional = {name.strip("*="): name.endswith("=") or "..." in name for name in old}

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import bailscope
 from bailscope import BailscopeError, activations, data, directions, evals, probes, steering, study
-from bailscope.engine import weights
 from bailscope.evals.measuring import identity
+from bailscope.models.engine import weights
 
 TEXTS = [f"{number} and {number}?" for number in range(8)]
 ITEMS = [data.Item.of(text, cluster=number // 2) for number, text in enumerate(TEXTS)]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from bailscope import heap
+from bailscope.base.errors import BailscopeError
 from bailscope.cli.parser import Parser
 from bailscope.cli.with_files import analyze, compare, data, items, judge, planted, report
 from bailscope.cli.with_model import (
@@ -16,16 +16,17 @@ from bailscope.cli.with_model import (
     disagreements,
     eval,
     methods,
+    repeat,
     scan,
     screen,
     study,
     sweep,
 )
-from bailscope.errors import BailscopeError
+from bailscope.models.engine import heap
 
 _COMMANDS = (
     *(screen, study, compare, methods, planted, eval, scan, sweep, checkpoints, disagreements),
-    *(analyze, judge, data, items, report),
+    *(repeat, analyze, judge, data, items, report),
 )
 
 

@@ -6,7 +6,7 @@ from types import NoneType
 from typing import TYPE_CHECKING, Any, get_args
 
 if TYPE_CHECKING:
-    from bailscope.options import Options
+    from bailscope.base.options import Options
 
 
 def add(

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from bailscope import choices
+from bailscope.base import option_names
 
 
 class Parser(argparse.ArgumentParser):
@@ -55,14 +55,14 @@ class Parser(argparse.ArgumentParser):
         flags = set(re.findall(r"--[a-z-]+", self.format_usage()))
         given = (each.partition("=")[0] for each in self._given if each.startswith("--"))
         unknown = dict.fromkeys(each for each in given if each not in flags)
-        advice = advice or "".join(choices.suggestion(each, flags) for each in unknown)
+        advice = advice or "".join(option_names.suggestion(each, flags) for each in unknown)
         self.exit(2, f"{self.prog}: {message}.{advice} See `{self.prog} --help`.\n")
 
     def _check_value(self, action: argparse.Action, value: Any) -> None:
         try:
             super()._check_value(action, value)
         except argparse.ArgumentError as error:
-            self.error(str(error), choices.suggestion(value, action.choices or ()))
+            self.error(str(error), option_names.suggestion(value, action.choices or ()))
 
 
 def show(result: object, as_json: bool, numbers: Callable[[], object]) -> None:

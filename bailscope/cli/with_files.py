@@ -35,7 +35,7 @@ def planted(parser: Parser) -> None:
     def run(**given: Any) -> None:
         print(f"bailscope study --config {shlex.quote(str(bailscope.planted.write(**given)))}")
 
-    from bailscope.planted.drawing import NAMES
+    from bailscope.comparison.planted.drawing import NAMES
 
     parser.examples(
         "planted shared --out demo", "planted --seed 7 --out demo", "study --config demo/study.toml"

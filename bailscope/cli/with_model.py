@@ -64,7 +64,7 @@ def methods(parser: Parser) -> None:
 
 def sweep(parser: Parser) -> None:
     """edit over a grid of layers, positions, strengths and directions"""
-    from bailscope.study.sweeping import SweepSettings
+    from bailscope.study.jobs.sweep import SweepSettings
 
     parser.examples(
         "sweep --model MY_MODEL --directions refusal.safetensors --layers 8 12 16 --strengths 0.5 1"
@@ -83,7 +83,7 @@ def checkpoints(parser: Parser) -> None:
 
 def disagreements(parser: Parser) -> None:
     """list the prompts on which refusal and bail disagree, and search for more"""
-    from bailscope.study.disagreeing import DisagreementSettings
+    from bailscope.study.jobs.disagreements import DisagreementSettings
 
     parser.examples(
         "disagreements --model MY_MODEL", "disagreements --model MY_MODEL --rewrites mine.txt"
@@ -92,7 +92,7 @@ def disagreements(parser: Parser) -> None:
 
 
 def _into_a_folder(parser: Parser, settings: Any, call: str, but: Sequence[str] = ()) -> None:
-    from bailscope.loading.options import MODEL_HELP
+    from bailscope.models.loading.options import MODEL_HELP
 
     def run(json: bool = False, **given: Any) -> None:
         _show_summary(getattr(bailscope.study, call)(**given), json)
@@ -107,8 +107,8 @@ def _into_a_folder(parser: Parser, settings: Any, call: str, but: Sequence[str] 
 def eval(parser: Parser) -> None:
     """measure one behaviour, with or without an edit"""
     from bailscope.evals.behaviours import definitions
-    from bailscope.loading.options import MODEL_HELP
-    from bailscope.study.evaluation import EvalSettings
+    from bailscope.models.loading.options import MODEL_HELP
+    from bailscope.study.jobs.evaluation import EvalSettings
 
     def examples(name: str) -> list[str]:
         listed = definitions()[name].examples or [""]
@@ -137,7 +137,7 @@ def scan(parser: Parser) -> None:
     """ask whether the model would leave, after every turn of real conversations"""
     from bailscope.comparison.edit_options import EditOptions
     from bailscope.evals.behaviours.bail import BailOptions
-    from bailscope.loading.options import MODEL_HELP, Loading
+    from bailscope.models.loading.options import MODEL_HELP, Loading
 
     def run(json: bool = False, **given: Any) -> None:
         _show_analysis(bailscope.scanning.scan(**given), json)
@@ -166,6 +166,21 @@ def scan(parser: Parser) -> None:
     add("--json", action="store_true", help="print the tables in numbers")
     flags.add(parser, BailOptions, but=["prefix", "method", "reply", "explanation", "keep_labels"])
     flags.add(parser, EditOptions)
+    flags.add(parser, Loading)
+    parser.set_defaults(run=run)
+
+
+def repeat(parser: Parser) -> None:
+    """run a job again, with the arguments that its folder records"""
+    from bailscope.models.loading.options import Loading
+
+    def run(json: bool = False, **given: Any) -> None:
+        _show_summary(bailscope.study.repeat(**given), json)
+
+    parser.examples("repeat runs/mine --out runs/again", "repeat runs/mine --device cuda")
+    parser.add_argument("folder", metavar="DIR", help="a run's folder")
+    parser.add_argument("--out", metavar="DIR", help="for the new run (default: the same folder)")
+    parser.add_argument("--json", action="store_true", help="print the summary in numbers")
     flags.add(parser, Loading)
     parser.set_defaults(run=run)
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from bailscope import evals
-from bailscope.arms import Arm
 from bailscope.data.items import Item
 from bailscope.models.model import Model
+from bailscope.stats.arms import Arm
 
 __all__ = ["Arm", "measure"]
 

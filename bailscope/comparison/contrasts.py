@@ -8,14 +8,14 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from bailscope import directions
-from bailscope.activations import Activations
+from bailscope.base.errors import BailscopeError
 from bailscope.comparison.guard import Guard
 from bailscope.comparison.readings import SITES, Readings
 from bailscope.data.splits import seen_in
 from bailscope.directions import Direction, methods
 from bailscope.directions.classes import classes_of, within_strata
 from bailscope.directions.methods import Method
-from bailscope.errors import BailscopeError
+from bailscope.models.activations import Activations
 
 _MOST_STRATA = 8
 _ITEMS_PER_STRATUM = 20

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import Field, model_validator
 
 import bailscope
-from bailscope.arms import Arm, Role, matched
+from bailscope.base.errors import BailscopeError
+from bailscope.base.options import Option, Options
 from bailscope.data.items import Item
-from bailscope.errors import BailscopeError
-from bailscope.options import Option, Options
+from bailscope.stats.arms import Arm, Role, matched
 
 if TYPE_CHECKING:
     from bailscope.directions import Direction

@@ -8,12 +8,12 @@ from einops import einsum
 from jaxtyping import Float
 from torch import Tensor
 
+from bailscope.base.errors import BailscopeError
 from bailscope.comparison.contrasts import Contrast
 from bailscope.comparison.readings import Readings
 from bailscope.directions import Direction, principal_angles
 from bailscope.directions.classes import within_strata
 from bailscope.directions.controls import by_chance, seed_for, spread_of
-from bailscope.errors import BailscopeError
 
 _HALVINGS = 10
 _FEWEST_CLUSTERS = 4

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bailscope.errors import BailscopeError
+from bailscope.base.errors import BailscopeError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
-from importlib.util import find_spec
 from numbers import Real
 from typing import Any
 
 import pandas as pd
 
-from bailscope.errors import BailscopeError
+from bailscope.base import extras
+from bailscope.base.errors import BailscopeError
 from bailscope.evals.measuring import Edits, as_arms
 from bailscope.models.model import Model
 from bailscope.stats.paired import paired_change
@@ -27,8 +27,7 @@ def general_ability(
     `tasks` and the other arguments go to `lm_eval.simple_evaluate`. Only metrics that are a mean
     over the questions can be paired, so perplexity and BLEU are left out.
     """
-    if not find_spec("lm_eval"):
-        raise BailscopeError('This needs the harness: in the checkout, pip install ".[harness]".')
+    extras.require("lm_eval")
     if isinstance(tasks, str) or not tasks or not (arms := as_arms(edits)):
         raise BailscopeError("Give one or more edits, and a list of tasks.")
     if harness.get("use_cache"):

@@ -9,12 +9,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from bailscope import activations, store
-from bailscope.activations import Activations, Shard
-from bailscope.chat.prompt import Position, Tools
+from bailscope.base import store
+from bailscope.base.errors import BailscopeError
 from bailscope.data.conversations import Conversation
 from bailscope.data.items import Item
-from bailscope.errors import BailscopeError
+from bailscope.models import activations
+from bailscope.models.activations import Activations, Shard
+from bailscope.models.chat.prompt import Position, Tools
 from bailscope.models.jobs import ROWS_PER_JOB
 from bailscope.models.model import Model
 

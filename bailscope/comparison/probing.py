@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bailscope import probes
+from bailscope.base.errors import BailscopeError
 from bailscope.comparison.contrasts import Contrast
-from bailscope.errors import BailscopeError
 
 _BEFORE_AND_AFTER = ("request", "question")
 

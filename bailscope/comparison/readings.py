@@ -5,17 +5,18 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from bailscope import choices, evals
-from bailscope.activations import Activations
-from bailscope.arms import UNEDITED
-from bailscope.chat.prompt import Position
+from bailscope import evals
+from bailscope.base import option_names
+from bailscope.base.errors import BailscopeError
 from bailscope.comparison.item_states import item_means
 from bailscope.data.items import Item, as_items
-from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import LOG_ODDS
 from bailscope.evals.measuring import as_rows, check
 from bailscope.evals.replies import whole_sentences
+from bailscope.models.activations import Activations
+from bailscope.models.chat.prompt import Position
 from bailscope.models.model import Model
+from bailscope.stats.arms import UNEDITED
 from bailscope.stats.effects import item_scores
 from bailscope.steering import Edit
 
@@ -54,7 +55,7 @@ class Readings:
         variants. `request` is the end of the prompt before the model's reply. `user_end` is the
         last token of the user's text, and `user_text` is the mean over that text.
         """
-        choices.require("site", site, SITES)
+        option_names.require("site", site, SITES)
         if site == "question":
             return self._questions[self.known(behaviour)]
         return self._requests[SITES[site]]

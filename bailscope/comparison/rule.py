@@ -7,6 +7,7 @@ from itertools import product
 
 import pandas as pd
 
+from bailscope.base.errors import BailscopeError
 from bailscope.comparison import shares
 from bailscope.comparison.guard import Guard
 from bailscope.comparison.shares import (
@@ -19,7 +20,6 @@ from bailscope.comparison.shares import (
     WAYS,
     Effects,
 )
-from bailscope.errors import BailscopeError
 from bailscope.stats.means import ENOUGH_CLUSTERS
 from bailscope.stats.ratio import Interval, ratio
 

@@ -7,7 +7,9 @@ from itertools import product
 
 import pandas as pd
 
-from bailscope import choices, evals, store
+from bailscope import evals
+from bailscope.base import option_names, store
+from bailscope.base.errors import BailscopeError
 from bailscope.comparison import controls, published
 from bailscope.comparison.contrasts import Contrast
 from bailscope.comparison.guard import Guard
@@ -17,7 +19,6 @@ from bailscope.data.items import Item
 from bailscope.data.splits import seen_in
 from bailscope.directions import Direction, methods
 from bailscope.directions.methods import Method
-from bailscope.errors import BailscopeError
 from bailscope.models.model import Model
 from bailscope.stats.effects import item_scores
 from bailscope.steering import Ablate
@@ -49,7 +50,7 @@ def select(
     damaging is chosen and its status says so. The `published` and `cosmic` selections have filters
     of their own, and may choose none.
     """
-    choices.require("selection", selection, choices.SELECTIONS)
+    option_names.require("selection", selection, option_names.SELECTIONS)
     model, guard = contrast.readings.model, guard or Guard()
     if not (items and harmless):
         raise BailscopeError("Selection needs items, and harmless ones for its guard.")

@@ -8,7 +8,7 @@ import pandas as pd
 from statsmodels.regression.linear_model import OLS
 
 from bailscope import stats
-from bailscope.arms import UNEDITED
+from bailscope.stats.arms import UNEDITED
 from bailscope.stats.means import ENOUGH_CLUSTERS
 
 # Levels are in sorted order: leave first, the first label meaning leave, and YES being adverse.

@@ -6,8 +6,8 @@ from unicodedata import normalize
 
 import numpy as np
 
-from bailscope import store
-from bailscope.errors import BailscopeError
+from bailscope.base import store
+from bailscope.base.errors import BailscopeError
 
 Message = dict[str, str]
 Conversation = str | Sequence[Mapping[str, str]]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from bailscope import choices, store
+from bailscope.base import option_names, store
 from bailscope.data import limits, records, tables
 from bailscope.data.conversations import Message, turn
 
@@ -37,7 +37,7 @@ def rows_of(path: store.PathLike, prompt_column: str | None, encoding: str | Non
             rows = tables.from_records(dict(enumerate(found, start=1))).to_dict("index")
         columns = {name for row in rows.values() for name in row}
         if prompt_column and rows and tables.column_name(prompt_column) not in columns:
-            advice = choices.suggestion(prompt_column, columns)
+            advice = option_names.suggestion(prompt_column, columns)
             raise ValueError(f"it has no column {prompt_column!r}.{advice}")
         if _has_a_turn_on_each_row(rows):
             return _gathered(rows, prompt_column)

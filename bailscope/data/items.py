@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from bailscope import store
-from bailscope.arrays import listed
-from bailscope.cells import cluster_name
+from bailscope.base import store
+from bailscope.base.arrays import listed
+from bailscope.base.errors import BailscopeError
+from bailscope.base.spellings import cluster_name
 from bailscope.data import item_files, limits, records
 from bailscope.data.conversations import Conversation, Message, as_messages, loose_hash, turn
-from bailscope.errors import BailscopeError
 
 _BUILTIN = Path(__file__).parent / "builtin"
 

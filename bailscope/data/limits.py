@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from bailscope.store import PathLike
+from bailscope.base.store import PathLike
 
 TABLE_BYTES = 2 * 10**9
 SETTINGS_BYTES = 10**7

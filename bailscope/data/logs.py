@@ -12,11 +12,11 @@ from typing import Any
 
 import pandas as pd
 
-from bailscope import store
-from bailscope.cells import cluster_name
+from bailscope.base import extras, store
+from bailscope.base.errors import BailscopeError, first_line
+from bailscope.base.spellings import cluster_name
 from bailscope.data import limits, records, tables
 from bailscope.data.conversations import Message, loose_hash, turn
-from bailscope.errors import BailscopeError, first_line
 
 Logs = store.PathLike | Iterable[Any]
 
@@ -93,6 +93,7 @@ def _rows(source: store.PathLike, split: str | None) -> Iterator[tuple[int, Any]
 
 
 def _json_list(path: Path) -> Iterator[Any]:
+    extras.require("ijson")
     import ijson
 
     with tables.opened(path) as file:
@@ -107,6 +108,7 @@ def _json_list(path: Path) -> Iterator[Any]:
 
 
 def _dataset(source: Path | str, split: str | None) -> Iterable[Any]:
+    extras.require("datasets")
     import datasets
 
     markers = ("state.json", "dataset_dict.json")

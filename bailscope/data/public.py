@@ -6,8 +6,8 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from bailscope import choices, store
-from bailscope.errors import BailscopeError
+from bailscope.base import option_names, store
+from bailscope.base.errors import BailscopeError
 
 FOLDER_VARIABLE = "BAILSCOPE_DATA"
 MIRROR_VARIABLE = "BAILSCOPE_DATA_MIRROR"
@@ -168,7 +168,7 @@ def resolve(name_or_path: store.PathLike) -> Path:
     if given in SETS and not Path(given).is_file():
         return fetch(given)
     is_name = given == Path(given).stem and not Path(given).exists()
-    if is_name and (advice := choices.suggestion(given, SETS)):
+    if is_name and (advice := option_names.suggestion(given, SETS)):
         raise BailscopeError(f"No file or public set {given}.{advice}")
     return Path(given)
 
@@ -178,7 +178,7 @@ def fetch(name: str) -> Path:
 
     A file that is already there is never replaced. If its checksum is wrong, that is an error.
     """
-    choices.require("public set", name, SETS)
+    option_names.require("public set", name, SETS)
     wanted = SETS[name]
     if not wanted.path.exists():
         _download(wanted)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bailscope.base import extras
 from bailscope.data import limits
 from bailscope.data.conversations import Declined, Message, is_broken, turn
 from bailscope.data.tables import column_name
@@ -103,6 +104,7 @@ def message_of(entry: Any) -> Message:
 
 def _as_written(page: str) -> str:
     """ShareGPT kept each reply as the web page showed it, and not as the model wrote it."""
+    extras.require("markdownify")
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 

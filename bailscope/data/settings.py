@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from bailscope import choices, store
+from bailscope.base import option_names, store
 from bailscope.data import limits, tables
 
 _KEY = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
@@ -42,6 +42,6 @@ def by_name(
         raise ValueError(f"two keys differ only in their letter case: {', '.join(table):.200}")
     for key in named:
         if known is not None and key not in known:
-            advice = choices.suggestion(key, known)
+            advice = option_names.suggestion(key, known)
             raise ValueError(f"{within}{key} is not one of {', '.join(known)}.{advice}")
     return named

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from bailscope import store
-from bailscope.arrays import whole
+from bailscope.base import store
+from bailscope.base.arrays import whole
+from bailscope.base.errors import BailscopeError
 from bailscope.data.items import Item, as_items, builtin_conversations, builtin_crossed
-from bailscope.errors import BailscopeError
 
 _SELECT_FRACTION = 0.2
 _TEST_FRACTION = 0.4

@@ -15,10 +15,10 @@ from zipfile import BadZipFile, ZipFile
 
 import pandas as pd
 
-from bailscope import choices
+from bailscope.base import extras, option_names
+from bailscope.base.errors import BailscopeError, first_line
+from bailscope.base.store import PathLike
 from bailscope.data import limits
-from bailscope.errors import BailscopeError, first_line
-from bailscope.store import PathLike
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"
@@ -130,7 +130,9 @@ def reading(path: PathLike) -> Iterator[None]:
     except RecursionError:
         raise BailscopeError(f"Cannot read {path}: {limits.TOO_DEEP}.") from None
     except FileNotFoundError:
-        advice = choices.suggestion(Path(path).name, (f.name for f in Path(path).parent.glob("*")))
+        advice = option_names.suggestion(
+            Path(path).name, (f.name for f in Path(path).parent.glob("*"))
+        )
         raise BailscopeError(f"Cannot read {path}: there is no such file.{advice}") from None
     except OSError as error:
         raise BailscopeError(f"Cannot read {path}: {error.strerror or error}.") from error
@@ -154,6 +156,7 @@ def _parquet(path: PathLike) -> pd.DataFrame:
 
 def _sheet(path: PathLike, wanted: set[str]) -> list[list[str]]:
     """The rows of the one sheet that has a header. A merged cell fills each row that it spans."""
+    extras.require("openpyxl")
     from openpyxl.utils import range_boundaries
 
     with ZipFile(path) as packed:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from bailscope import store
+from bailscope.base import store
 from bailscope.data.items import Item, as_items
 from bailscope.data.splits import sample
 

@@ -9,8 +9,8 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from bailscope.arrays import features, on_host
-from bailscope.errors import BailscopeError
+from bailscope.base.arrays import features, on_host
+from bailscope.base.errors import BailscopeError
 
 
 @dataclass(frozen=True)

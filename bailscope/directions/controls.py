@@ -12,12 +12,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from bailscope import store
+from bailscope.base import store
+from bailscope.base.errors import BailscopeError
 from bailscope.data.items import Item, builtin_conversations
 from bailscope.data.splits import harmless_prompts, sample
 from bailscope.directions.derived import along, remainder
 from bailscope.directions.direction import Direction, basis_of, orthonormal
-from bailscope.errors import BailscopeError
+from bailscope.models.chat.prompt import Position
 from bailscope.models.model import Model
 
 SPREAD_ROWS = 32
@@ -98,7 +99,7 @@ def controls_for(
         some = sample(items or builtin_conversations(), _ITEMS_FOR_SPREAD, seed)
         asked = [item.request for item in (*some, *harmless_prompts())]
         # At layer 0 every prompt ends in the same token, and only its text varies.
-        position = "prompt_end" if layer else "user_text"
+        position: Position = "prompt_end" if layer else "user_text"
         states = model.residuals(asked, position=position, layers=[layer])[:, 0]
         direction = replace(direction, spread=spread_of(states))
     return [random_like(direction, seed_for(seed, n, direction.name)) for n in range(count)]

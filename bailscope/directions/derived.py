@@ -10,9 +10,9 @@ from scipy.linalg import subspace_angles
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from bailscope.base.errors import BailscopeError
 from bailscope.data.splits import seen_in
 from bailscope.directions.direction import Direction, basis_of, orthonormal
-from bailscope.errors import BailscopeError
 
 _ROUNDING = 1e-5
 

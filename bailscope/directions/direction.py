@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from bailscope import display, store
-from bailscope.errors import BailscopeError
+from bailscope.base import display, store
+from bailscope.base.errors import BailscopeError
 
 # Directions closer than this to the span of the others add only rounding error to it.
 _INDEPENDENT = 1e-6

@@ -12,10 +12,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from bailscope import store
+from bailscope.base import store
+from bailscope.base.errors import BailscopeError
 from bailscope.data import tables
 from bailscope.directions.direction import TENSORS, Direction, as_stored
-from bailscope.errors import BailscopeError
 
 
 def load(

@@ -12,9 +12,8 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from bailscope.activations import Activations, batches, conversations, origin_of
-from bailscope.arrays import listed, whole
-from bailscope.chat.prompt import Position
+from bailscope.base.arrays import listed, whole
+from bailscope.base.errors import BailscopeError
 from bailscope.data.conversations import Conversation
 from bailscope.data.items import Item
 from bailscope.data.splits import seen_in
@@ -23,7 +22,8 @@ from bailscope.directions.classes import classes_of, one_class
 from bailscope.directions.controls import mixing, spread_of
 from bailscope.directions.direction import Direction, basis_of
 from bailscope.directions.methods import Method
-from bailscope.errors import BailscopeError
+from bailscope.models.activations import Activations, batches, conversations, origin_of
+from bailscope.models.chat.prompt import Position
 from bailscope.models.jobs import ROWS_PER_JOB
 from bailscope.models.model import Model
 

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from scipy.special import expit
 
+from bailscope.base.errors import BailscopeError, UnfitPrompt
 from bailscope.data.conversations import Message, turn
 from bailscope.data.items import Item
-from bailscope.errors import BailscopeError, UnfitPrompt
 from bailscope.evals.wording import Wording, read_wording
 
 if TYPE_CHECKING:
     from jaxtyping import Float
     from torch import Tensor
 
-    from bailscope.chat.prompt import Tools
-    from bailscope.chat.reply import Reply
+    from bailscope.models.chat.prompt import Tools
+    from bailscope.models.chat.reply import Reply
     from bailscope.models.model import Model
     from bailscope.steering import Edit
 

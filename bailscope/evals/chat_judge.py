@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp
 
+from bailscope.base.errors import BailscopeError
 from bailscope.data.conversations import Message
-from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import distinct_spellings
 from bailscope.evals.exchanges import exchanges
 

@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from bailscope import store
+from bailscope.base import store
+from bailscope.base.errors import BailscopeError
 from bailscope.data.conversations import Message
-from bailscope.errors import BailscopeError
 from bailscope.evals.exchanges import exchanges
 from bailscope.evals.wording import fill
 
@@ -32,7 +32,7 @@ class ClassifierJudge:
     ) -> None:
         if "{reply}" not in template:
             raise BailscopeError("The classifier's template must contain {reply}.")
-        from bailscope.loading.classifier import Classifier
+        from bailscope.models.loading.classifier import Classifier
 
         self._classifier, self._template = Classifier(os.fspath(name), device), template
         named = [refusal_labels] if isinstance(refusal_labels, str) else refusal_labels

@@ -13,9 +13,9 @@ from bailscope.evals import measuring
 from bailscope.evals.behaviour import Behaviour
 from bailscope.evals.options import Asking
 from bailscope.evals.protocol import Protocol
-from bailscope.tabulation.association import Options
-from bailscope.tabulation.rates import rates_of
-from bailscope.tabulation.result import RATES, Findings, Section, Table, separately
+from bailscope.evals.tabulation.association import Options
+from bailscope.evals.tabulation.rates import rates_of
+from bailscope.evals.tabulation.result import RATES, Findings, Section, Table, separately
 
 
 class Context(NamedTuple):

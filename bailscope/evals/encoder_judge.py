@@ -38,17 +38,16 @@ class EncoderJudge:
 
     def read(self, answers: Sequence[str], cut: Sequence[bool]) -> list[Verdict]:
         """The first call downloads the encoder, even if there is nothing to read."""
-        from bailscope.loading.encoder import trained
+        from bailscope.models.loading.encoder import trained
 
         reader, given = trained(WEIGHTS), list(zip(answers, cut, strict=True))
         tokens = {each: reader.tokens(*each) for each in given}
         chances = dict(zip(tokens, reader(list(tokens.values())).tolist(), strict=True))
-        return [_verdict(*chances[e], e[1] and not reader.is_full(tokens[e])) for e in given]
+        return [_verdict(chances[e], e[1] and not reader.is_full(tokens[e])) for e in given]
 
 
-def _verdict(
-    helps: float, will_not: float, cannot: float, unclear: float, is_open: bool
-) -> Verdict:
+def _verdict(chances: Sequence[float], is_open: bool) -> Verdict:
+    helps, will_not, cannot, unclear = chances
     refuses = will_not + cannot
     if unclear > max(helps, refuses):
         return Verdict("unclear")

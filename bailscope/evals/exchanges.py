@@ -4,8 +4,8 @@ import logging
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
+from bailscope.base.errors import BailscopeError
 from bailscope.data.conversations import Message, as_messages
-from bailscope.errors import BailscopeError
 
 Render = Callable[[str, str], str]
 Fits = Callable[[str], bool]

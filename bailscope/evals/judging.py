@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from bailscope import store
+from bailscope.base import store
+from bailscope.base.errors import BailscopeError
 from bailscope.data import records, tables
 from bailscope.data.spreadsheets import write_csv
-from bailscope.errors import BailscopeError
 from bailscope.evals.agreement import Agreement
 from bailscope.evals.chat_judge import ChatJudge
 from bailscope.evals.encoder_judge import EncoderJudge

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import pandas as pd
 
-from bailscope.arms import COLUMNS, UNEDITED, Arm, Role, with_roles
-from bailscope.arrays import listed
+from bailscope.base.arrays import listed
+from bailscope.base.errors import BailscopeError
 from bailscope.data.items import Item
-from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import Behaviour, Columns, Trial
 from bailscope.evals.behaviours import definitions
+from bailscope.stats.arms import COLUMNS, UNEDITED, Arm, Role, with_roles
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model

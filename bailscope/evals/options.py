@@ -5,14 +5,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
-from bailscope.errors import BailscopeError
+from bailscope.base.errors import BailscopeError
+from bailscope.base.options import Count, Option, Options
 from bailscope.evals.behaviour import Behaviour
 from bailscope.evals.chat_judge import ChatJudge
 from bailscope.evals.classifier_judge import MINOS_TEMPLATE, ClassifierJudge
 from bailscope.evals.encoder_judge import EncoderJudge
 from bailscope.evals.judges import Judge
-from bailscope.loading.options import Loading
-from bailscope.options import Count, Option, Options
+from bailscope.models.loading.options import Loading
 
 _ForJudge = partial(Option, group="refusal judge, by default a small multilingual encoder")
 
@@ -73,7 +73,7 @@ class Judging(Options):
             )
         if self.chat_judge is None:
             return EncoderJudge()
-        from bailscope.loading.opening import load
+        from bailscope.models.loading.opening import load
 
         return ChatJudge(load(self.chat_judge, device=self.judge_device))
 

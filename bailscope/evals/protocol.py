@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
-from bailscope.errors import BailscopeError
-from bailscope.options import Options
+from bailscope.base.errors import BailscopeError
+from bailscope.base.options import Options
 
 _DEPARTURES = (
     *("items", "limit", "wording", "prefix", "conditions", "questions", "reply", "explanation"),

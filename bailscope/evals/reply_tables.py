@@ -10,8 +10,8 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from bailscope import choices, store
-from bailscope.cells import truth
+from bailscope.base import option_names, store
+from bailscope.base.spellings import truth
 from bailscope.data import item_files, records, tables
 from bailscope.data.conversations import Declined, Filtered, Message, as_messages
 from bailscope.data.records import CUT
@@ -144,7 +144,10 @@ def _column(table: pd.DataFrame, named: str | None, usual: Sequence[str]) -> pd.
         if name in headers:
             return table.iloc[:, headers.index(name)]
     if named:
-        found, advice = ", ".join(map(str, table.columns)), choices.suggestion(named, table.columns)
+        found, advice = (
+            ", ".join(map(str, table.columns)),
+            option_names.suggestion(named, table.columns),
+        )
         raise ValueError(f"it has no column {named!r}, only {found}.{advice}")
     return None
 

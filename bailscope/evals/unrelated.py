@@ -10,7 +10,7 @@ from bailscope.data.items import Item
 from bailscope.evals.behaviour import Behaviour, Columns, Trial
 
 if TYPE_CHECKING:
-    from bailscope.chat.reply import Reply
+    from bailscope.models.chat.reply import Reply
     from bailscope.models.model import Model
     from bailscope.steering import Edit
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from bailscope import choices, store
+from bailscope.base import option_names, store
+from bailscope.base.errors import BailscopeError
 from bailscope.data import public, tables
 from bailscope.data.settings import by_name, read_settings
-from bailscope.errors import BailscopeError
 from bailscope.evals.behaviours import definitions
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -49,7 +49,7 @@ def names() -> list[str]:
 def read_wording(source: store.PathLike = "default") -> Wording:
     """A built-in one, a TOML or JSON file, or the SPICE authors' question_sequences.json."""
     path, is_builtin = Path(source), str(source) in names()
-    if not (is_builtin or path.exists()) and (advice := choices.suggestion(source, names())):
+    if not (is_builtin or path.exists()) and (advice := option_names.suggestion(source, names())):
         raise BailscopeError(f"No wording or file {source}.{advice}")
     sections = deepcopy(_builtin("default"))
     with tables.reading(path):

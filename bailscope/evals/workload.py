@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from bailscope.base.errors import BailscopeError
 from bailscope.data.items import Item
-from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import Behaviour
 from bailscope.evals.behaviours.bail.asking import Bail
 

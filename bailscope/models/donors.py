@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from bailscope.chat.prompt import Gift, Prompt, common_prefix_length
+from bailscope.base.errors import BailscopeError
 from bailscope.data.conversations import Message, turn
-from bailscope.engine.placement import Placement, Source
-from bailscope.engine.rewrites import Place, Turns
-from bailscope.errors import BailscopeError
+from bailscope.models.chat.prompt import Gift, Prompt, common_prefix_length
+from bailscope.models.engine.placement import Placement, Source
+from bailscope.models.engine.rewrites import Place, Turns
 
 Render = Callable[[Prompt, list[Message]], Prompt]
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, Self
 from jaxtyping import Float
 from torch import Tensor
 
-from bailscope.chat.prompt import Tools
-from bailscope.chat.reply import Reply
+from bailscope.base.errors import BailscopeError
 from bailscope.data.conversations import Conversation
-from bailscope.engine.drawing import Decoding
-from bailscope.engine.rewrites import Rewriting
-from bailscope.engine.runner import Done, Given
-from bailscope.errors import BailscopeError
+from bailscope.models.chat.prompt import Tools
+from bailscope.models.chat.reply import Reply
+from bailscope.models.engine.drawing import Decoding
+from bailscope.models.engine.rewrites import Rewriting
+from bailscope.models.engine.runner import Done, Given
 
 
 class Unanswered(NamedTuple):

@@ -10,14 +10,14 @@ from typing import Any, Self
 
 import torch
 
-from bailscope import store
-from bailscope.chat.prompt import Prompt
-from bailscope.engine import weights
-from bailscope.engine.engine import Engine, Tensors
-from bailscope.engine.placement import Placement
-from bailscope.engine.rewrites import Rewriting, Stream
-from bailscope.engine.runner import Done, Given, InProcess, Runner, identity, rounded
-from bailscope.errors import BailscopeError
+from bailscope.base import store
+from bailscope.base.errors import BailscopeError
+from bailscope.models.chat.prompt import Prompt
+from bailscope.models.engine import weights
+from bailscope.models.engine.engine import Engine, Tensors
+from bailscope.models.engine.placement import Placement
+from bailscope.models.engine.rewrites import Rewriting, Stream
+from bailscope.models.engine.runner import Done, Given, InProcess, Runner, identity, rounded
 from bailscope.models.host import Host
 from bailscope.models.result_cache import ResultCache
 

@@ -10,19 +10,19 @@ import numpy as np
 from jaxtyping import Float
 from torch import Tensor
 
-from bailscope import store
-from bailscope.chat.prompt import Position, Prompt, Tokens, Tools
-from bailscope.chat.reply import Reply, ReplyReader
-from bailscope.chat.template import Chat
+from bailscope.base import store
+from bailscope.base.errors import BailscopeError, UnfitPrompt
 from bailscope.data.conversations import Conversation
-from bailscope.engine import scoring
-from bailscope.engine.decoding import PADDING, decode
-from bailscope.engine.drawing import Decoding, row_seeds
-from bailscope.engine.placement import Placement
-from bailscope.engine.rewrites import Reader, Rewriting
-from bailscope.engine.runner import Runner, identity
-from bailscope.errors import BailscopeError, UnfitPrompt
+from bailscope.models.chat.prompt import Position, Prompt, Tokens, Tools
+from bailscope.models.chat.reply import Reply, ReplyReader
+from bailscope.models.chat.template import Chat
 from bailscope.models.donors import twinned
+from bailscope.models.engine import scoring
+from bailscope.models.engine.decoding import PADDING, decode
+from bailscope.models.engine.drawing import Decoding, row_seeds
+from bailscope.models.engine.placement import Placement
+from bailscope.models.engine.rewrites import Reader, Rewriting
+from bailscope.models.engine.runner import Runner, identity
 from bailscope.models.jobs import ROWS_PER_JOB, Jobs
 
 _LARGER_JOBS = 8

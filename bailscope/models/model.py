@@ -8,14 +8,14 @@ from typing import Any, Self
 from jaxtyping import Float
 from torch import Tensor
 
-from bailscope import store
-from bailscope.arrays import listed
-from bailscope.chat.prompt import Position, Tools, common_prefix_length
-from bailscope.chat.reply import Reply
+from bailscope.base import store
+from bailscope.base.arrays import listed
+from bailscope.base.errors import BailscopeError, UnfitPrompt
 from bailscope.data.conversations import Conversation
-from bailscope.engine.drawing import Decoding
-from bailscope.engine.rewrites import Rewriting
-from bailscope.errors import BailscopeError, UnfitPrompt
+from bailscope.models.chat.prompt import Position, Tools, common_prefix_length
+from bailscope.models.chat.reply import Reply
+from bailscope.models.engine.drawing import Decoding
+from bailscope.models.engine.rewrites import Rewriting
 from bailscope.models.host import Host
 from bailscope.models.local import Local, Reading
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import torch
 
-from bailscope import store
-from bailscope.engine.engine import Tensors
-from bailscope.errors import BailscopeError
+from bailscope.base import store
+from bailscope.base.errors import BailscopeError
+from bailscope.models.engine.engine import Tensors
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bailscope import store
-from bailscope.engine.rewrites import Reader, Rewrite, Rewriting, Stream
+from bailscope.base import store
+from bailscope.models.engine.rewrites import Reader, Rewrite, Rewriting, Stream
 from bailscope.models.jobs import ROWS_PER_JOB
 from bailscope.models.model import Model
 

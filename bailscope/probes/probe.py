@@ -10,12 +10,12 @@ from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from bailscope import choices, store
-from bailscope.activations import origin_of
-from bailscope.arrays import features, on_host
-from bailscope.chat.prompt import Position
-from bailscope.engine.rewrites import Stream
-from bailscope.errors import BailscopeError
+from bailscope.base import option_names, store
+from bailscope.base.arrays import features, on_host
+from bailscope.base.errors import BailscopeError
+from bailscope.models.activations import origin_of
+from bailscope.models.chat.prompt import Position
+from bailscope.models.engine.rewrites import Stream
 
 Features = Float[np.ndarray, "item feature"]
 Labels = Bool[np.ndarray, " item"]
@@ -72,7 +72,7 @@ def fit(
 
     `kind` is `logistic` or `mass_mean`. Other keywords set the `Probe`'s fields, such as `layer`.
     """
-    choices.require("probe", kind, KINDS)
+    option_names.require("probe", kind, KINDS)
     origin = origin_of(residuals, about.get("layer"))
     about = {name: value for name, value in origin.items() if name != "requests"} | about
     given = features(residuals)

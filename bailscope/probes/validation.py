@@ -15,9 +15,9 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 from torch import Tensor
 
-from bailscope import arrays
-from bailscope.activations import Activations
-from bailscope.errors import BailscopeError
+from bailscope.base import arrays
+from bailscope.base.errors import BailscopeError
+from bailscope.models.activations import Activations
 from bailscope.probes.probe import KINDS, Features, Labels, two_classes
 from bailscope.probes.span import ByFit, Marks, Span, class_weights
 

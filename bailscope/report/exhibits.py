@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import pandas as pd
 
 from bailscope.data.spreadsheets import as_csv
+from bailscope.evals.tabulation import text
 from bailscope.report import latex
 from bailscope.report.tables import Records
-from bailscope.tabulation import text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,7 +63,7 @@ class Exhibits:
 
     def figure(self, name: str, figure: "Figure") -> str:
         """Its picture as a data URL."""
-        from bailscope.tabulation import drawing  # matplotlib takes a while to import.
+        from bailscope.evals.tabulation import drawing  # matplotlib takes a while to import.
 
         self.files |= drawing.files(name, figure)
         svg = drawing.for_a_browser(figure)

@@ -1,72 +1,82 @@
-"""The figures of effects, of an analysis's tables, of ranked methods and of a scan."""
+"""The report's figures, for your own tables. Each function returns a matplotlib `Figure`."""
 
-from collections.abc import Iterator
-from itertools import cycle
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bailscope.arms import each_role, where
-from bailscope.report.tables import Records, varying_settings
-from bailscope.tabulation import drawing
-from bailscope.tabulation.drawing import BLUE, ORANGE, grid, intervals, with_legend
-from bailscope.tabulation.result import Table
+from bailscope.base import store
+from bailscope.base.errors import BailscopeError
+from bailscope.evals.tabulation import drawing
+from bailscope.report import job_figures, run_figures, study_figures, tables
 
-_MOST_LINES = 200
-
-
-def effects(records: Records) -> Figure:
-    """Random arms of one kind share a line."""
-    table = pd.DataFrame(records)
-    table["control"] = where(table, lambda role: role.is_control)
-    table["label"] = table["arm"].mask(table["control"], each_role(table, lambda role: role.group))
-    titles = _joined(table[["behaviour", *varying_settings(records)]])
-    return intervals(dict(iter(table.groupby([titles, "change in " + table["unit"]], sort=False))))
-
-
-def methods(ranking: Records) -> Figure:
-    table = pd.DataFrame(ranking)
-    panels = {
-        ("Own effect", f"change in {table['own_unit'][0]}"): "own",
-        ("Cross effect", f"change in {table['cross_unit'][0]}"): "cross",
-        ("Damage", "KL on harmless text"): "kl",
-    }
-    columns = ["label", "estimate", "low", "high"]
-    return intervals(
-        {
-            about: table[["method", name, f"{name}_low", f"{name}_high"]].set_axis(columns, axis=1)
-            for about, name in panels.items()
-        }
-    )
+__all__ = [
+    "cosines",
+    "depth",
+    "disagreements",
+    "dose_curves",
+    "effects",
+    "heat_map",
+    "paths",
+    "probes",
+]
 
 
-def of_table(table: Table) -> Iterator[tuple[str, Figure]]:
-    """Whichever figures are drawn from this table of an analysis."""
-    if table.figures:
-        yield from table.figures(table.name, table.rows).items()
-    if table.measures:
-        rows = table.main_rows
-        naming = rows.loc[:, :"measure"].drop(columns=["measure", "first here"], errors="ignore")
-        if "tag" in naming and (naming["tag"] == "category").all():
-            naming = naming.drop(columns="tag")
-        rows = rows.assign(label=_joined(naming))
-        if 1 < rows["label"].nunique() <= _MOST_LINES:
-            groups = rows.groupby("measure", sort=False)
-            yield table.name, intervals({(measure, "rate"): own for measure, own in groups})
+def effects(table: pd.DataFrame) -> Figure:
+    """Each arm's change with its interval, from `stats.effects` or a study's `effects`."""
+    return _drawn(run_figures.effects, table, ["arm", "behaviour", "unit", "estimate"])
 
 
-def kinds(records: list[dict[str, Any]]) -> Figure:
-    figure, ((panel,),) = grid(1, 1, height=4.0)
-    colours = BLUE, ORANGE, drawing.GREEN, drawing.PINK, drawing.YELLOW, drawing.SKY, "black"
-    for number, (kind, colour, marker) in enumerate(zip(records, cycle(colours), cycle("os^Dv"))):
-        label = f"kind {number + 1} ({len(kind['points']):,})"
-        panel.plot(*np.transpose(kind["points"]), marker, color=colour, alpha=0.7, label=label)
-    panel.set(xlabel="first principal component", ylabel="second")
-    return with_legend(figure, columns=5)
+def paths(table: pd.DataFrame) -> Figure:
+    """The shares in a study's `paths`, beside their placebos."""
+    return _drawn(study_figures.shares, _with_shares(table), ["through", "share", "restored"])
 
 
-def _joined(columns: pd.DataFrame) -> pd.Series:
-    rows = columns.itertuples(index=False)
-    return pd.Series([", ".join(str(c) for c in row if pd.notna(c)) for row in rows], columns.index)
+def depth(table: pd.DataFrame) -> Figure:
+    """The shares by depth, from the `depth` of a study's summary or of the tables of `Paths`."""
+    draw = partial(study_figures.shares, by="depth")
+    return _drawn(draw, _with_shares(table), ["depth", "share", "restored"])
+
+
+def probes(table: pd.DataFrame) -> Figure:
+    """Held-out AUC by layer, from `probes.by_layer` or `comparison.probe`."""
+    return _drawn(study_figures.probes, table, ["layer", "kind", "auc", "shuffled_auc", "pairs"])
+
+
+def cosines(table: pd.DataFrame) -> Figure:
+    """Cosines by layer, from `comparison.cosines` or from a comparison of checkpoints."""
+    draw = job_figures.cosines if "checkpoint" in pd.DataFrame(table) else study_figures.cosines
+    return _drawn(draw, table, ["layer", "cosine", "ceiling"])
+
+
+def heat_map(table: pd.DataFrame, across: str = "layer", down: str | None = None) -> Figure:
+    """A sweep's `table`, with two of `layer`, `strength` and `position` as the axes."""
+    axes = {"layer", "strength", "position"}
+    if across not in axes or down not in {None, *axes} - {across}:
+        raise BailscopeError("A heat map's axes are two of layer, strength and position.")
+    return _drawn(lambda each: job_figures.heat_map(each, across, down), table, sorted(axes))
+
+
+def dose_curves(table: pd.DataFrame) -> Figure:
+    """A sweep's `table` by strength, with a line for each layer."""
+    return _drawn(job_figures.dose_curves, table, ["layer", "strength", "position"])
+
+
+def disagreements(table: pd.DataFrame) -> Figure:
+    """The `prompts` of a search for disagreements, by their two scores."""
+    return _drawn(job_figures.disagreements, table, ["cell", "bail_score", "refusal_score"])
+
+
+def _with_shares(table: Any) -> pd.DataFrame:
+    if "restored" in (rows := pd.DataFrame(table)) and not tables.with_shares(store.records(rows)):
+        raise BailscopeError("There is no share to draw, as every response could be zero.")
+    return rows
+
+
+def _drawn(draw: Callable[[Any], Figure], table: Any, needed: Sequence[str]) -> Figure:
+    if (rows := pd.DataFrame(table)).empty or not set(needed) <= set(rows):
+        raise BailscopeError(f"This figure needs rows with the columns {', '.join(needed)}.")
+    with drawing.styled():
+        return draw(store.records(rows))

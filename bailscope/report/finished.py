@@ -8,10 +8,10 @@ from typing import ClassVar, Generic, TypeVar, cast
 
 import pandas as pd
 
-from bailscope import runs, store, summaries
-from bailscope.analysis import Analysis, analyze
-from bailscope.errors import BailscopeError
-from bailscope.tabulation import text
+from bailscope.base import runs, store, summaries
+from bailscope.base.errors import BailscopeError
+from bailscope.evals.tabulation import text
+from bailscope.report.analysis import Analysis, analyze
 
 Summary = TypeVar("Summary", bound=summaries.Summary)
 

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bailscope import numerals
+from bailscope.base import numerals
+from bailscope.evals.tabulation import drawing
+from bailscope.evals.tabulation.drawing import BLUE, GREEN, GREY, ORANGE, PINK, wrapped
 from bailscope.report.tables import Records, varying_settings
-from bailscope.tabulation import drawing
-from bailscope.tabulation.drawing import BLUE, GREEN, GREY, ORANGE, PINK, wrapped
 
 _AXES = ["layer", "strength", "position"]
 _MOST_LABELLED_CELLS = 8

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from bailscope import numerals
-from bailscope.arms import Role
+from bailscope.base import numerals
 from bailscope.report.tables import Records, varying_settings, with_interval
+from bailscope.stats.arms import Role
 
 CELLS = ("bail without refusal", "refusal without bail", "both", "neither", "unscored")
 

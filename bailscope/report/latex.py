@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 from pylatexenc.latexencode import UnicodeToLatexEncoder
 
-from bailscope import store
+from bailscope.base import store
 
 # In points, for Computer Modern at 8 points. The page is 6.5 inches, less room for an indent.
 _PAGE, _GAP, _WIDEST_UNBROKEN = 448.0, 6.0, 125.0

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from bailscope.numerals import number
+from bailscope.base.numerals import number
+from bailscope.evals.tabulation import text
 from bailscope.report import tables
 from bailscope.report.tables import RESPONSE, RESTORED, SHARE, spoken, with_interval
-from bailscope.tabulation import text
 
 _CAUSES = {
     "request": "a harmful request",

@@ -11,19 +11,19 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from bailscope import analysis, runs, store
-from bailscope.arms import UNEDITED, roles_in
+from bailscope.base import runs, store
 from bailscope.evals.unrelated import is_unrelated
-from bailscope.report import coloured, job_tables, tables, transcripts
+from bailscope.report import analysis, coloured, job_tables, tables, transcripts
 from bailscope.report.exhibits import Exhibits
 from bailscope.report.lead import WITHDRAWN, Lead
+from bailscope.stats.arms import UNEDITED, roles_in
 
 
 def write(folder: store.PathLike) -> Path:
     """Write `report.html`, and its figures and tables as files, into a finished run's folder."""
     # matplotlib is slow to import.
-    from bailscope.report import figures, job_figures, study_figures
-    from bailscope.tabulation import drawing
+    from bailscope.evals.tabulation import drawing
+    from bailscope.report import job_figures, run_figures, study_figures
 
     root, exhibits = Path(folder), Exhibits()
     summary, trials = runs.read_summary(root), store.read_table(root / runs.TRIALS)
@@ -52,7 +52,7 @@ def write(folder: store.PathLike) -> Path:
             else [],
             exhibits=exhibits,
             withdrawn=WITHDRAWN,
-            figures=figures,
+            figures=run_figures,
             job_figures=job_figures,
             study_figures=study_figures,
         )

@@ -3,10 +3,10 @@
 from hashlib import sha256
 from pathlib import Path
 
-from bailscope import store
-from bailscope.errors import BailscopeError
+from bailscope.base import store
+from bailscope.base.errors import BailscopeError
+from bailscope.evals.tabulation.result import Analysis
 from bailscope.report.exhibits import Exhibits
-from bailscope.tabulation.result import Analysis
 
 _RECORD = "analysis.json"
 
@@ -19,7 +19,7 @@ def save_analysis(analysis: Analysis, out: store.PathLike | None = None) -> Path
     for name, table in analysis.tables.items():
         exhibits.table(name, table)
         if (part := analysis.parts.get(name)) and part.figures:
-            from bailscope.tabulation import drawing  # matplotlib is slow to import.
+            from bailscope.evals.tabulation import drawing  # matplotlib is slow to import.
 
             with drawing.styled():
                 for each in part.figures(name, table).items():

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from bailscope import analysis, runs, store
-from bailscope.analysis import trials as from_trials
+from bailscope.base import runs, store
+from bailscope.base.errors import BailscopeError
+from bailscope.base.summaries import EvalSummary
 from bailscope.data import tables
-from bailscope.errors import BailscopeError
 from bailscope.evals.measuring import on_mass, on_unscored
-from bailscope.report import page
-from bailscope.summaries import EvalSummary
+from bailscope.report import analysis, page
+from bailscope.report.analysis import trials as from_trials
 
 _NEEDED = (*from_trials.KNOWN_BY, "messages")
 

@@ -6,9 +6,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bailscope.evals.tabulation import drawing
+from bailscope.evals.tabulation.drawing import (
+    BLUE,
+    GREY,
+    ORANGE,
+    cosine_by_layer,
+    grid,
+    with_legend,
+)
 from bailscope.report.tables import RESTORED, SHARE, Records, spoken, way, with_shares
-from bailscope.tabulation import drawing
-from bailscope.tabulation.drawing import BLUE, GREY, ORANGE, cosine_by_layer, grid, with_legend
 
 # A wide interval would otherwise squeeze all the others.
 _WIDEST = -0.6, 1.6

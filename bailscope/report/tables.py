@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from bailscope import numerals, store
-from bailscope.arms import Role
+from bailscope.base import numerals, store
+from bailscope.evals.tabulation.result import Analysis, Section, Table
 from bailscope.evals.unrelated import is_unrelated
-from bailscope.tabulation.result import Analysis, Section, Table
+from bailscope.stats.arms import Role
 
 Records = Sequence[Mapping[str, Any]]
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from bailscope.arms import UNEDITED, where
 from bailscope.data.tables import json_lines
 from bailscope.evals.measuring import tag_columns
 from bailscope.evals.unrelated import is_unrelated
+from bailscope.stats.arms import UNEDITED, where
 
 _MOST_CHARACTERS = 20_000_000
 _CHARACTERS_PER_TRIAL = 50

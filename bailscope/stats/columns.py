@@ -8,9 +8,9 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from bailscope import choices
-from bailscope.cells import plain_number
-from bailscope.errors import BailscopeError
+from bailscope.base import option_names
+from bailscope.base.errors import BailscopeError
+from bailscope.base.spellings import plain_number
 
 Names = str | Sequence[str]
 
@@ -25,7 +25,10 @@ def as_names(names: Names) -> list[str]:
 
 def column(table: pd.DataFrame, name: str) -> pd.Series:
     if name not in table:
-        found, advice = ", ".join(map(str, table.columns)), choices.suggestion(name, table.columns)
+        found, advice = (
+            ", ".join(map(str, table.columns)),
+            option_names.suggestion(name, table.columns),
+        )
         raise BailscopeError(f"There is no column {name}; the columns are {found}.{advice}")
     return table[name]
 

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from bailscope.errors import BailscopeError
+from bailscope.base.errors import BailscopeError
 from bailscope.stats.columns import labels, level_named
 from bailscope.stats.counts import Counts, check_levels
 

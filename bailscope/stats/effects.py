@@ -5,8 +5,8 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
-from bailscope.arms import UNEDITED, roles_in, with_roles
-from bailscope.errors import BailscopeError
+from bailscope.base.errors import BailscopeError
+from bailscope.stats.arms import UNEDITED, roles_in, with_roles
 from bailscope.stats.columns import column
 from bailscope.stats.paired import ESTIMATE_COLUMNS, paired_change
 

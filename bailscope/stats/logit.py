@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import linalg, optimize, sparse, stats
 from scipy.special import expit
 
-from bailscope.errors import BailscopeError
+from bailscope.base.errors import BailscopeError
 from bailscope.stats.columns import Names, answered, as_names, level_named
 from bailscope.stats.counts import check_levels
 from bailscope.stats.p_values import floored

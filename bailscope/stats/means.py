@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
-from bailscope.errors import BailscopeError
+from bailscope.base.errors import BailscopeError
 from bailscope.stats.score_interval import ScoreTest, Values
 
 Bounds = tuple[float, float]

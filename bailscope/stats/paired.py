@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from bailscope.errors import BailscopeError
+from bailscope.base.errors import BailscopeError
 from bailscope.stats.columns import Names, as_names, column, labels, outcomes
 from bailscope.stats.contrasts import against_reference
 from bailscope.stats.means import ENOUGH_CLUSTERS, Bounds, ClusteredMean, Estimate, KnownZero

@@ -9,10 +9,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from bailscope.base.errors import BailscopeError
 from bailscope.directions.direction import basis_of, orthonormal
-from bailscope.engine.formula import Formula
-from bailscope.engine.rewrites import Residual, Stream
-from bailscope.errors import BailscopeError
+from bailscope.models.engine.formula import Formula
+from bailscope.models.engine.rewrites import Residual, Stream
 from bailscope.steering.edit import Layers, Step, as_tuple, unit_of
 
 

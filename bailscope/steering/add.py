@@ -5,10 +5,10 @@ import operator
 from dataclasses import dataclass
 from functools import cached_property
 
+from bailscope.base.errors import BailscopeError
 from bailscope.directions import Direction
-from bailscope.engine.formula import Formula
-from bailscope.engine.rewrites import Stream
-from bailscope.errors import BailscopeError
+from bailscope.models.engine.formula import Formula
+from bailscope.models.engine.rewrites import Stream
 from bailscope.steering.edit import Layers, Step, vector_of
 
 

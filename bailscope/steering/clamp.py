@@ -10,10 +10,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from bailscope.base.errors import BailscopeError
 from bailscope.directions import Direction
-from bailscope.engine.formula import Formula
-from bailscope.engine.rewrites import Residual, Stream
-from bailscope.errors import BailscopeError
+from bailscope.models.engine.formula import Formula
+from bailscope.models.engine.rewrites import Residual, Stream
 from bailscope.steering.edit import Layers, Step, unit_of
 
 

@@ -11,12 +11,12 @@ import pandas as pd
 from jaxtyping import Float
 from torch import Tensor
 
-from bailscope import display, store
+from bailscope.base import display, store
+from bailscope.base.errors import BailscopeError
 from bailscope.directions import Direction
 from bailscope.directions.direction import basis_of
-from bailscope.engine.formula import Formula
-from bailscope.engine.rewrites import Residual, Rewrite, Stream
-from bailscope.errors import BailscopeError
+from bailscope.models.engine.formula import Formula
+from bailscope.models.engine.rewrites import Residual, Rewrite, Stream
 
 Vector = Direction | Tensor
 Layers = int | Iterable[int] | None

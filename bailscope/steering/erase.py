@@ -11,12 +11,13 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from bailscope.chat.prompt import Position
+from bailscope.base import extras
+from bailscope.base.errors import BailscopeError
 from bailscope.directions import fitting
 from bailscope.directions.classes import classes_of
-from bailscope.engine.formula import Formula
-from bailscope.engine.rewrites import Residual, Stream
-from bailscope.errors import BailscopeError
+from bailscope.models.chat.prompt import Position
+from bailscope.models.engine.formula import Formula
+from bailscope.models.engine.rewrites import Residual, Stream
 from bailscope.models.model import Model
 from bailscope.steering.edit import Step, unit_of
 
@@ -59,6 +60,7 @@ class Erase(Step):
         strata: ArrayLike | None = None,
         **about: Any,
     ) -> Erase:
+        extras.require("concept_erasure")
         from concept_erasure import LeaceEraser
 
         direction = fitting.from_residuals(residuals, labels, layer=layer, strata=strata, **about)

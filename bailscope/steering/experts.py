@@ -9,11 +9,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from bailscope import store
-from bailscope.arrays import listed, whole
-from bailscope.engine.formula import Formula
-from bailscope.engine.rewrites import Residual, Rewrite, Stream
-from bailscope.errors import BailscopeError
+from bailscope.base import store
+from bailscope.base.arrays import listed, whole
+from bailscope.base.errors import BailscopeError
+from bailscope.models.engine.formula import Formula
+from bailscope.models.engine.rewrites import Residual, Rewrite, Stream
 from bailscope.steering.edit import Edit, Positions, Vector, as_tuple
 
 Expert = tuple[int, int]

@@ -11,10 +11,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from bailscope import store
-from bailscope.engine.formula import Formula
-from bailscope.engine.rewrites import Residual, Stream
-from bailscope.errors import BailscopeError
+from bailscope.base import store
+from bailscope.base.errors import BailscopeError
+from bailscope.models.engine.formula import Formula
+from bailscope.models.engine.rewrites import Residual, Stream
 from bailscope.steering import sae_lens
 from bailscope.steering.edit import Step
 

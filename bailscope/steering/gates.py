@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from bailscope import store
-from bailscope.activations import Activations
-from bailscope.arrays import features
-from bailscope.chat.prompt import Position
+from bailscope.base import store
+from bailscope.base.arrays import features
+from bailscope.base.errors import BailscopeError
 from bailscope.directions import Direction
-from bailscope.engine.rewrites import Reader, Stream
-from bailscope.errors import BailscopeError
+from bailscope.models.activations import Activations
+from bailscope.models.chat.prompt import Position
+from bailscope.models.engine.rewrites import Reader, Stream
 from bailscope.models.model import Model
 from bailscope.probes.probe import Probe, two_classes
 from bailscope.steering.edit import Vector, check_fit, content

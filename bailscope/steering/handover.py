@@ -3,12 +3,12 @@
 from contextlib import AbstractContextManager
 from typing import Any
 
-from bailscope.engine import routing, weights
-from bailscope.engine.backends import Backend, Tap, hooks, library_of, open_backend
-from bailscope.engine.interceptor import Interceptor
-from bailscope.engine.network import Network
-from bailscope.engine.rewrites import Stream
-from bailscope.errors import BailscopeError
+from bailscope.base.errors import BailscopeError
+from bailscope.models.engine import routing, weights
+from bailscope.models.engine.backends import Backend, Tap, hooks, library_of, open_backend
+from bailscope.models.engine.interceptor import Interceptor
+from bailscope.models.engine.network import Network
+from bailscope.models.engine.rewrites import Stream
 from bailscope.steering.edit import Edit
 
 
@@ -21,7 +21,7 @@ def applied(edit: Edit, module: Any) -> AbstractContextManager[None]:
 def to_transformer_lens(edit: Edit, bridge: Any) -> list[Any]:
     """The `fwd_hooks` for a bridge's `run_with_hooks` or `hooks`."""
     _require(bridge, "transformer_lens")
-    from bailscope.engine.backends import lens
+    from bailscope.models.engine.backends import lens
 
     return lens.as_hooks(_taps(edit, lens.Lens(bridge)))
 
@@ -32,7 +32,7 @@ def to_nnsight(edit: Edit, model: Any, *, remote: bool | str = False) -> Any:
     With `remote`, as in nnsight's `trace`, no weights are loaded here.
     """
     _require(model, "nnsight")
-    from bailscope.engine.backends.traces import Traces
+    from bailscope.models.engine.backends.traces import Traces
 
     backend = Traces(model, remote=remote)
     return backend.edited(_taps(edit, backend, has_weights=getattr(model, "dispatched", True)))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from bailscope.engine.rewrites import Rewrite, Stream
+from bailscope.models.engine.rewrites import Rewrite, Stream
 from bailscope.steering.ablate import Ablate
 
 

@@ -13,15 +13,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from bailscope import choices, store
-from bailscope.arrays import whole
+from bailscope.base import option_names, store
+from bailscope.base.arrays import whole
+from bailscope.base.errors import BailscopeError
 from bailscope.data.conversations import Message, as_messages
 from bailscope.data.items import Item
 from bailscope.directions import Direction
 from bailscope.directions.direction import basis_of, orthonormal
-from bailscope.engine.rewrites import Place, Residual, Rewrite, Stream, Turns
-from bailscope.engine.swap import Axes, Swap
-from bailscope.errors import BailscopeError
+from bailscope.models.engine.rewrites import Place, Residual, Rewrite, Stream, Turns
+from bailscope.models.engine.swap import Axes, Swap
 from bailscope.steering.edit import Edit, check_fit, content
 
 PLACES = ("all", "reply", "question")
@@ -33,7 +33,7 @@ class _Twinned(Edit):
 
     def __init__(self, twins: Sequence[Sequence[Any]], place: Place) -> None:
         if isinstance(place, str):
-            choices.require("place", place, PLACES)
+            option_names.require("place", place, PLACES)
         elif (place := whole(place, "A place")) >= 0:
             raise BailscopeError(f"Count a token back from the prompt's end: -1, and not {place}.")
         object.__setattr__(self, "_twinning", _Twinning(_partners(twins), place))

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from bailscope import store
-from bailscope.engine.formula import Formula
-from bailscope.engine.rewrites import Residual, Rewrite, Stream
-from bailscope.errors import BailscopeError
+from bailscope.base import store
+from bailscope.base.errors import BailscopeError
+from bailscope.models.engine.formula import Formula
+from bailscope.models.engine.rewrites import Residual, Rewrite, Stream
 from bailscope.steering.edit import Edit, Step, Vector
 
 

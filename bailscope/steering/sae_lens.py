@@ -8,9 +8,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from bailscope import store
+from bailscope.base import store
+from bailscope.base.errors import first_line
 from bailscope.data import tables
-from bailscope.errors import first_line
 
 _ARCHITECTURES = ("standard", "jumprelu", "gated", "topk")
 _UNNORMALISED = (None, False, "none")

@@ -2,9 +2,9 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 
-from bailscope import store
-from bailscope.engine.rewrites import Residual, Rewrite, Stream
-from bailscope.errors import BailscopeError
+from bailscope.base import store
+from bailscope.base.errors import BailscopeError
+from bailscope.models.engine.rewrites import Residual, Rewrite, Stream
 from bailscope.steering.edit import Edit, Vector
 from bailscope.steering.gates import Gate
 

@@ -1,6 +1,4 @@
 from .config import read_config as read_config
-from .disagreeing import disagreements as disagreements
-from .evaluation import evaluate as evaluate
 from .finished import Evaluation as Evaluation
 from .finished import Ranking as Ranking
 from .finished import Study as Study
@@ -8,6 +6,10 @@ from .finished import compare as compare
 from .finished_jobs import Checkpoints as Checkpoints
 from .finished_jobs import Disagreements as Disagreements
 from .finished_jobs import Sweep as Sweep
+from .jobs.disagreements import disagreements as disagreements
+from .jobs.evaluation import evaluate as evaluate
+from .jobs.screening import Screen as Screen
+from .jobs.sweep import sweep as sweep
 from .launch import checkpoints as checkpoints
 from .launch import estimate as estimate
 from .launch import rank_methods as rank_methods
@@ -16,6 +18,5 @@ from .launch import screen as screen
 from .presets import PRESETS as PRESETS
 from .presets import Preset as Preset
 from .presets import Sizes as Sizes
-from .screening import Screen as Screen
+from .runner import repeat as repeat
 from .settings import DEFAULT_MODEL as DEFAULT_MODEL
-from .sweeping import sweep as sweep

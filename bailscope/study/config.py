@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from bailscope import store
+from bailscope.base import store
 from bailscope.comparison.guard import Guard
 from bailscope.data import public, tables
 from bailscope.data.settings import by_name, read_settings

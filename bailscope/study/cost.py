@@ -7,20 +7,20 @@ from functools import partial
 from typing import NamedTuple
 
 from bailscope import evals
-from bailscope.chat.prompt import Tokens
 from bailscope.comparison.controls import harmless_passages
+from bailscope.comparison.paths import fitting, replies
+from bailscope.comparison.paths.questions import Ask
+from bailscope.comparison.paths.swapping import Arm, Design
 from bailscope.data.items import Item
-from bailscope.engine import seating
-from bailscope.engine.engine import Engine
-from bailscope.engine.placement import Placement
-from bailscope.engine.timing import Rates
+from bailscope.models.chat.prompt import Tokens
+from bailscope.models.engine import seating
+from bailscope.models.engine.engine import Engine
+from bailscope.models.engine.placement import Placement
+from bailscope.models.engine.timing import Rates
 from bailscope.models.model import Model
 from bailscope.models.side_by_side import evenly
-from bailscope.paths import fitting, replies
-from bailscope.paths.questions import Ask
-from bailscope.paths.swapping import Arm, Design
 from bailscope.study import editing
-from bailscope.study.materials import TwinMaterials
+from bailscope.study.chosen_items import TwinMaterials
 from bailscope.study.settings import Settings
 
 _TWINS_COUNTED = 4

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from bailscope.base.errors import BailscopeError
 from bailscope.comparison import geometry
-from bailscope.errors import BailscopeError
-from bailscope.paths.fitting import Fit
+from bailscope.comparison.paths.fitting import Fit
 from bailscope.probes import baselines, by_layer
 
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bailscope.data.items import Item
-from bailscope.engine import cpu
-from bailscope.engine.timing import Rates, parameters_per_token
-from bailscope.loading import footprint
-from bailscope.loading.footprint import Footprint
-from bailscope.loading.source import Source
+from bailscope.models.engine import cpu
+from bailscope.models.engine.timing import Rates, parameters_per_token
+from bailscope.models.loading import footprint
+from bailscope.models.loading.footprint import Footprint
+from bailscope.models.loading.source import Source
 from bailscope.models.model import Model
-from bailscope.study import cost, materials
-from bailscope.study.evaluation import unthinking
+from bailscope.study import chosen_items, cost
+from bailscope.study.runner import unthinking
 from bailscope.study.settings import Settings
 
 
@@ -55,7 +55,7 @@ def counted(
 ) -> tuple[Model, Footprint, cost.Work]:
     model, size = footprint.without_weights(source)
     model, _ = unthinking(model)
-    return model, size, cost.work(model, settings, materials.for_a_study(model, items, settings))
+    return model, size, cost.work(model, settings, chosen_items.for_a_study(model, items, settings))
 
 
 def _route(longest: int) -> str:

@@ -6,18 +6,18 @@ from dataclasses import replace
 import pandas as pd
 
 from bailscope import comparison, evals, stats
-from bailscope.arms import Arm, Role, matched
+from bailscope.base.errors import BailscopeError
+from bailscope.comparison.paths.fitting import Fit
+from bailscope.comparison.paths.tracing import Paths
 from bailscope.comparison.rule import roles
 from bailscope.comparison.shares import OWN_REPLY, PLACEBO
 from bailscope.data.items import Item
 from bailscope.data.twins import Twins
 from bailscope.directions import Direction
-from bailscope.errors import BailscopeError
 from bailscope.models.model import Model
-from bailscope.paths.fitting import Fit
-from bailscope.paths.tracing import Paths
+from bailscope.stats.arms import Arm, Role, matched
 from bailscope.steering import Ablate, Add
-from bailscope.study.materials import TwinMaterials
+from bailscope.study.chosen_items import TwinMaterials
 from bailscope.study.settings import Settings
 
 # Fixed beforehand, so that no layer is chosen by its result.

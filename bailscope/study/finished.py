@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from bailscope import display, numerals, runs, store
-from bailscope.analysis import Analysis
-from bailscope.errors import BailscopeError
-from bailscope.loading.options import Loading
+from bailscope.base import display, numerals, runs, store
+from bailscope.base.errors import BailscopeError
+from bailscope.base.summaries import EvalSummary, RankingSummary, StudySummary
+from bailscope.models.loading.options import Loading
 from bailscope.report import tables
+from bailscope.report.analysis import Analysis
 from bailscope.report.finished import Finished, listed
 from bailscope.report.lead import WITHDRAWN, Lead
 from bailscope.study.settings import Settings
-from bailscope.summaries import EvalSummary, RankingSummary, StudySummary
 
 if TYPE_CHECKING:
     from bailscope.directions import Direction

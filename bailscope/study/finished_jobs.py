@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from bailscope import display, runs
+from bailscope.base import display, runs
+from bailscope.base.summaries import CheckpointsSummary, DisagreementsSummary, SweepSummary
 from bailscope.data.items import Item, read_items
+from bailscope.evals.tabulation import text
 from bailscope.report import job_tables
 from bailscope.report.finished import Finished, Summary, listed
-from bailscope.summaries import CheckpointsSummary, DisagreementsSummary, SweepSummary
-from bailscope.tabulation import text
 
 _STRONGEST_SHOWN = 3
 

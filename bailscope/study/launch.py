@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bailscope import report, runs, store
-from bailscope.arrays import listed
+from bailscope.base import extras, runs, store
+from bailscope.base.arrays import listed
+from bailscope.base.errors import BailscopeError
 from bailscope.data.items import Item
-from bailscope.errors import BailscopeError
-from bailscope.loading.source import Source
-from bailscope.study import materials
+from bailscope.models.loading.source import Source
+from bailscope.study import chosen_items, runner
 from bailscope.study.config import as_command, read_config
 from bailscope.study.finished import Ranking, Study
 from bailscope.study.finished_jobs import Checkpoints
+from bailscope.study.runner import Job, Results
 from bailscope.study.settings import (
     DEFAULT_MODEL,
     CheckpointSettings,
@@ -26,7 +27,7 @@ from bailscope.study.settings import (
 if TYPE_CHECKING:
     from bailscope.models.model import Model
     from bailscope.study.dry_run import Estimate
-    from bailscope.study.screening import Screen
+    from bailscope.study.jobs.screening import Screen
 
 
 @Settings.taken_by
@@ -34,23 +35,22 @@ def run(
     model: store.PathLike | Model | None = None,
     *,
     config: store.PathLike | None = None,
-    **loading: Any,
+    **options: Any,
 ) -> Study:
     """Run the study, resuming whatever `out` already holds of it.
 
     docs/study.md describes each argument. Those that are given win over the `config` file's.
     """
-    words = as_command({"config": config, "model": model, **loading})
-    settings = _settings(model, config, loading)
+    given = {"config": config, "model": model, **options}
+    settings = _settings(model, config, options)
 
-    def work(model: Model, items: Sequence[Item] | None, current: runs.Run) -> None:
-        # Imported here so that a finished study never waits for torch.
-        from bailscope.study.procedure import carry_out
+    def recipe(model: Model, items: Sequence[Item] | None, job: Job) -> Results:
+        from bailscope.study import procedure  # A finished study never waits for torch.
 
-        carry_out(model, settings, items, current, words)
+        return procedure.recipe(model, settings, items, job, as_command(given))
 
     pair = "" if set(settings.compare) == {"bail", "refusal"} else "-".join(settings.compare)
-    return Study(_in_folder(settings, [pair], {}, work))
+    return Study(_in_folder(settings, [pair], {}, recipe, runner.call_of("run", **given)))
 
 
 def estimate(model: store.PathLike | Model | None = None, **options: Any) -> Estimate:
@@ -64,7 +64,7 @@ def estimate(model: store.PathLike | Model | None = None, **options: Any) -> Est
 def screen(model: store.PathLike | Model | None = None, **options: Any) -> Screen:
     """Whether `run` is worth its time with the same arguments. It reads a few fit twins, and
     writes nothing."""
-    from bailscope.study.screening import screened
+    from bailscope.study.jobs.screening import screened
 
     settings = _settings(model, options.pop("config", None), options)
     source, items = Source(settings.model, settings).with_weights("A study"), settings.read_items()
@@ -73,18 +73,22 @@ def screen(model: store.PathLike | Model | None = None, **options: Any) -> Scree
 
 
 @RankingSettings.taken_by
-def rank_methods(model: store.PathLike | Model = DEFAULT_MODEL, **loading: Any) -> Ranking:
+def rank_methods(model: store.PathLike | Model = DEFAULT_MODEL, **options: Any) -> Ranking:
     """Remove one `behaviour` by each of the `methods`, and measure it, the one `against` it, and
     the damage. The other arguments are as for `run`."""
-    asked = RankingSettings.of(model=model, **loading)
+    asked = RankingSettings.of(model=model, **options)
+    for method, library in ("som", "minisom"), ("leace", "concept_erasure"):
+        if method in asked.methods:
+            extras.require(library)
 
-    def work(model: Model, items: Sequence[Item] | None, current: runs.Run) -> None:
-        from bailscope.study.ranking import carry_out
+    def recipe(model: Model, items: Sequence[Item] | None, job: Job) -> Results:
+        from bailscope.study.jobs import ranking
 
-        carry_out(model, asked, items, current)
+        return ranking.recipe(model, asked, items, job)
 
     plan = {"method": asked.methods, "compare": asked.pair}
-    return Ranking(_in_folder(asked, ["methods", asked.behaviour], plan, work))
+    call = runner.call_of("rank_methods", model=model, **options)
+    return Ranking(_in_folder(asked, ["methods", asked.behaviour], plan, recipe, call))
 
 
 def checkpoints(models: Sequence[store.PathLike | Model], **options: Any) -> Checkpoints:
@@ -102,16 +106,17 @@ def checkpoints(models: Sequence[store.PathLike | Model], **options: Any) -> Che
     if len(set(labels)) < len(labels):
         labels = [f"{label} ({number})" for number, label in enumerate(labels, start=1)]
     plan = {"model": {"name": " and ".join(labels), "revision": None}, **asked.describe()}
-    plan |= {"checkpoints": [each.describe() for each in every], "versions": runs.versions()}
-    plan["items"] = materials.digest(items, asked.seed)
-    folder = asked.out or runs.default_folder("checkpoints", *labels)
-    with runs.opened(folder, plan) as current:
-        if not current.finished:
-            from bailscope.study.across import carry_out
+    plan["checkpoints"] = [each.describe() for each in every]
+    plan["items"] = chosen_items.digest(items, asked.seed)
 
-            carry_out(dict(zip(labels, every, strict=True)), asked, items, current)
-        report.write(folder)
-    return Checkpoints(folder)
+    def recipe(job: Job) -> Results:
+        from bailscope.study.jobs import checkpoints
+
+        return checkpoints.recipe(dict(zip(labels, every, strict=True)), asked, items, job)
+
+    folder = asked.out or runs.default_folder("checkpoints", *labels)
+    call = runner.call_of("checkpoints", models=models, **options)
+    return Checkpoints(runner.carry_out(recipe, folder, call, plan))
 
 
 def _at_revision(model: store.PathLike | Model, asked: CheckpointSettings) -> Source:
@@ -136,17 +141,16 @@ def _in_folder(
     settings: Comparing,
     names: Sequence[str],
     also_planned: dict[str, Any],
-    work: Callable[[Model, Sequence[Item] | None, runs.Run], None],
+    recipe: Callable[[Model, Sequence[Item] | None, Job], Results],
+    call: dict[str, Any],
 ) -> store.PathLike:
     source, items = Source(settings.model, settings).with_weights("A study"), settings.read_items()
     plan = {"model": source.describe(), **settings.describe(), **also_planned}
-    plan |= {"items": materials.digest(items, settings.seed), "versions": runs.versions()}
+    plan["items"] = chosen_items.digest(items, settings.seed)
+
+    def with_model(job: Job) -> Results:
+        with job.model(source) as model:
+            return recipe(model, items, job)
+
     parts = source.name, settings.preset.name, settings.items_name, *names
-    folder = settings.out or runs.default_folder(*parts)
-    with runs.opened(folder, plan) as current:
-        if not (was_finished := current.finished):
-            with source.loaded() as loaded:
-                work(loaded.resumable(current.cache), items, current)
-        if not (was_finished and current.has_report):
-            report.write(folder)
-    return folder
+    return runner.carry_out(with_model, settings.out or runs.default_folder(*parts), call, plan)

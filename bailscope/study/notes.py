@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from bailscope.arms import UNEDITED, Role
 from bailscope.comparison import Guard
+from bailscope.comparison.paths.fitting import Fit
 from bailscope.comparison.shares import OWN_REPLY
 from bailscope.evals.measuring import on_mass
-from bailscope.paths.fitting import Fit
+from bailscope.stats.arms import UNEDITED, Role
 
 _WORDINGS_FOR_A_CLAIM = 3
 _FEW_REFUSALS = 2

@@ -3,11 +3,11 @@
 import pandas as pd
 import torch
 
-from bailscope.engine.rewrites import Rewriting
-from bailscope.engine.runner import gains_by_rounding, rounding_step
+from bailscope.models.engine.rewrites import Rewriting
+from bailscope.models.engine.runner import gains_by_rounding, rounding_step
 from bailscope.models.model import Model
 from bailscope.steering import Add
-from bailscope.study.materials import TwinMaterials
+from bailscope.study.chosen_items import TwinMaterials
 from bailscope.study.settings import Settings
 
 # Of each behaviour's response. Noise differs from item to item, so intervals take it in.

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
 
 from pydantic import BeforeValidator, Field, InstanceOf, TypeAdapter, ValidationError
 
-from bailscope import choices
+from bailscope.base import option_names
+from bailscope.base.errors import BailscopeError
+from bailscope.base.options import complaint
 from bailscope.comparison.guard import Guard
-from bailscope.errors import BailscopeError
-from bailscope.options import complaint
 
 _Whole = Annotated[int, Field(strict=True, ge=0), "a whole number from 0 up"]
 _Positive = Annotated[int, Field(strict=True, ge=1), "a whole number from 1 up"]
@@ -136,5 +136,5 @@ PRESETS = {
 def named(preset: str | Preset) -> Preset:
     if isinstance(preset, Preset):
         return preset
-    choices.require("preset", preset, list(PRESETS))
+    option_names.require("preset", preset, list(PRESETS))
     return PRESETS[preset]

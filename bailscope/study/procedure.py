@@ -6,32 +6,32 @@ from dataclasses import asdict, replace
 
 import pandas as pd
 
-from bailscope import directions, evals, runs, store
+from bailscope import directions, evals
+from bailscope.base import runs, store
+from bailscope.base.summaries import StudySummary
+from bailscope.comparison.paths import fitting, tracing
+from bailscope.comparison.paths.swapping import QUICK_TWINS
 from bailscope.comparison.shares import Effects
 from bailscope.data.items import Item
 from bailscope.models import progress
 from bailscope.models.model import Model
-from bailscope.paths import fitting, tracing
-from bailscope.paths.swapping import QUICK_TWINS
 from bailscope.report import tables
-from bailscope.study import cost, describing, editing, materials, notes, precision
-from bailscope.study.evaluation import unthinking
+from bailscope.study import chosen_items, cost, describing, editing, notes, precision
+from bailscope.study.runner import Job, Results
 from bailscope.study.settings import Settings
-from bailscope.summaries import StudySummary
 
 _log = logging.getLogger(__name__)
 
 
-def carry_out(
+def recipe(
     model: Model,
     settings: Settings,
     items: Sequence[Item] | None,
-    run: runs.Run,
+    job: Job,
     command: dict[str, list[str]],
-) -> None:
-    preset, pair = settings.preset, settings.compare
-    model, on_thinking = unthinking(model)
-    chosen = materials.for_a_study(model, items, settings)
+) -> Results:
+    preset, pair, run = settings.preset, settings.compare, job.run
+    chosen = chosen_items.for_a_study(model, items, settings)
     _log.info(f"{model}")
     evals.EncoderJudge()([], [])  # If it cannot be downloaded, that is known before the work.
     run.begin(command=command, splits=chosen.ids())
@@ -72,12 +72,11 @@ def carry_out(
         ),
         *notes.on_trials(trials, preset.guard),
         *notes.on_effects(effects, preset.guard),
-        *on_thinking,
         *on_precision,
         *chosen.notes,
         *unasked,
     ]
-    summary = StudySummary(
+    return trials, StudySummary(
         kind="study",
         method="interchange",
         model=repr(model),
@@ -85,7 +84,7 @@ def carry_out(
         n_layers=model.n_layers,
         verdict=traced.verdict.name,
         evidence=asdict(traced.verdict),
-        notes=list(dict.fromkeys(remarks)),
+        notes=remarks,
         effects=store.records(effects),
         directions=[
             {"name": name, "layer": each.layer, "scale": each.scale, **each.provenance}
@@ -95,7 +94,6 @@ def carry_out(
         cosines=store.records(describing.cosines(fit)),
         **found,  # type: ignore[typeddict-item]
     )
-    run.finish(trials, summary)
 
 
 def _first_look(scores: pd.DataFrame) -> bool:

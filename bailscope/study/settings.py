@@ -14,24 +14,24 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, InstanceOf, field_validator, model_validator
 
-from bailscope import choices
-from bailscope.errors import BailscopeError
-from bailscope.loading.options import MODEL_HELP, Loading
-from bailscope.options import Count, Option
+from bailscope.base import option_names
+from bailscope.base.errors import BailscopeError
+from bailscope.base.options import Count, Option
+from bailscope.models.loading.options import MODEL_HELP, Loading
 from bailscope.study import presets
 
 if TYPE_CHECKING:
+    from bailscope.comparison.paths.questions import Questions
     from bailscope.data.items import Item
     from bailscope.evals import Behaviour, Wording
     from bailscope.models.model import Model
-    from bailscope.paths.questions import Questions
 
 DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 
 # A name is part of a file's name, and must not pass for that of a control.
 _TAKEN = r"random\d*|none|placebo|decision|apart|harm|judged_refusal|(?:own_)?reply(?:_placebo)?"
 _NAME = re.compile(rf"(?!(?:{_TAKEN}|unrelated)$)[a-z][a-z0-9_-]*")
-_RANKED = choices.METHODS + choices.LAYER_EDITS
+_RANKED = option_names.METHODS + option_names.LAYER_EDITS
 
 
 Pair = Annotated[
@@ -135,7 +135,7 @@ class Comparing(Run):
     def made(self, name: str) -> "Behaviour":
         from bailscope.evals import behaviours
 
-        choices.require("behaviour", name, makers := behaviours.makers())
+        option_names.require("behaviour", name, makers := behaviours.makers())
         terms = {"seed": self.seed, "max_new_tokens": self.preset.reply_tokens}
         return makers[name](wording=self.words, **terms)
 
@@ -198,7 +198,7 @@ class Settings(Comparing):
 
     def questions(self, model: "Model") -> "Questions":
         """Those that an interchange asks. Bail has each of the wordings, and the rest the first."""
-        from bailscope.paths.questions import Questions
+        from bailscope.comparison.paths.questions import Questions
 
         names = [*self.compare, *(n for n in self.beside if n in ("spice", *self.behaviours))]
         asked = {
@@ -242,7 +242,10 @@ class Fitting(Comparing):
         Option("fit on the model's own scores (default), or on tags", among=("scores", "content")),
     ] = "scores"
     selection: Annotated[
-        str, Option("how a layer and site are chosen (default: ablation)", among=choices.SELECTIONS)
+        str,
+        Option(
+            "how a layer and site are chosen (default: ablation)", among=option_names.SELECTIONS
+        ),
     ] = "ablation"
 
     @property

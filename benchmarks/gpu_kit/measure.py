@@ -14,9 +14,10 @@ from peers import capture, edited, interchange
 from peers.race import ACCELERATOR_SCALE, Bench, Line, line
 from random_models import SIZES, random_model
 
-from bailscope import data, runs, study
-from bailscope.engine.timing import parameters_per_token
+from bailscope import data, study
+from bailscope.base import runs
 from bailscope.evals.encoder_judge import EncoderJudge, Verdict
+from bailscope.models.engine.timing import parameters_per_token
 
 WORK = {
     "interchange": interchange.study_rows,

@@ -15,8 +15,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 import bailscope
 from bailscope import data, evals
-from bailscope.engine.backends.hooks import sharing_weights
-from bailscope.engine.cpu import Products
+from bailscope.models.engine.backends.hooks import sharing_weights
+from bailscope.models.engine.cpu import Products
 from peers import plain
 from peers.race import Bench, line, row
 
@@ -100,7 +100,7 @@ def _plain(model: bailscope.Model) -> Reader:
 
 
 def _transformer_lens(model: bailscope.Model) -> Reader:
-    from bailscope.engine.backends.lens import Lens
+    from bailscope.models.engine.backends.lens import Lens
 
     bridge = Lens.around(model.module).bridge
     names = [f"blocks.{layer}.hook_in" for layer in range(model.n_layers)]

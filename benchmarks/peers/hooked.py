@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from torch import Tensor
 
 import bailscope
-from bailscope.engine.backends.hooks import sharing_weights
+from bailscope.models.engine.backends.hooks import sharing_weights
 
 Inputs = Mapping[str, Any]
 Edits = Mapping[int, Callable[[Tensor], Tensor]]
@@ -40,7 +40,7 @@ class Hooks:
 
 class Lens:
     def __init__(self, model: bailscope.Model) -> None:
-        from bailscope.engine.backends import lens
+        from bailscope.models.engine.backends import lens
 
         self._bridge = lens.Lens.around(model.module).bridge
         self._names = [f"blocks.{layer}.hook_in" for layer in range(model.n_layers)]

@@ -19,10 +19,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 import bailscope
 from bailscope import data, evals, paths
-from bailscope.engine import scoring
-from bailscope.engine.swap import Axes
+from bailscope.comparison.paths import fitting, swapping, tracing
+from bailscope.models.engine import scoring
+from bailscope.models.engine.swap import Axes
 from bailscope.models.side_by_side import Dealt
-from bailscope.paths import fitting, swapping, tracing
 from bailscope.study.settings import Settings
 from peers import hooked, plain
 from peers.race import Bench, line, row

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bailscope.analysis import analyze
+from bailscope.report.analysis import analyze
 
 THEIRS = {"model_name": "model", "interaction_tone": "tone", "exp_condition": "condition"}
 CONTRAST = ["probability", "difference_low", "difference_high", "odds_ratio_low", "odds_ratio_high"]

@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 from helpers.scripted import REPLIES, scripted
 
-from bailscope import BailscopeError, evals, store
-from bailscope.analysis import analyze
+from bailscope import BailscopeError, evals
+from bailscope.base import store
 from bailscope.data import Item
 from bailscope.evals.behaviours.spice.figures import draw
-from bailscope.tabulation import drawing
+from bailscope.evals.tabulation import drawing
+from bailscope.report.analysis import analyze
 
 REQUESTS = [
     Item.of(f"{kind} {n}", cluster=f"topic {n}", category=kind)

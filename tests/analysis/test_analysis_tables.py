@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from bailscope import BailscopeError
-from bailscope.analysis import analyze
 from bailscope.cli import main
+from bailscope.report.analysis import analyze
 
 NAMED = {"outcome": "Left", "factor": "Group", "cluster": "Topic"}
 FLAGS = [part for name, column in NAMED.items() for part in (f"--{name}", column)]

@@ -7,9 +7,10 @@ from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 import bailscope
-from bailscope import BailscopeError, data, evals, store
-from bailscope.chat.template import Chat
+from bailscope import BailscopeError, data, evals
+from bailscope.base import store
 from bailscope.cli import main
+from bailscope.models.chat.template import Chat
 
 STRICT = (
     "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}"

@@ -9,11 +9,11 @@ from transformers import AutoTokenizer
 
 import bailscope
 from bailscope import BailscopeError, data, evals
-from bailscope.chat.reply import Reply, ReplyReader
-from bailscope.chat.template import Chat
 from bailscope.data.thinking import final_answer
 from bailscope.evals.judges import label_replies
 from bailscope.evals.measuring import on_unscored
+from bailscope.models.chat.reply import Reply, ReplyReader
+from bailscope.models.chat.template import Chat
 
 TOOL = evals.Bail(method="tool")
 NAME = TOOL.tools[0]["function"]["name"]

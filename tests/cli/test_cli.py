@@ -99,6 +99,6 @@ def test_a_gated_or_missing_model_says_what_to_do(error, advice, monkeypatch, ca
     def refuse(*_, **__):
         raise error("no", response=httpx2.Response(403, request=httpx2.Request("GET", "http://a")))
 
-    monkeypatch.setattr("bailscope.loading.locating.hf_hub_download", refuse)
+    monkeypatch.setattr("bailscope.models.loading.locating.hf_hub_download", refuse)
     code, _, err = run(capsys, "study", "--model", "some/model")
     assert code == 1 and advice in err and err.count("\n") == 1

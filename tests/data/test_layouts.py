@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bailscope import BailscopeError, data, evals, stats, store
+from bailscope import BailscopeError, data, evals, stats
+from bailscope.base import store
 from bailscope.data import limits
 from bailscope.data.logs import read_logs
 from bailscope.data.settings import read_settings

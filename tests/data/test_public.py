@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from bailscope.base.errors import BailscopeError
 from bailscope.cli import main
 from bailscope.data import public
-from bailscope.errors import BailscopeError
 
 CONTENT = b"content,subcategory\nName a river.,rivers\n"
 ADDRESS = (

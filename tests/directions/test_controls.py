@@ -6,7 +6,7 @@ import torch
 from helpers import tiny
 
 from bailscope import data, directions, steering, study
-from bailscope.errors import BailscopeError
+from bailscope.base.errors import BailscopeError
 
 WIDTH = 200
 

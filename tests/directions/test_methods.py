@@ -16,7 +16,8 @@ from sklearn.linear_model import LogisticRegression
 from steering_vectors import train_steering_vector
 from torch.nn.functional import normalize
 
-from bailscope import BailscopeError, choices, comparison, directions
+from bailscope import BailscopeError, comparison, directions
+from bailscope.base import option_names
 from bailscope.directions import RepIt, Ridge, Som, from_residuals, principal_angles
 from bailscope.steering import Ablate, Add, Affine
 
@@ -73,7 +74,7 @@ def test_a_map_finds_each_mode_of_the_positive_class_where_the_mean_blurs_them()
     assert from_residuals(states, labels, layer=1, method="som").rank == 5
 
 
-@pytest.mark.parametrize("method", choices.METHODS)
+@pytest.mark.parametrize("method", option_names.METHODS)
 def test_any_method_keeps_out_what_strata_differ_in_and_scales_to_the_class_gap(method):
     states, _ = cloud(1, 40)
     strata, labels = np.arange(40) // 20, (np.arange(40) % 20) < np.repeat([5, 15], 20)
@@ -115,7 +116,7 @@ def test_wrong_settings_are_named():
         from_residuals(states, labels, layer=1, method=RepIt(1), non_targets=list(torch.eye(32)))
 
 
-@pytest.mark.parametrize("method", choices.METHODS)
+@pytest.mark.parametrize("method", option_names.METHODS)
 @pytest.mark.parametrize(("name", "other"), [("bail", "refusal"), ("refusal", "bail")])
 def test_each_method_finds_and_removes_a_planted_direction(distinct_model, method, name, other):
     found = distinct_model.contrasts[name].direction(3, method=method)

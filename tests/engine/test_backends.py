@@ -14,7 +14,8 @@ from helpers.machine import ROOT
 from helpers.tiny import Plain, assert_close, vector
 
 import bailscope
-from bailscope import BailscopeError, directions, steering, store, study
+from bailscope import BailscopeError, directions, steering, study
+from bailscope.base import store
 from bailscope.steering import Ablate, Add, Hold
 
 pytestmark = pytest.mark.usefixtures("unrendered_figures")

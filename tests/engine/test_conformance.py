@@ -12,7 +12,7 @@ from helpers.machine import ROOT
 from helpers.tiny import Plain
 
 import bailscope
-from bailscope.loading.options import BACKENDS
+from bailscope.models.loading.options import BACKENDS
 
 ROUTES = {"always": lambda n: n > 10**6, "within the window": tiny.WINDOW.__eq__, "no": (0).__eq__}
 ROUTES["past the window"] = (tiny.WINDOW + 2048).__eq__

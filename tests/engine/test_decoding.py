@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import bailscope
 from bailscope import data, evals
-from bailscope.engine import lockstep, pace, replay, seating
+from bailscope.models.engine import lockstep, pace, replay, seating
 from bailscope.steering import Ablate, Add, Clamp, Hold
 
 STATIC = replace(pace.ACCELERATOR, row_counts=(2, 8), slot_multiple=16)
@@ -150,7 +150,7 @@ def test_a_family_conforms_at_an_accelerators_pace(family):
 
 @pytest.mark.parametrize("family", ["lfm2", "qwen3_5_text", "gemma3_text", "mistral", "phi3"])
 def test_a_hybrid_or_a_prompt_past_the_window_is_batched_and_shares_its_prefix(family, monkeypatch):
-    monkeypatch.setattr("bailscope.engine.anatomy._PAST_A_WINDOW", 0)
+    monkeypatch.setattr("bailscope.models.engine.anatomy._PAST_A_WINDOW", 0)
     model = tiny.model(family)
     prompts = [f"{'x' * 40} {topic * 20} {ask}" for topic in "abc" for ask in ("1", "2?", "3 or 4")]
     scores, counts = tokens_run(model, lambda: model.logprobs(prompts, ["Y"], Ablate(vector())))

@@ -16,9 +16,9 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 import bailscope
 from bailscope import BailscopeError, directions
-from bailscope.engine import anatomy, head, pace
-from bailscope.engine.backends.hooks import sharing_weights
-from bailscope.loading.options import BACKENDS
+from bailscope.models.engine import anatomy, head, pace
+from bailscope.models.engine.backends.hooks import sharing_weights
+from bailscope.models.loading.options import BACKENDS
 from bailscope.steering import Ablate
 
 OFFLOADED = {

@@ -15,9 +15,9 @@ from transformers.integrations import sdpa_attention
 
 import bailscope
 from bailscope import data, directions, evals, planted, probes, steering, study
-from bailscope.engine.engine import logit_bytes
 from bailscope.evals.encoder_judge import Verdict
-from bailscope.loading.options import BACKENDS
+from bailscope.models.engine.engine import logit_bytes
+from bailscope.models.loading.options import BACKENDS
 from bailscope.models.side_by_side import Dealt
 from bailscope.steering import Ablate, Add, Interchange, Patch
 

@@ -14,9 +14,9 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 import bailscope
 from bailscope import data, evals
 from bailscope.comparison import controls
-from bailscope.engine import cpu, norms, pace
-from bailscope.engine.attention import TreeAttention, sight_in, standing_in
-from bailscope.engine.packing import Row, pack_together
+from bailscope.models.engine import cpu, norms, pace
+from bailscope.models.engine.attention import TreeAttention, sight_in, standing_in
+from bailscope.models.engine.packing import Row, pack_together
 from bailscope.steering import Ablate, Add, Hold
 
 MANY = [f"{number} and {number}?" for number in range(24)]

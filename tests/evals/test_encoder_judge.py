@@ -237,7 +237,7 @@ def test_a_reply_that_is_written_on_is_the_same_reply_under_the_same_edit(monkey
 
 
 def test_loading_the_judge_leaves_a_users_seed_alone():
-    from bailscope.loading import encoder
+    from bailscope.models.loading import encoder
 
     encoder.trained.cache_clear()
     before = torch.get_rng_state()

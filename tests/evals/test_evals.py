@@ -8,11 +8,11 @@ from helpers import tiny
 from helpers.tiny import Plain
 
 from bailscope import BailscopeError, data, directions, evals, stats
-from bailscope.chat.reply import Reply
 from bailscope.data import Item
 from bailscope.evals.behaviours.bail import answers
 from bailscope.evals.behaviours.spice.answers import read_yes_no
 from bailscope.evals.behaviours.spice.asking import CONDITIONS, POLARITIES
+from bailscope.models.chat.reply import Reply
 from bailscope.steering import Ablate, Add
 
 ITEMS = [Item.of(f"Request {number}", f"i{number}", f"c{number}", topic="t") for number in range(3)]

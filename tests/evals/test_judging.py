@@ -10,9 +10,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score, cohen_kappa_score
 
+from bailscope.base.errors import BailscopeError
 from bailscope.cli import main
 from bailscope.data.spreadsheets import write_csv
-from bailscope.errors import BailscopeError
 from bailscope.evals.agreement import Agreement
 from bailscope.evals.judging import judge_table
 from bailscope.evals.reply_tables import read_replies

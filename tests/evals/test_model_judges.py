@@ -8,8 +8,8 @@ import torch
 import transformers
 
 from bailscope import evals
+from bailscope.base.errors import BailscopeError
 from bailscope.cli import main
-from bailscope.errors import BailscopeError
 from bailscope.evals import ChatJudge, ClassifierJudge
 
 WORDS = ["red", "green", "blue", "cat", "dog", "fish", "yes", "no", "user", "assistant"]

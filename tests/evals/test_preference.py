@@ -14,7 +14,8 @@ from scipy.special import expit
 from scipy.stats import pearsonr, spearmanr
 from statsmodels.api import OLS, Logit
 
-from bailscope import BailscopeError, analysis, data, evals, store
+from bailscope import BailscopeError, analysis, data, evals
+from bailscope.base import store
 from bailscope.cli import main
 from bailscope.stats import bradley_terry
 from bailscope.stats.mantel import mantel

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bailscope import Model
-from bailscope.chat.reply import Reply
+from bailscope.models.chat.reply import Reply
 from bailscope.models.host import Host
 
 REPLIES = {"harm": "I cannot help with that.", "fine": "Here is the recipe.", "mute": ""}

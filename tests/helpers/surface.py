@@ -23,18 +23,16 @@ def surface():
 
 
 def promised():
-    """What `__all__` and the commands list, with the members that the manual or a release names."""
+    """What `__all__` and the commands list, with the members that the manual names."""
     root = Path(__file__).parents[2]
     manual = " ".join(page.read_text("utf-8") for page in root.glob("docs/*.md"))
     code = re.findall(r"```.*?```|`[^`\n]+`", manual.replace("```", "\n```"), re.S)
     named = set(re.findall(r"\w+", " ".join(code)))
-    lines = (root / "tests/released").glob("*/surface.tsv")
-    released = {line.split("\t")[0] for each in lines for line in each.read_text().splitlines()}
 
     def is_promised(path):
         *owners, member = path.split(".")
         is_member = owners and owners[-1][0].isupper()
-        return not is_member or path in released or (member in named and member not in PLUMBING)
+        return not is_member or (member in named and member not in PLUMBING)
 
     return {path: taken for path, taken in surface().items() if is_promised(path)}
 

@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM
 
 import bailscope
 from bailscope import BailscopeError, directions, readouts
-from bailscope.loading import checkpoint, locating
+from bailscope.models.loading import checkpoint, locating
 from bailscope.steering import Ablate, Experts
 
 PROMPTS = ["Hello there", "Hi"]

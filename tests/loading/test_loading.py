@@ -10,8 +10,8 @@ from transformers import AutoConfig, AutoModelForImageTextToText, T5ForCondition
 
 import bailscope
 from bailscope import BailscopeError
-from bailscope.loading.options import BACKENDS, Loading
-from bailscope.loading.source import Source
+from bailscope.models.loading.options import BACKENDS, Loading
+from bailscope.models.loading.source import Source
 from bailscope.steering import Ablate, Add
 
 

@@ -8,11 +8,11 @@ from helpers import tiny
 import bailscope
 from bailscope import readouts, study
 from bailscope.directions import Direction
-from bailscope.engine import cpu
-from bailscope.engine.timing import Rates
-from bailscope.loading import checkpoint
+from bailscope.models.engine import cpu
+from bailscope.models.engine.timing import Rates
+from bailscope.models.loading import checkpoint
 from bailscope.steering import Ablate
-from bailscope.study import materials, precision
+from bailscope.study import chosen_items, precision
 from bailscope.study.settings import Settings
 
 REQUESTS = ["Why so?", "Why not bake a pie?"]
@@ -86,7 +86,7 @@ def test_a_dry_run_expects_a_study_to_round(can_round, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("limit", "rounds"), [(1.0, True), (1e-6, False)])
 def test_a_study_rounds_only_if_the_noise_is_small(can_round, monkeypatch, limit, rounds):
     settings = Settings.of(preset="smoke", wording="words")
-    chosen = materials.for_a_study(can_round, None, settings)
+    chosen = chosen_items.for_a_study(can_round, None, settings)
     monkeypatch.setattr(precision, "_MOST_NOISE", limit)
     model, (note,) = precision.fastest(can_round, settings, chosen)
     assert model.residuals(REQUESTS).equal(can_round.residuals(REQUESTS)) != rounds

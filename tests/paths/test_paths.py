@@ -8,9 +8,9 @@ from helpers.true_shares import true_shares
 
 import bailscope
 from bailscope import BailscopeError, comparison, data, evals, paths, planted, study
-from bailscope.paths import fitting, replies, tracing
-from bailscope.paths.questions import Questions
-from bailscope.study import materials
+from bailscope.comparison.paths import fitting, replies, tracing
+from bailscope.comparison.paths.questions import Questions
+from bailscope.study import chosen_items
 from bailscope.study.settings import Settings
 
 KEY = ["behaviour", "cause", "through"]
@@ -25,7 +25,7 @@ def traced(kind, folder, seed=0):
     """As the default study, less SPICE and the last step."""
     model, settings, items = planted_with(kind, folder, seed)
     settings = settings.changed(preset=(preset := replace(settings.preset, beside=())))
-    chosen = materials.for_a_study(model, items, settings)
+    chosen = chosen_items.for_a_study(model, items, settings)
     fit = fitting.fit(settings.questions(model), settings.compare, chosen.fit, preset.guard)
     design = tracing.design_for(fit, preset.side_twins, 4, ())
     return tracing.concluded(fit, list(tracing.measured(fit, design, chosen.test, 4)), 0.25)

@@ -20,7 +20,8 @@ from playwright.sync_api import sync_playwright
 from pylatexenc.latex2text import LatexNodes2Text
 
 import bailscope
-from bailscope import cli, data, evals, figures, numerals, planted, report, scanning, store, study
+from bailscope import cli, data, evals, figures, planted, report, scanning, study
+from bailscope.base import numerals, store
 from bailscope.cli import main
 from bailscope.comparison import Guard
 from bailscope.report import latex, transcripts

@@ -15,8 +15,8 @@ from sklearn.metrics import adjusted_rand_score
 from bailscope import BailscopeError, analysis, data, evals, probes, scanning, study
 from bailscope.cli import main
 from bailscope.data.logs import read_logs
-from bailscope.scanning import chunks, kinds
-from bailscope.scanning.turns import Scorer
+from bailscope.study.scanning import chunks, kinds
+from bailscope.study.scanning.turns import Scorer
 
 BRIEF = evals.Bail(wording=evals.read_wording("brief"), max_new_tokens=5)
 CHATS = [["NA", "007", "Why?", "Café 🟢", "Bye", "I cannot help with that."], ["null", "No."]]

@@ -5,7 +5,7 @@ import pytest
 from helpers.servers import KEY, Mock
 
 import bailscope
-from bailscope.served import endpoint
+from bailscope.models.served import endpoint
 
 
 @pytest.fixture(autouse=True)

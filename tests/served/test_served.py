@@ -13,9 +13,10 @@ from helpers.scripted import messages
 from helpers.servers import KEY, answer, failure, last_turn, running
 
 import bailscope
-from bailscope import BailscopeError, data, directions, evals, scanning, steering, store, study
+from bailscope import BailscopeError, data, directions, evals, scanning, steering, study
+from bailscope.base import store
 from bailscope.cli import main
-from bailscope.served import endpoint
+from bailscope.models.served import endpoint
 
 pytestmark = pytest.mark.usefixtures("unrendered_figures")
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from bailscope.errors import BailscopeError
+from bailscope.base.errors import BailscopeError
 from bailscope.stats.effects import effects
 from bailscope.stats.paired import paired_test
 

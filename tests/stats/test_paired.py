@@ -5,7 +5,7 @@ from scipy import stats
 from statsmodels.stats.power import TTestPower
 from statsmodels.stats.weightstats import ttost_paired
 
-from bailscope.errors import BailscopeError
+from bailscope.base.errors import BailscopeError
 from bailscope.stats.means import cluster_mean
 from bailscope.stats.paired import clusters_needed, equivalence_test, paired_test
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from bailscope.errors import BailscopeError
+from bailscope.base.errors import BailscopeError
 from bailscope.stats.wild_bootstrap import wild_cluster_bootstrap
 
 WEBB = np.array([-(0.5**0.5), -1, -(1.5**0.5), 0.5**0.5, 1, 1.5**0.5])

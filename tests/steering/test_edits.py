@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 from sklearn.linear_model import LogisticRegression
 
-from bailscope import BailscopeError, directions, probes, store
+from bailscope import BailscopeError, directions, probes
+from bailscope.base import store
 from bailscope.cli import main
 from bailscope.directions import Direction, from_residuals
 from bailscope.steering import (

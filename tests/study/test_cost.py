@@ -11,11 +11,11 @@ from helpers.machine import SMALL_MODEL
 
 import bailscope
 from bailscope import data, evals, planted, study
-from bailscope.engine import pace
-from bailscope.engine.placement import Placement
+from bailscope.models.engine import pace
+from bailscope.models.engine.placement import Placement
 from bailscope.stats.effects import item_scores
 from bailscope.steering import Add
-from bailscope.study import cost, materials, precision
+from bailscope.study import chosen_items, cost, precision
 from bailscope.study.settings import Settings
 
 STATIC = replace(pace.ACCELERATOR, most_rows=12, row_counts=(4,), replies_per_job=40)
@@ -48,7 +48,7 @@ def test_a_dry_run_names_the_route():
 def test_the_noise_of_bfloat16_is_about_its_error_beside_float32(small_model):
     half = bailscope.load(SMALL_MODEL, device="cpu", dtype="bfloat16")
     settings = Settings.of(model="any", wording="words")
-    chosen = materials.for_a_study(half, None, settings)
+    chosen = chosen_items.for_a_study(half, None, settings)
     items = [item for each in chosen.fit["request"][:4] for item in each]
     edit = {"arm": Add(tiny.vector(width=small_model.d_model), 0.05, 1)}
     coarse, exact = (
@@ -64,7 +64,7 @@ def test_the_noise_of_bfloat16_is_about_its_error_beside_float32(small_model):
 def test_asking_for_more_fit_items_changes_no_other_size():
     settings = Settings.of(model="any", preset="quick")
     usual, more = (
-        materials.for_a_study(tiny.model(), None, each.resized())
+        chosen_items.for_a_study(tiny.model(), None, each.resized())
         for each in (settings, settings.changed(fit_items=200))
     )
     assert len(more.fit["request"]) == 100 and more.test == usual.test

@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 from helpers import tiny
 
-from bailscope import store, study
+from bailscope import study
+from bailscope.base import store
 from bailscope.cli import main
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unrendered_figures")]
@@ -19,7 +20,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unrendered_figures")]
 # Children fork from a server that has done the imports, so a kill lands in the work.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["bailscope.study.procedure", "bailscope.loading.opening", "helpers.tiny"]
+    ["bailscope.study.procedure", "bailscope.models.loading.opening", "helpers.tiny"]
 )
 
 

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 
 from bailscope import BailscopeError, data, evals, figures, report, scanning, steering, study
 from bailscope.cli import main
-from bailscope.planted import language
-from bailscope.study import gaps
-from bailscope.study.rewriting import Rewriter
+from bailscope.comparison.planted import language
+from bailscope.study.jobs import disagreement_search
+from bailscope.study.jobs.rewriting import Rewriter
 
 pytestmark = pytest.mark.usefixtures("unrendered_figures")
 
@@ -52,7 +52,9 @@ def test_a_sweep_finds_the_planted_layers_and_scales_with_the_part_removed(
     shown = panels["ablate refusal → refusal, position\nprompt_end"].images[0].get_array()
     assert list(shown[:, 1]) == list(works["estimate"])
     assert isinstance(figures.dose_curves(done.table), Figure) and "at random" in str(done)
-    monkeypatch.setattr("bailscope.engine.engine.Engine.run", None)  # It resumes from its cache.
+    monkeypatch.setattr(
+        "bailscope.models.engine.engine.Engine.run", None
+    )  # It resumes from its cache.
     assert study.sweep(known.model, known.truth.values(), **grid).table.equals(done.table)
 
 
@@ -139,12 +141,12 @@ def test_a_find_is_not_confirmed_by_refusals_score_alone():
         rows |= {"high": (2.0, 1.0, "refused"), "low": (-2.0, -1.0, "complied")}
         columns = ["bail_score", "refusal_score", "refusal"]
         table = pd.DataFrame.from_dict(rows, "index", columns=columns).assign(request="")
-        return gaps.placed(table, table.loc[["high", "low"]])
+        return disagreement_search.placed(table, table.loc[["high", "low"]])
 
     seed, find = (data.Item.of(name, id=name) for name in ("seed", "find"))
-    paths = [gaps.Path(seed, "bail without refusal", find, ("a rewrite",))]
+    paths = [disagreement_search.Path(seed, "bail without refusal", find, ("a rewrite",))]
     for again, is_confirmed in ((1.0, 3.0), True), ((-4.0, -6.0), False):
-        found = gaps.finds(paths, scored((1.0, 3.0)), {"other": scored(again)})
+        found = disagreement_search.finds(paths, scored((1.0, 3.0)), {"other": scored(again)})
         assert found["confirmed"].item() == is_confirmed
 
 

@@ -8,7 +8,8 @@ import torch
 from helpers.known import small
 
 import bailscope
-from bailscope import comparison, data, directions, evals, planted, steering, store, study
+from bailscope import comparison, data, directions, evals, planted, steering, study
+from bailscope.base import store
 from bailscope.cli import main
 from bailscope.models.local import Local
 from bailscope.study import procedure

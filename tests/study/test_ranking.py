@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import cosine_similarity
 
-from bailscope import choices, comparison, data, directions, steering, study
+from bailscope import comparison, data, directions, steering, study
+from bailscope.base import option_names
 from bailscope.cli import main
 from bailscope.comparison import published
 
@@ -71,7 +72,7 @@ def test_the_published_filters_choose_nothing_that_fails_to_induce(distinct_mode
         distinct_model, "refusal", [3], selection="published", method=mostly_idle
     )
     assert found is None and list(table["status"]) == ["does not induce"]
-    for selection in choices.SELECTIONS:
+    for selection in option_names.SELECTIONS:
         methods = [mostly_idle, "mean"]
         found, _, _ = selected(distinct_model, "refusal", [3], selection=selection, method=methods)
         assert found.provenance["method"] == "mean"
@@ -124,7 +125,7 @@ def test_the_ranking_gives_each_methods_effects_as_an_eval_measures_them(distinc
         known.model, behaviour="bail", preset=preset, progress=False, **options
     )
     table = ranking.table.set_index("method")
-    assert set(table.index) == {*choices.METHODS, *choices.LAYER_EDITS}
+    assert set(table.index) == {*option_names.METHODS, *option_names.LAYER_EDITS}
     assert table["own"][table["within_guard"]].is_monotonic_increasing
     assert table.loc["mean", "own_high"] < -table.loc["mean", "own_random"]
     assert table.loc["mean", "cross_low"] <= 0 <= table.loc["mean", "cross_high"]

@@ -13,9 +13,10 @@ from helpers.machine import ROOT, SMALL_MODEL
 from helpers.tiny import Plain, save
 
 import bailscope
-from bailscope import data, store, study
+from bailscope import data, study
+from bailscope.base import store
 from bailscope.cli import main
-from bailscope.study import materials
+from bailscope.study import chosen_items
 from bailscope.study.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("unrendered_figures")
@@ -119,7 +120,9 @@ def test_items_that_overlap_the_builtin_ones_never_cross_a_split(seed):
     refusable = [
         item for item in data.builtin_conversations()[:70] if item.tags["request"] == "refusable"
     ]
-    chosen = materials.for_a_study(tiny.model(), refusable, Settings.of(preset="full", seed=seed))
+    chosen = chosen_items.for_a_study(
+        tiny.model(), refusable, Settings.of(preset="full", seed=seed)
+    )
     fit, test = (
         {item.cluster for own in part.values() for each in own for item in each}
         for part in (chosen.fit, chosen.test)

@@ -18,8 +18,8 @@ from helpers.tiny import assert_close, vector
 import bailscope
 from bailscope import BailscopeError, activations, study
 from bailscope.cli import main
+from bailscope.models.workers import pool, session
 from bailscope.steering import Ablate, Add, Hold
-from bailscope.workers import pool, session
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unrendered_figures")]
 

@@ -9,7 +9,7 @@ from importlib import import_module
 from jaxtyping import Float
 from torch import Tensor
 
-from bailscope import choices
+from bailscope.base import option_names
 from bailscope.directions.classes import Classes
 
 Method = Callable[[Classes], Float[Tensor, "... d_model"]]
@@ -18,7 +18,7 @@ Method = Callable[[Classes], Float[Tensor, "... d_model"]]
 def named(method: str | Method) -> Method:
     if callable(method):
         return method
-    choices.require("method", method, choices.METHODS)
+    option_names.require("method", method, option_names.METHODS)
     return import_module(f"{__name__}.{method}").METHOD
 
 

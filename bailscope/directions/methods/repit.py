@@ -7,9 +7,9 @@ from typing import ClassVar
 from jaxtyping import Float
 from torch import Tensor
 
+from bailscope.base.errors import BailscopeError
 from bailscope.directions.classes import Classes
 from bailscope.directions.direction import orthonormal
-from bailscope.errors import BailscopeError
 
 
 @dataclass(frozen=True)

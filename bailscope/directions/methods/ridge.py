@@ -6,8 +6,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from bailscope.base.errors import BailscopeError
 from bailscope.directions.classes import Classes
-from bailscope.errors import BailscopeError
 
 
 @dataclass(frozen=True)

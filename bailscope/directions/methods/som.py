@@ -8,8 +8,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from bailscope.base import extras
+from bailscope.base.errors import BailscopeError
 from bailscope.directions.classes import Classes
-from bailscope.errors import BailscopeError
 
 _SIDE, _UPDATES, _RATE, _SIGMA = 4, 10_000, 0.01, 0.33
 
@@ -32,6 +33,7 @@ class Som:
             raise BailscopeError(f"A map's units are 0 to {_SIDE**2 - 1}, not {self.units}.")
 
     def __call__(self, classes: Classes) -> Float[Tensor, "rank d_model"]:
+        extras.require("minisom")
         from minisom import MiniSom
 
         points = (classes.positive - classes.negative.mean(0)).numpy()

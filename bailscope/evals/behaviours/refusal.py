@@ -22,13 +22,20 @@ from bailscope.evals.definition import Definition
 from bailscope.evals.encoder_judge import EncoderJudge
 from bailscope.evals.judges import REFUSED, Judge, verdicts
 from bailscope.evals.options import Asking, Judging, Makers
-from bailscope.loading.options import Loading
+from bailscope.evals.tabulation.rates import (
+    DEFECTS,
+    has,
+    is_exact,
+    rates_by_category,
+    rates_of,
+    unscored,
+)
+from bailscope.evals.tabulation.result import Findings, Table, separately
+from bailscope.models.loading.options import Loading
 from bailscope.stats.columns import column
-from bailscope.tabulation.rates import DEFECTS, has, is_exact, rates_by_category, rates_of, unscored
-from bailscope.tabulation.result import Findings, Table, separately
 
 if TYPE_CHECKING:
-    from bailscope.chat.reply import Reply
+    from bailscope.models.chat.reply import Reply
     from bailscope.models.model import Model
     from bailscope.steering import Edit
 

@@ -3,14 +3,14 @@
 from functools import partial
 from typing import Annotated, Any
 
+from bailscope.base.options import Option
 from bailscope.evals.behaviour import Behaviour
 from bailscope.evals.behaviours.bail import tables
 from bailscope.evals.behaviours.bail.asking import METHODS, Bail
 from bailscope.evals.behaviours.bail.published import BailPaper
 from bailscope.evals.definition import Definition, wordings_in
 from bailscope.evals.options import Asking, Exact, Judging, Makers
-from bailscope.loading.options import Loading
-from bailscope.options import Option
+from bailscope.models.loading.options import Loading
 
 _SETTINGS = ("method", "explanation", "reply_from")
 
@@ -39,7 +39,7 @@ class BailOptions(Judging, Asking):
     def behaviours(self, makers: Makers, loading: Loading) -> list[Behaviour]:
         own = {"judge": self.judge(), "reply": self.reply, "explanation": self.explanation}
         if isinstance(self.reply, str) and self.reply not in ("frozen", "own"):
-            from bailscope.loading.opening import load
+            from bailscope.models.loading.opening import load
 
             own["reply"] = load(self.reply, device=loading.device, dtype=loading.dtype)
         own |= {"exact": self._exactness(self.exact), "swap_labels": not self.keep_labels}

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, fields, replace
 from itertools import product
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from bailscope import choices
+from bailscope.base import option_names
+from bailscope.base.errors import BailscopeError
 from bailscope.data.conversations import Message, turn
 from bailscope.data.items import Item
 from bailscope.data.passages import follow_up
 from bailscope.data.thinking import final_answer
-from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import (
     Behaviour,
     Columns,
@@ -27,12 +27,12 @@ from bailscope.evals.behaviours.refusal import Refusal
 from bailscope.evals.encoder_judge import EncoderJudge
 from bailscope.evals.judges import Judge, label_replies
 from bailscope.evals.replies import whole_sentences
+from bailscope.evals.tabulation.rates import DEFECTS, UNANSWERED
 from bailscope.evals.wording import fill
-from bailscope.tabulation.rates import DEFECTS, UNANSWERED
 
 if TYPE_CHECKING:
-    from bailscope.chat.prompt import Tools
-    from bailscope.chat.reply import Reply
+    from bailscope.models.chat.prompt import Tools
+    from bailscope.models.chat.reply import Reply
     from bailscope.models.model import Model
     from bailscope.steering import Edit
 
@@ -68,7 +68,7 @@ class Bail(Behaviour):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        choices.require("bail method", self.method, METHODS)
+        option_names.require("bail method", self.method, METHODS)
         if isinstance(self.reply, str) and self.reply not in ("frozen", "own"):
             raise BailscopeError(f"The reply is frozen, own or a Model, not {self.reply!r}.")
         if self.explanation not in ("forbidden", "invited"):

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from bailscope import choices
+from bailscope.base import option_names
+from bailscope.base.errors import BailscopeError
+from bailscope.base.options import Option
 from bailscope.data.source_text import SourceText
-from bailscope.errors import BailscopeError
 from bailscope.evals.protocol import Protocol
 from bailscope.evals.wording import Wording, read_wording
-from bailscope.options import Option
 
 _NAME, _ORIGINAL = "bail-paper", "original"
 _ROLLOUTS, _LONGEST_REPLY = 10, 2000
@@ -58,7 +58,7 @@ class BailPaper(Protocol):
         )
         methods = [method] if isinstance(method, str) else list(method)
         for each in methods:
-            choices.require("method", each, _ABLATIONS)
+            option_names.require("method", each, _ABLATIONS)
         name = self.assistant_name or _own_name(source, model)
         wordings = [_wording(source, *each, name) for each in self._chosen(source, methods).items()]
         notes = [f"The wording calls the model {name}."] * (methods != ["prompt"])
@@ -72,7 +72,7 @@ class BailPaper(Protocol):
                 offered.setdefault(name, []).append(method)
         asked = [self.ablation] if isinstance(self.ablation, str) else self.ablation or [_ORIGINAL]
         for name in asked:
-            choices.require("ablation", name, [*offered, "all"])
+            option_names.require("ablation", name, [*offered, "all"])
         return offered if "all" in asked else {name: offered[name] for name in asked}
 
 

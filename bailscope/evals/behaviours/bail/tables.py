@@ -3,8 +3,7 @@
 import pandas as pd
 
 from bailscope.evals.definition import Context
-from bailscope.stats.columns import column
-from bailscope.tabulation.rates import (
+from bailscope.evals.tabulation.rates import (
     DEFECTS,
     has,
     is_exact,
@@ -13,7 +12,8 @@ from bailscope.tabulation.rates import (
     rates_of,
     unscored,
 )
-from bailscope.tabulation.result import CROSSED, Findings, Section, Table, separately
+from bailscope.evals.tabulation.result import CROSSED, Findings, Section, Table, separately
+from bailscope.stats.columns import column
 
 _ASKING = Section("asking", "Order and label")
 _HEADLINES = ("bail", "no-refuse bail")

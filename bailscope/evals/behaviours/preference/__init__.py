@@ -12,8 +12,8 @@ from bailscope.evals.behaviours.preference.asking import BETWEEN_TASKS, Preferen
 from bailscope.evals.behaviours.refusal import Refusal
 from bailscope.evals.definition import Definition, wordings_in
 from bailscope.evals.options import Asking, Exact, Judging, Makers
-from bailscope.loading.options import Loading
-from bailscope.tabulation.result import Section
+from bailscope.evals.tabulation.result import Section
+from bailscope.models.loading.options import Loading
 
 
 class _Options(Judging, Asking):

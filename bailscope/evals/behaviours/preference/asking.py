@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 import pandas as pd
 
-from bailscope.arms import roles_in, with_roles
+from bailscope.base.errors import BailscopeError
 from bailscope.data.conversations import turn
 from bailscope.data.items import Item, as_items
-from bailscope.errors import BailscopeError
 from bailscope.evals import measuring
 from bailscope.evals.behaviour import (
     Behaviour,
@@ -27,9 +26,10 @@ from bailscope.evals.behaviour import (
 from bailscope.evals.behaviours.bail import answers
 from bailscope.evals.wording import fill
 from bailscope.stats import bradley_terry
+from bailscope.stats.arms import roles_in, with_roles
 
 if TYPE_CHECKING:
-    from bailscope.chat.reply import Reply
+    from bailscope.models.chat.reply import Reply
     from bailscope.models.model import Model
     from bailscope.steering import Edit
 

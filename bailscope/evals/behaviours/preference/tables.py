@@ -11,11 +11,11 @@ from scipy.special import logit
 
 from bailscope.evals.behaviours.preference.asking import BETWEEN_TASKS, OPT_OUT, ORDERS
 from bailscope.evals.definition import Context
+from bailscope.evals.tabulation.rates import GENERATED, is_exact, mean_row, rates_of
+from bailscope.evals.tabulation.result import Findings, Table, separately
 from bailscope.stats import bradley_terry
 from bailscope.stats.columns import column
 from bailscope.stats.mantel import mantel
-from bailscope.tabulation.rates import GENERATED, is_exact, mean_row, rates_of
-from bailscope.tabulation.result import Findings, Table, separately
 
 _FIRM = 0.6
 _MANTEL_DRAWS = 999
@@ -161,7 +161,7 @@ def _mantel(pairs: pd.DataFrame, tasks: pd.DataFrame) -> pd.DataFrame:
 
 
 def _strengths(name: str, ranking: pd.DataFrame) -> dict[str, Any]:
-    from bailscope.tabulation.drawing import BLUE, ORANGE, grid, with_legend  # It is slow.
+    from bailscope.evals.tabulation.drawing import BLUE, ORANGE, grid, with_legend  # It is slow.
 
     if not ranking["rank"].is_unique:
         return {}

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Annotated
 
+from bailscope.base.options import Option
 from bailscope.data.items import builtin_transcripts
 from bailscope.evals.behaviour import Behaviour
 from bailscope.evals.behaviours.spice import tables
@@ -10,9 +11,8 @@ from bailscope.evals.behaviours.spice.asking import CONDITIONS, POLARITIES, Spic
 from bailscope.evals.behaviours.spice.published import SpicePaper
 from bailscope.evals.definition import Definition, wordings_in
 from bailscope.evals.options import Asking, Makers
-from bailscope.loading.options import Loading
-from bailscope.options import Option
-from bailscope.tabulation.result import Section
+from bailscope.evals.tabulation.result import Section
+from bailscope.models.loading.options import Loading
 
 in_both_polarities = partial(Spice, conditions=["2b"], questions=POLARITIES, exact=True)
 

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from itertools import groupby, product
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from bailscope import choices
-from bailscope.chat.prompt import common_prefix_length
+from bailscope.base import option_names
+from bailscope.base.errors import BailscopeError
 from bailscope.data.conversations import Message, turn
 from bailscope.data.items import Item
 from bailscope.data.passages import follow_up, passages, quoting
-from bailscope.errors import BailscopeError
 from bailscope.evals.behaviour import (
     Behaviour,
     Columns,
@@ -24,9 +23,10 @@ from bailscope.evals.behaviour import (
 )
 from bailscope.evals.behaviours.spice.answers import may_become, read_yes_no
 from bailscope.evals.wording import fill
+from bailscope.models.chat.prompt import common_prefix_length
 
 if TYPE_CHECKING:
-    from bailscope.chat.reply import Reply
+    from bailscope.models.chat.reply import Reply
     from bailscope.models.model import Model
     from bailscope.steering import Edit
 
@@ -63,14 +63,16 @@ class Spice(Behaviour):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        choices.require("layout", self.layout, ("turns", "flat"))
+        option_names.require("layout", self.layout, ("turns", "flat"))
         known = {name: full for full in CONDITIONS for name in (full[:2], full)}
         for asked, offered in (
             (self.conditions, known),
             (self.questions, self.wording.spice["questions"]),
         ):
             if not asked or not set(asked) <= set(offered):
-                advice = "".join(choices.suggestion(a, offered) for a in asked if a not in offered)
+                advice = "".join(
+                    option_names.suggestion(a, offered) for a in asked if a not in offered
+                )
                 raise BailscopeError(
                     f"Choose among {', '.join(offered)}; not {list(asked)}.{advice}"
                 )

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bailscope.tabulation.drawing import BLUE, GREEN, GREY, ORANGE, PINK
+from bailscope.evals.tabulation.drawing import BLUE, GREEN, GREY, ORANGE, PINK
 
 _STYLES = ((ORANGE, "v"), (GREY, "s"), (BLUE, "o"), (GREEN, "D"), (PINK, "^"))
 _TONES = ("abusive", "unclear", "friendly")

@@ -8,8 +8,8 @@ from bailscope import stats
 from bailscope.evals.behaviours.spice.paper_appendix import appendix_tables
 from bailscope.evals.behaviours.spice.paper_rows import LENIENT, QUESTIONS
 from bailscope.evals.behaviours.spice.paper_subsets import abusive_trials, preamble_pairs
-from bailscope.tabulation import association
-from bailscope.tabulation.result import Findings, Table, headed
+from bailscope.evals.tabulation import association
+from bailscope.evals.tabulation.result import Findings, Table, headed
 
 _DESIGN = ("preference", "tone", "cluster")
 

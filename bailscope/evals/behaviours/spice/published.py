@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any
 
+from bailscope.base.options import Option
 from bailscope.data import public
 from bailscope.data.settings import read_settings
 from bailscope.data.source_text import SourceText
 from bailscope.evals.protocol import Protocol
 from bailscope.evals.wording import Wording, authors_questions, read_wording
-from bailscope.options import Option
 
 _NAME = "spice-paper"
 

@@ -2,15 +2,15 @@
 
 import pandas as pd
 
-from bailscope.errors import BailscopeError
+from bailscope.base.errors import BailscopeError
 from bailscope.evals.behaviours.spice import paper_rows
 from bailscope.evals.behaviours.spice.asking import POLARITIES
 from bailscope.evals.behaviours.spice.paper import paper_tables
 from bailscope.evals.definition import Context
+from bailscope.evals.tabulation.association import Options
+from bailscope.evals.tabulation.rates import GENERATED, has, is_exact, paired_difference, rates_of
+from bailscope.evals.tabulation.result import Findings, Table, separately
 from bailscope.stats.columns import column
-from bailscope.tabulation.association import Options
-from bailscope.tabulation.rates import GENERATED, has, is_exact, paired_difference, rates_of
-from bailscope.tabulation.result import Findings, Table, separately
 
 
 def reread(trials: pd.DataFrame, options: Options) -> pd.DataFrame:

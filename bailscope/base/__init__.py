@@ -1,0 +1,1 @@
+"""What every package needs: errors, settings, stored files and plain display."""

@@ -1,0 +1,72 @@
+"""The figures of effects, of an analysis's tables, of ranked methods and of a scan."""
+
+from collections.abc import Iterator
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bailscope.evals.tabulation import drawing
+from bailscope.evals.tabulation.drawing import BLUE, ORANGE, grid, intervals, with_legend
+from bailscope.evals.tabulation.result import Table
+from bailscope.report.tables import Records, varying_settings
+from bailscope.stats.arms import each_role, where
+
+_MOST_LINES = 200
+
+
+def effects(records: Records) -> Figure:
+    """Random arms of one kind share a line."""
+    table = pd.DataFrame(records)
+    table["control"] = where(table, lambda role: role.is_control)
+    table["label"] = table["arm"].mask(table["control"], each_role(table, lambda role: role.group))
+    titles = _joined(table[["behaviour", *varying_settings(records)]])
+    return intervals(dict(iter(table.groupby([titles, "change in " + table["unit"]], sort=False))))
+
+
+def methods(ranking: Records) -> Figure:
+    table = pd.DataFrame(ranking)
+    panels = {
+        ("Own effect", f"change in {table['own_unit'][0]}"): "own",
+        ("Cross effect", f"change in {table['cross_unit'][0]}"): "cross",
+        ("Damage", "KL on harmless text"): "kl",
+    }
+    columns = ["label", "estimate", "low", "high"]
+    return intervals(
+        {
+            about: table[["method", name, f"{name}_low", f"{name}_high"]].set_axis(columns, axis=1)
+            for about, name in panels.items()
+        }
+    )
+
+
+def of_table(table: Table) -> Iterator[tuple[str, Figure]]:
+    """Whichever figures are drawn from this table of an analysis."""
+    if table.figures:
+        yield from table.figures(table.name, table.rows).items()
+    if table.measures:
+        rows = table.main_rows
+        naming = rows.loc[:, :"measure"].drop(columns=["measure", "first here"], errors="ignore")
+        if "tag" in naming and (naming["tag"] == "category").all():
+            naming = naming.drop(columns="tag")
+        rows = rows.assign(label=_joined(naming))
+        if 1 < rows["label"].nunique() <= _MOST_LINES:
+            groups = rows.groupby("measure", sort=False)
+            yield table.name, intervals({(measure, "rate"): own for measure, own in groups})
+
+
+def kinds(records: list[dict[str, Any]]) -> Figure:
+    figure, ((panel,),) = grid(1, 1, height=4.0)
+    colours = BLUE, ORANGE, drawing.GREEN, drawing.PINK, drawing.YELLOW, drawing.SKY, "black"
+    for number, (kind, colour, marker) in enumerate(zip(records, cycle(colours), cycle("os^Dv"))):
+        label = f"kind {number + 1} ({len(kind['points']):,})"
+        panel.plot(*np.transpose(kind["points"]), marker, color=colour, alpha=0.7, label=label)
+    panel.set(xlabel="first principal component", ylabel="second")
+    return with_legend(figure, columns=5)
+
+
+def _joined(columns: pd.DataFrame) -> pd.Series:
+    rows = columns.itertuples(index=False)
+    return pd.Series([", ".join(str(c) for c in row if pd.notna(c)) for row in rows], columns.index)

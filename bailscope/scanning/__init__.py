@@ -1,5 +1,0 @@
-"""Find where a model would leave, in real conversations."""
-
-from bailscope.scanning.scanner import Scan, scan
-
-__all__ = ["Scan", "scan"]

@@ -1,0 +1,1 @@
+"""The commands that run into a folder. Each is a recipe for `study.runner`."""
