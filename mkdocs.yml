@@ -31,8 +31,6 @@ nav:
       - glossary.md
   - The study:
       - study.md
-      - paths.md
-      - verdict.md
       - report.md
       - results.md
   - Other jobs:
