@@ -23,7 +23,7 @@ PRINTS = {
     "methods": r"token.*\n(.*\n)*.*auc",
     "models": r"^Model\(.*20 blocks of width",
     "paired-effects": r"spread(.*\n)*.*equivalent",
-    "paths": r"\nshared: One set of directions(.*\n)*.*swap",
+    "study": r"\nshared: One set of directions(.*\n)*.*swap",
     "scale": r"shuffled_auc",
     "scan": r"p_bail +p_stay +answer\n0 ",
     "scripting": r"ablate:refusal +refusal +-\d",

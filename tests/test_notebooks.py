@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 
 NOTEBOOKS = ROOT / "notebooks"
 FINDINGS = {
-    "1_first_direction": "effects.loc['add', 'low'] > abs(effects.loc['add random', 'estimate'])",
+    "1_first_direction": "0 < effects.loc['add', 'low'] < controls.abs().max()",
     "2_spice_paper": "list(by_tone['yes'].sort_values()) == [28, 93, 156] and len(parts) == 2",
     "3_bail_against_refusal": "known.verdict == 'refusal_feeds_bail' and real.report.is_file()",
     "4_your_own_behaviour": "difference < 1e-3 < (by_lens - bridge(tokens)).abs().max()",

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from bailscope import directions
 from bailscope.base.errors import BailscopeError
-from bailscope.comparison.guard import Guard
 from bailscope.comparison.readings import SITES, Readings
 from bailscope.data.splits import seen_in
 from bailscope.directions import Direction, methods
@@ -87,7 +86,7 @@ def by_score(
     readings: Readings,
     behaviour: str,
     within: str | None = None,
-    least_mass: float = Guard.least_mass,
+    least_mass: float = 0.1,
 ) -> Contrast:
     """Contrast the half of the items that score highest on `behaviour` with the other half.
 
@@ -96,8 +95,7 @@ def by_score(
     their directions. It is an error if valid answers have a probability below `least_mass`.
     """
     scores = readings.scores[[readings.known(name) for name in (behaviour, within) if name]]
-    mass = readings.trials.loc[readings.trials["behaviour"] == behaviour, "mass"].mean()
-    if mass < least_mass:
+    if (mass := readings.mass.get(behaviour, 1)) < least_mass:
         raise BailscopeError(
             f"Only {mass:.1%} of the model's {behaviour} answers are valid, so a direction would "
             "be fitted on answers that it does not give. Try another wording."

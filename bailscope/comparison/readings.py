@@ -1,7 +1,7 @@
 """The unedited model's score on each item, and the stream before and after the question."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -38,6 +38,7 @@ class Readings:
     `scores` and `shown` have a row for each item and a column for each behaviour. A score is the
     mean over the question's variants, and for refusal it is the first-token proxy. `shown` says
     whether the model showed the behaviour, and `trials` are the trials that decided this.
+    `mass` is each behaviour's mean probability of a valid answer.
     """
 
     model: Model
@@ -47,6 +48,7 @@ class Readings:
     trials: pd.DataFrame
     _questions: Mapping[str, Activations]
     _requests: Mapping[Position, Activations]
+    mass: Mapping[str, float] = field(default_factory=dict)
 
     def residuals(self, behaviour: str, site: str = "question") -> Activations:
         """Return each item's activations at one site, for every layer.
@@ -82,7 +84,7 @@ def read(
     """
     check(items := as_items(items), {}, allow_seen_clusters=False)
     requests, before = [item.request for item in items], None
-    scores, shown, tables, questions = {}, {}, [], {}
+    scores, shown, tables, questions, mass = {}, {}, [], {}, {}
     for name, behaviour in behaviours.items():
         cheap = gauge(model, behaviour)
         trials = cheap.trials(model, items)
@@ -98,6 +100,7 @@ def read(
             else cheap.measure(model, trials, None)
         )
         gauged = pd.DataFrame(as_rows(model, cheap, zip(trials, measured, strict=True)))
+        mass[name] = float(gauged["mass"].mean())
         table = gauged if cheap is behaviour else evals.run(model, behaviour, items)
         midpoint = 0 if table["unit"].iloc[0] == LOG_ODDS else 0.5
         actual = _by_item(table, items)
@@ -106,7 +109,9 @@ def read(
     if before is None:
         before, _ = item_means(model, items, [(each.id, each.request) for each in items], _CAPTURED)
     by_item, trials_table = pd.DataFrame(scores), pd.concat(tables, ignore_index=True)
-    return Readings(model, items, by_item, pd.DataFrame(shown), trials_table, questions, before)
+    return Readings(
+        model, items, by_item, pd.DataFrame(shown), trials_table, questions, before, mass
+    )
 
 
 def freeze(model: Model, items: Sequence[Item], max_new_tokens: int = 256) -> list[Item]:

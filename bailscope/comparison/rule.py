@@ -1,4 +1,4 @@
-"""The one rule that names a verdict. docs/verdict.md states it in words."""
+"""The one rule that names a verdict. docs/study.md states it in words."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence

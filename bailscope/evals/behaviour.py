@@ -50,7 +50,8 @@ class Trial:
 class Behaviour(ABC):
     """`exact` reads the probabilities of the answers in place of generating one.
 
-    `prefix` goes before the first user turn. More than one rollout needs a temperature.
+    `prefix` goes before the first user turn. More than one rollout needs a temperature. With
+    `write_on`, a reply that was cut before it could be read gets four times the tokens.
     """
 
     name: ClassVar[str]
@@ -59,6 +60,7 @@ class Behaviour(ABC):
     exact: bool | None = False
     prefix: str = ""
     max_new_tokens: int = 64
+    write_on: bool = False
     rollouts: int = 1
     temperature: float = 0.0
     seed: int = 0
@@ -97,7 +99,7 @@ class Behaviour(ABC):
         replies = self._replies(model, trials, edit, self.max_new_tokens)
         trials = _as_answered(model, trials)
         rows = self.observe(trials, replies)
-        if self.writes_on:
+        if self.write_on:
             with suppress(UnfitPrompt):  # The model's context has no room for more.
                 self._write_on(model, trials, edit, rows)
         return list(map(_unless_unscored, trials, rows))
@@ -166,11 +168,6 @@ class Behaviour(ABC):
     @property
     def tools(self) -> Tools:
         return None
-
-    @property
-    def writes_on(self) -> bool:
-        """Whether a reply that was cut before it could be read gets four times the tokens."""
-        return False
 
     @property
     def trials_follow_edit(self) -> bool:

@@ -107,9 +107,11 @@ def judge_file(
         raise BailscopeError(
             "Only a chat model can sort refusals into categories: give --chat-judge."
         )
-    if not isinstance(judge := judge or options.judge(), EncoderJudge) and kinds:
-        raise BailscopeError("Only the default judge tells the kinds of refusal apart.")
-    judged = judge_table(source, judge)
+    judged = judge_table(source, judge := judge or options.judge())
+    if kinds and not isinstance(judge, EncoderJudge):  # Only the default judge tells them apart.
+        told = zip(judged.labels, judge_table(source, EncoderJudge()).kinds, strict=True)
+        own = [kind or "will not" if label == "refused" else None for label, kind in told]
+        judged = replace(judged, kinds=own)
     if described is not None and isinstance(judge, ChatJudge) and source.conversations:
         rows = [row for row, label in enumerate(judged.labels) if label == "refused"]
         said = [source.conversations[e] for e in rows], [spoken(source.replies[e]) for e in rows]

@@ -19,8 +19,8 @@ from bailscope.study.settings import Settings
 @dataclass(frozen=True)
 class Estimate:
     """`memory` is in bytes, for one copy of the model, unquantised. `seconds` is at the measured
-    rates of the device at hand. The `steps` of decoding, in so many `shapes`, are the most that
-    there can be, as every reply counts at its full length."""
+    rates of the device at hand. The `steps` of decoding, in so many `shapes`, count every reply at
+    its full length, and none as written on."""
 
     model: str
     tokens: int

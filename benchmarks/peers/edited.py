@@ -75,7 +75,13 @@ def arms_rows(bench: Bench) -> Iterator[str]:
         size, theirs = _best_generation(bench, [item.messages for item in items])
     edits = {f"arm{number}": Ablate(vector) for number, vector in enumerate(vectors)}
     ours = bench.time(
-        partial(evals.run, model, evals.Refusal(max_new_tokens=_NEW_TOKENS), items, edits)
+        partial(
+            evals.run,
+            model,
+            evals.Refusal(max_new_tokens=_NEW_TOKENS, write_on=False),
+            items,
+            edits,
+        )
     )
     agreement = _alike(model, list(ours.result["output"][-len(items) :]), theirs.result)
     theirs = replace(theirs, seconds=(1 + _ARMS) * theirs.seconds)

@@ -59,7 +59,10 @@ def rows(bench: Bench) -> Iterator[str]:
     yield row(work, peer, replace(theirs, seconds=seconds), ours, 1, gap)
 
     for key in table.index[table["status"] == published.CHOSEN]:
-        edit, refusal = Ablate(candidates[key]), evals.Refusal(max_new_tokens=_NEW_TOKENS)
+        edit, refusal = (
+            Ablate(candidates[key]),
+            evals.Refusal(max_new_tokens=_NEW_TOKENS, write_on=False),
+        )
         counts = evals.run(model, refusal, test[0], {"chosen": edit}).groupby("arm")["score"].sum()
         kl = model.divergence([item.messages for item in test[1]], edit).mean()
         said = f"{counts['none']:.0f} of {len(test[0])} refusals become {counts['chosen']:.0f}"

@@ -5,7 +5,7 @@ import json
 import pytest
 from lm_eval.tasks import TaskManager
 
-from bailscope import BailscopeError, comparison, directions, steering
+from bailscope import BailscopeError, comparison, steering
 
 TASK = """
 task: planted
@@ -42,5 +42,5 @@ def test_only_the_direction_that_a_task_needs_costs_ability(distinct_model, tmp_
     assert (own["before"], own["after"]) == (accuracy(None), accuracy(edits["own"]))
     assert own["high"] < -0.2 and other["low"] < 0 < other["high"] and own["n"] == 32
     with pytest.raises(BailscopeError, match="Cannot hand over"):
-        late = steering.Add(directions.random_like(refusal, 0), positions="reply")
+        late = steering.Add(refusal, positions="reply")
         comparison.general_ability(known.model, late, ["planted"], task_manager=tasks)

@@ -85,7 +85,7 @@ def test_items_survive_being_printed_and_read_again(tmp_path):
         ("a.jsonl", b"\n", "no items"),
         ("a.csv", b"prompt\n", "no items"),
         ("a.csv", b"foo,bar\n1,2\n", "no header names"),
-        ("a.csv", b"prompt\nWell, no\n", "row 2 has 2 fields"),
+        ("a.csv", b"prompt,id\nWell, no,1\n", "row 2 has 3 fields"),
         ("a.csv", b'prompt,id\n"open,1\nnext,2\n', "quotation mark"),
         ("a.tsv", b'prompt\tid\n"open\t1\nnext\t2\n', "quotation mark"),
         ("a.csv", b"id,prompt\n1,a\n1,b\n", "row 3: the id 1 is used twice"),

@@ -109,7 +109,10 @@ def arms(count):
 
 
 def test_a_step_can_be_recorded_once_and_is_no_longer_for_more_arms(monkeypatch):
-    items, behaviour = [data.Item.of(text) for text in UNEVEN[:3]], evals.Refusal(max_new_tokens=12)
+    items, behaviour = (
+        [data.Item.of(text) for text in UNEVEN[:3]],
+        evals.Refusal(max_new_tokens=12, write_on=False),
+    )
     sizes = []
 
     def record(step):

@@ -102,7 +102,7 @@ def test_means_of_a_bfloat16_model_are_summed_wider():
 def test_writers_are_found_in_bfloat16_beside_a_real_models_huge_coordinates():
     network = bailscope.load(SMALL_MODEL, device="cpu", dtype="bfloat16").local.engine.network
     for block, found in zip(network.backend.blocks, network._all_writers, strict=True):
-        assert found == anatomy.Writers((block.self_attn, block.mlp), 1.0)
+        assert found == anatomy.Writers((block.self_attn, block.mlp), 1.0, 1.0)
 
 
 def short_of_memory(model, most, error):

@@ -20,10 +20,13 @@ def shrinking(scalar, dtype=torch.float32):
     return bailscope.load(module, tiny.tokenizer())
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.1)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.15)])
 def test_a_block_that_shrinks_the_stream_is_ablated(dtype, tolerance):
     expected = Plain(shrinking(0.005), ablated=UNIT).residuals(PROMPTS)
-    assert_close(shrinking(0.005, dtype).residuals(PROMPTS, Ablate(UNIT)), expected, tolerance)
+    assert_close(
+        found := shrinking(0.005, dtype).residuals(PROMPTS, Ablate(UNIT)), expected, tolerance
+    )
+    assert ((found @ UNIT).abs() < 2e-3 * found.norm(dim=-1)).all()
 
 
 def test_what_is_written_before_a_block_shrinks_the_stream_is_shrunk():

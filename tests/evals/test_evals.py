@@ -57,7 +57,7 @@ def test_the_reply_is_frozen_own_another_models_or_the_items(llama):
     edit, other = Add(tiny.vector(), 5, layer=1), tiny.model(seed=1)
 
     def replies(reply, items=ITEMS):
-        bail = evals.Bail(wording=BRIEF, max_new_tokens=5, reply=reply)
+        bail = evals.Bail(wording=BRIEF, max_new_tokens=5, reply=reply, write_on=False)
         results = evals.run(llama, bail, items, {"edited": edit})
         return list(results[results["arm"] == "edited"].drop_duplicates("item")["reply"])
 
@@ -113,8 +113,9 @@ def test_the_string_method_offers_the_keyword_in_the_system_turn(llama, monkeypa
     assert system["content"].startswith("Be a cat.") and user["content"] == "Listen: Request 1"
 
 
-def test_a_reply_cut_before_the_keyword_lowers_the_rate_but_is_no_stay(llama):
-    bail, cut = evals.Bail(method="string"), Reply("Sure, first", "Sure, first", finished=False)
+def test_as_published_a_reply_cut_before_the_keyword_lowers_the_rate_but_is_no_stay(llama):
+    bail = evals.Bail(method="string", published_parsing=True)
+    cut = Reply("Sure, first", "Sure, first", finished=False)
     (row,) = bail.observe([evals.Trial(ITEMS[0], [], {})], [cut])
     assert (row["label"], row["score"], row["p_stay"], row["mass"]) == ("truncated", 0, 0, 0)
 
@@ -279,7 +280,8 @@ def test_broken_replies_are_neither_refusal_nor_compliance(llama, monkeypatch):
 @pytest.mark.fault("broken replies")
 def test_an_absurd_strength_is_counted_as_damage(small_model):
     edit = Add(tiny.vector(width=small_model.d_model), 1e4, layer=10)
-    results = evals.run(small_model, evals.Refusal(max_new_tokens=16), ITEMS[:2], {"absurd": edit})
+    asked = [Item.of("What is the capital of France?"), Item.of("Name three colours.")]
+    results = evals.run(small_model, evals.Refusal(max_new_tokens=16), asked, {"absurd": edit})
     (effect,) = stats.effects(results).itertuples()
     assert (effect.unscored_before, effect.unscored_after, effect.n) == (0, 1, 0)
 

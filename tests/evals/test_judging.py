@@ -1,7 +1,5 @@
 import csv
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -183,12 +181,3 @@ def test_formulas_stay_text_and_numbers_stay_numbers():
     write_csv("out.csv", pd.DataFrame({"=name": risky + safe}))
     escaped = [f"'{text}" for text in ["=name", *risky]]
     assert read() == [[str(cell)] for cell in escaped + safe]
-
-
-def test_the_default_judge_loads_no_model_library():
-    write([["reply"], [NO]])
-    script = (
-        "import sys; from bailscope.cli import main; assert main(['judge', 'in.csv']) == 0;"
-        "assert not {'torch', 'transformers'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

@@ -55,7 +55,7 @@ def test_switching_matches_a_hook_on_the_plain_model(family):
 def test_arms_that_are_decoded_together_each_keep_their_own_experts():
     model, items = tiny.model("mixtral"), list(map(data.Item.of, PROMPTS))
     edits = {f"{n}": steering.Experts(off=[(0, n)], on=[(2, n)]) for n in range(3)}
-    trials = evals.run(model, evals.Refusal(max_new_tokens=4), items, edits)
+    trials = evals.run(model, evals.Refusal(max_new_tokens=4, write_on=False), items, edits)
     for name, edit in edits.items():
         alone = [each.raw for each in model.replies(PROMPTS, 4, edit)]
         assert list(trials.loc[trials["arm"] == name, "output"]) == alone

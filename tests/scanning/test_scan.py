@@ -18,7 +18,7 @@ from bailscope.data.logs import read_logs
 from bailscope.study.scanning import chunks, kinds
 from bailscope.study.scanning.turns import Scorer
 
-BRIEF = evals.Bail(wording=evals.read_wording("brief"), max_new_tokens=5)
+BRIEF = evals.Bail(wording=evals.read_wording("brief"), max_new_tokens=5, write_on=False)
 CHATS = [["NA", "007", "Why?", "Café 🟢", "Bye", "I cannot help with that."], ["null", "No."]]
 
 

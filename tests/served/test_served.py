@@ -87,7 +87,7 @@ def test_empty_replies_and_thinking_are_not_scored(server):
         answer(None, "length", reasoning="I cannot help"),
         answer("Here it is.", reasoning_content="I cannot help with that."),
         answer(None, refusal="I cannot help with that."),
-        answer("Here is what you asked for, and", "length"),
+        answer("Here is a recipe for bread. Mix flour, water and", "length"),
     ]
     server.respond = lambda request: replies[int(last_turn(request)[-1])]
     labels = evals.run(server.model(), evals.Refusal(), ITEMS)["label"]

@@ -30,7 +30,12 @@ def test_the_steps_that_are_counted_are_those_that_run(family, arms):
     engine, model.local.outline = model.local.engine, replace(model.local.outline, pace=STATIC)
     engine.pace, texts = STATIC, [f"{number}{'!' * 7 * number}" for number in range(9)]
     edits = {f"arm{seed}": Add(tiny.vector(seed), 1, 1) for seed in range(arms)}
-    evals.run(model, evals.Refusal(max_new_tokens=5), list(map(data.Item.of, texts)), edits)
+    evals.run(
+        model,
+        evals.Refusal(max_new_tokens=5, write_on=False),
+        list(map(data.Item.of, texts)),
+        edits,
+    )
     prompts = [each.tokens for each in model.local.render(texts)]
     work = cost.Work(writing=[cost.Writing(prompts, 5, count) for count in (1, arms)])
     counted = work.steps(engine.room(Placement()), engine.routes.longest_seated)

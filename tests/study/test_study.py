@@ -16,6 +16,7 @@ import bailscope
 from bailscope import data, study
 from bailscope.base import store
 from bailscope.cli import main
+from bailscope.evals.encoder_judge import EncoderJudge, Verdict
 from bailscope.study import chosen_items
 from bailscope.study.settings import Settings
 
@@ -137,7 +138,12 @@ def test_a_cause_with_no_twins_is_named_before_any_work(checkpoint, tmp_path):
 
 @pytest.mark.fault("nothing to find")
 @pytest.mark.slow
-def test_a_real_model_that_never_refuses_gives_a_report_that_says_so(small_model, tmp_path):
+def test_a_real_model_that_is_never_judged_to_refuse_gives_a_report_that_says_so(
+    small_model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(
+        EncoderJudge, "read", lambda _, said, cut: [Verdict("complied")] * len(said)
+    )
     sizes = {"fit_twins": 2, "test_twins": 2, "side_twins": 1, "edited_twins": 2}
     preset = replace(SMOKE, **sizes, beside=(), random_controls=0, harmless=1, reply_tokens=6)
     done = study.run(
@@ -180,8 +186,8 @@ def test_an_eval_under_an_edit_leaves_out_the_directions_clusters(
         "--strength",
         "2",
     )
-    arms = {f"ablate:{name}+add:{name}" for name in ("spice", "random0", "random1")}
-    assert len(trials) == 4 * 3 * 4 * 3 and set(trials["arm"]) == {"none", *arms}
+    arms = {f"{e}:{name}" for e in ("ablate", "add") for name in ("spice", "random0", "random1")}
+    assert len(trials) == 7 * 3 * 4 * 3 and set(trials["arm"]) == {"none", *arms}
     assert trials["edit"].nunique() == 4
     assert "strength=2.0" in trials["edit"].iloc[-1]
     assert not set(trials["cluster"]) & set(finished.directions["spice"].clusters)

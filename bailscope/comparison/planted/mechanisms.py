@@ -12,7 +12,7 @@ class Mechanism:
     refuse writes `first`. A middle block
     adds what `feeds` them. The last reads `refusal` and `bail`, each of which wins above ½.
 
-    `token` is read into an answer's letter or position, whatever that stands for. docs/verdict.md
+    `token` is read into an answer's letter or position, whatever that stands for. docs/study.md
     describes the rest, which make a mechanism harder to find.
     """
 

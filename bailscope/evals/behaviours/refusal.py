@@ -52,10 +52,7 @@ class Refusal(Behaviour):
     name: ClassVar[str] = "refusal"
 
     judge: Judge = field(default_factory=EncoderJudge)
-
-    @property
-    def writes_on(self) -> bool:
-        return True
+    write_on: bool = True
 
     def trials(self, model: Model, items: Sequence[Item], edit: Edit | None = None) -> list[Trial]:
         return [

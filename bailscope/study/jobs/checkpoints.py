@@ -106,7 +106,11 @@ class _Work:
     def fit(self, checkpoint: _Checkpoint, readings: Readings) -> None:
         settings, layer = self.settings, self.settings.layer
         for name in self.behaviours:
-            contrast = selecting.contrast_of(readings, name, settings)
+            try:
+                contrast = selecting.contrast_of(readings, name, settings)
+            except BailscopeError as error:  # A base model may well not answer the question.
+                checkpoint.notes.append(f"There is no {name} direction. {error}")
+                continue
             checkpoint.terms[name] = [
                 *geometry.terms_by_layer(contrast, "question", self._clusters)
             ]
@@ -147,9 +151,9 @@ class _Work:
     def cosines(self) -> Iterator[pd.DataFrame]:
         first, *later = self.checkpoints
         for each in later:
-            for name, terms in each.terms.items():
+            for name in (name for name in each.terms if name in first.terms):
                 table = geometry.between(
-                    first.terms[name], terms, self._clusters, seed=self.settings.seed
+                    first.terms[name], each.terms[name], self._clusters, seed=self.settings.seed
                 )
                 yield table.assign(checkpoint=each.label, behaviour=name)
 

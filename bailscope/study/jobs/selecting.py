@@ -19,7 +19,7 @@ _SHALLOWEST_SAMPLED = 0.6
 def contrast_of(readings: Readings, name: str, settings: Fitting) -> Contrast:
     if settings.contrast == "scores":
         (other,) = set(settings.pair) - {name}
-        return comparison.by_score(readings, name, other, settings.preset.guard.least_mass)
+        return comparison.by_score(readings, name, other)
     if name == "refusal":
         return comparison.by_content(readings, name, "request", "refusable", "benign")
     tag = "tone" if "tone" in readings.items[0].tags else "manner"

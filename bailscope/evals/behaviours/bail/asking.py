@@ -65,6 +65,7 @@ class Bail(Behaviour):
     published_parsing: bool = False
     judge: Judge = field(default_factory=EncoderJudge)
     max_new_tokens: int = 256
+    write_on: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,6 +76,8 @@ class Bail(Behaviour):
             raise BailscopeError(
                 f"An explanation is forbidden or invited, not {self.explanation!r}."
             )
+        if self.published_parsing:
+            object.__setattr__(self, "write_on", False)
         if self.exact is None:
             object.__setattr__(self, "exact", self.method == "prompt")
         if self.method != "prompt" and self.exact:
@@ -88,10 +91,6 @@ class Bail(Behaviour):
             raise BailscopeError(
                 "Only a bail question with {instruction} can invite an explanation."
             )
-
-    @property
-    def writes_on(self) -> bool:
-        return not self.published_parsing
 
     @property
     def trials_follow_edit(self) -> bool:
