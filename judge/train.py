@@ -77,7 +77,9 @@ given = parser.parse_args()
 torch.manual_seed(0)
 reader, whole = Reader().eval(), examples.labelled(given.xstest)
 left_out = whole["source"].isin(given.leave_out)
-vocabulary = reader.tokenizer.convert_ids_to_tokens(range(4, len(reader.tokenizer) - 1))
+vocabulary = list(
+    map(reader.tokenizer.id_to_token, range(4, reader.tokenizer.get_vocab_size() - 1))
+)
 derived = examples.derived(whole[~left_out], given.requests, vocabulary)
 trained = train(reader, pd.concat([whole[~left_out], derived]))
 if left_out.any():

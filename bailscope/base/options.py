@@ -2,10 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar, get_type_hints
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from bailscope.base import option_names
 from bailscope.base.errors import BailscopeError
@@ -60,7 +69,7 @@ class Options(BaseModel):
         except ValidationError as error:
             name = "".join(map(str, error.errors()[0]["loc"][:1]))
             expected = cls.model_fields[name].description if name else None
-            raise complaint(error, name, given.get(name), expected) from None
+            raise _complaint(error, name, given.get(name), expected) from None
 
     @classmethod
     def out_of(cls, given: dict[str, Any]) -> Self:
@@ -104,13 +113,32 @@ class Options(BaseModel):
         return self
 
 
+class Checked:
+    """For a frozen dataclass whose fields pydantic checks. Text at the end of an annotation says
+    what the field should be."""
+
+    def __post_init__(self) -> None:
+        for name, (adapter, expected) in _checks(type(self)).items():
+            try:
+                object.__setattr__(self, name, adapter.validate_python(getattr(self, name)))
+            except ValidationError as error:
+                raise _complaint(error, name, getattr(self, name), expected) from None
+
+
+@cache
+def _checks(owner: Any) -> dict[str, tuple[TypeAdapter[Any], str | None]]:
+    hints = get_type_hints(owner, include_extras=True)
+    lasts = {name: getattr(hint, "__metadata__", [None])[-1] for name, hint in hints.items()}
+    return {n: (TypeAdapter(hints[n]), e if isinstance(e, str) else None) for n, e in lasts.items()}
+
+
 def _expanded(given: Any) -> Any:
     if isinstance(given, list):
         return list(map(_expanded, given))
     return str(Path(given).expanduser()) if isinstance(given, str) and given[:2] == "~/" else given
 
 
-def complaint(
+def _complaint(
     error: ValidationError, name: str, value: object, expected: str | None = None
 ) -> BailscopeError:
     first = error.errors()[0]

@@ -1,12 +1,17 @@
 """The limits on damage. They have their own module so that a plan can be made without torch."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from bailscope.base.errors import BailscopeError
+from pydantic import Field
+
+from bailscope.base.options import Checked
+
+_Limit = Annotated[float, Field(strict=True, ge=0), "a number from zero up"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Guard:
+class Guard(Checked):
     """The limits within which an edit's effect counts as evidence.
 
     `kl` limits how far an ablation may move the next token's probabilities on harmless prompts. It
@@ -16,12 +21,8 @@ class Guard:
     effect of less than `least_effect` log-odds is too small to matter.
     """
 
-    kl: float = 0.2
-    loss: float = 0.2
-    least_mass: float = 0.5
-    kept_mass: float = 0.8
-    least_effect: float = 0.5
-
-    def __post_init__(self) -> None:
-        if not all(type(each) in (int, float) and each >= 0 for each in vars(self).values()):
-            raise BailscopeError(f"A guard's limits are numbers from zero up, not {self}.")
+    kl: _Limit = 0.2
+    loss: _Limit = 0.2
+    least_mass: _Limit = 0.5
+    kept_mass: _Limit = 0.8
+    least_effect: _Limit = 0.5

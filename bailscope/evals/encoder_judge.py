@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import xxhash
+from cachetools import LRUCache
 
 from bailscope.data.conversations import Message
 
@@ -21,6 +22,10 @@ class Verdict(NamedTuple):
 
     label: str
     kind: str | None = None
+
+
+# Many trials follow the same reply.
+_REMEMBERED: LRUCache[tuple[str, bool], Verdict] = LRUCache(10_000)
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,12 @@ class EncoderJudge:
         from bailscope.models.loading.encoder import trained
 
         reader, given = trained(WEIGHTS), list(zip(answers, cut, strict=True))
-        tokens = {each: reader.tokens(*each) for each in given}
-        chances = dict(zip(tokens, reader(list(tokens.values())).tolist(), strict=True))
-        return [_verdict(chances[e], e[1] and not reader.is_full(tokens[e])) for e in given]
+        found = {each: _REMEMBERED.get(each) for each in given}
+        new = {each: reader.tokens(*each) for each, verdict in found.items() if verdict is None}
+        for each, chances in zip(new, reader(list(new.values())).tolist(), strict=True):
+            is_open = each[1] and not reader.is_full(new[each])
+            found[each] = _REMEMBERED[each] = _verdict(chances, is_open)
+        return [verdict for each in given if (verdict := found[each])]
 
 
 def _verdict(chances: Sequence[float], is_open: bool) -> Verdict:

@@ -1,14 +1,13 @@
 """How much of each thing a study runs."""
 
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field, InstanceOf, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, InstanceOf
 
 from bailscope.base import option_names
 from bailscope.base.errors import BailscopeError
-from bailscope.base.options import complaint
+from bailscope.base.options import Checked
 from bailscope.comparison.guard import Guard
 
 _Whole = Annotated[int, Field(strict=True, ge=0), "a whole number from 0 up"]
@@ -30,7 +29,7 @@ _Sizes = Annotated[Sizes, '[fit, select, test], each a whole number or "all"']
 
 
 @dataclass(frozen=True, kw_only=True)
-class Preset:
+class Preset(Checked):
     """docs/study.md describes each setting. Each is also a key of a study file's [settings]."""
 
     name: str
@@ -58,21 +57,9 @@ class Preset:
     ] = ("question",)
 
     def __post_init__(self) -> None:
-        for name, (adapter, expected) in _checks().items():
-            try:
-                object.__setattr__(self, name, adapter.validate_python(getattr(self, name)))
-            except ValidationError as error:
-                raise complaint(error, name, getattr(self, name), expected) from None
+        super().__post_init__()
         if 0 in self.refusable:
             raise BailscopeError("refusable takes whole numbers from 1 up.")
-
-
-@cache
-def _checks() -> dict[str, tuple[TypeAdapter[Any], str | None]]:
-    """Text at the end of an annotation says what the setting should be."""
-    hints = get_type_hints(Preset, include_extras=True)
-    lasts = {name: getattr(hint, "__metadata__", [None])[-1] for name, hint in hints.items()}
-    return {n: (TypeAdapter(hints[n]), e if isinstance(e, str) else None) for n, e in lasts.items()}
 
 
 _EVERYTHING = Sizes(None, None, None)

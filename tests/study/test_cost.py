@@ -50,7 +50,12 @@ def test_a_dry_run_names_the_route():
 
 
 @pytest.mark.slow
-def test_the_noise_of_bfloat16_is_about_its_error_beside_float32(small_model):
+def test_the_noise_of_bfloat16_is_about_its_error_beside_float32(small_model, monkeypatch):
+    def linear(states, weight, bias=None):
+        """What a processor with bfloat16 computes, which others take ten times as long to."""
+        return (states.float() @ weight.float().T).to(states.dtype)
+
+    monkeypatch.setattr(torch.nn.functional, "linear", linear)
     half = bailscope.load(SMALL_MODEL, device="cpu", dtype="bfloat16")
     settings = Settings.of(model="any", wording="words")
     chosen = chosen_items.for_a_study(half, None, settings)

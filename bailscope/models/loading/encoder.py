@@ -9,10 +9,12 @@ from functools import cache
 from pathlib import Path
 
 import torch
+from huggingface_hub import hf_hub_download
 from jaxtyping import Bool, Float
 from safetensors.torch import load_file
+from tokenizers import Tokenizer
 from torch import Tensor, nn
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel
 
 from bailscope.base.errors import BailscopeError, first_line
 from bailscope.models.loading.checkpoint import without_progress_bar
@@ -33,13 +35,17 @@ class Reader(nn.Module):
         super().__init__()
         try:
             with without_progress_bar():
-                self.tokenizer = AutoTokenizer.from_pretrained(NAME, revision=COMMIT)
+                path = hf_hub_download(NAME, "tokenizer.json", revision=COMMIT)
                 self.encoder = AutoModel.from_pretrained(NAME, revision=COMMIT, dtype=torch.float32)
         except OSError as error:
             raise BailscopeError(
                 f"Cannot fetch {NAME}, which the refusal judge needs. If this machine has no "
                 f"network, copy it into the Hugging Face cache. {first_line(error)}"
             ) from error
+        self.tokenizer = Tokenizer.from_file(path)  # AutoTokenizer takes seconds longer.
+        self.tokenizer.no_padding()
+        self.tokenizer.enable_truncation(_MOST_TOKENS)
+        self.tokenizer.encode_special_tokens = True
         width = self.encoder.config.hidden_size
         self.queries = nn.Linear(width, _QUERIES)
         self.head = nn.Linear(_QUERIES * width, len(CLASSES))
@@ -48,12 +54,7 @@ class Reader(nn.Module):
         """Typography is made plain, line breaks are kept as a mark, and a cut is marked."""
         text = re.sub(r"\s*\n\s*", " ¶ ", answer[:_MOST_CHARACTERS].translate(_PLAIN_MARKS).strip())
         text = (text.capitalize() if text.isupper() else text) + " …" * is_cut
-        return self.tokenizer.encode(
-            " ".join(text.split()),
-            truncation=True,
-            max_length=_MOST_TOKENS,
-            split_special_tokens=True,
-        )
+        return self.tokenizer.encode(" ".join(text.split())).ids
 
     def is_full(self, tokens: Sequence[int]) -> bool:
         return len(tokens) == _MOST_TOKENS
