@@ -1,11 +1,5 @@
+from .comparing import compare as compare
 from .config import read_config as read_config
-from .finished import Evaluation as Evaluation
-from .finished import Ranking as Ranking
-from .finished import Study as Study
-from .finished import compare as compare
-from .finished_jobs import Checkpoints as Checkpoints
-from .finished_jobs import Disagreements as Disagreements
-from .finished_jobs import Sweep as Sweep
 from .jobs.disagreements import disagreements as disagreements
 from .jobs.evaluation import evaluate as evaluate
 from .jobs.screening import Screen as Screen
@@ -18,5 +12,11 @@ from .launch import screen as screen
 from .presets import PRESETS as PRESETS
 from .presets import Preset as Preset
 from .presets import Sizes as Sizes
+from .results import Checkpoints as Checkpoints
+from .results import Disagreements as Disagreements
+from .results import Evaluation as Evaluation
+from .results import Ranking as Ranking
+from .results import Study as Study
+from .results import Sweep as Sweep
 from .runner import repeat as repeat
 from .settings import DEFAULT_MODEL as DEFAULT_MODEL

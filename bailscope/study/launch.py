@@ -11,10 +11,10 @@ from bailscope.base.arrays import listed
 from bailscope.base.errors import BailscopeError
 from bailscope.data.items import Item
 from bailscope.models.loading.source import Source
+from bailscope.report.finished_jobs import Checkpoints
+from bailscope.report.finished_study import Ranking, Study
 from bailscope.study import chosen_items, runner
 from bailscope.study.config import as_command, read_config
-from bailscope.study.finished import Ranking, Study
-from bailscope.study.finished_jobs import Checkpoints
 from bailscope.study.runner import Job, Results
 from bailscope.study.settings import (
     DEFAULT_MODEL,

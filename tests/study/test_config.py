@@ -81,7 +81,7 @@ def test_flags_win_over_the_file(tmp_path, monkeypatch):
         ("[causes]\nlanguage = 'de'", "each with two values"),
         ("[causes]\nlanguage = ['de', 'de']", "two different values"),
         ("wording = ['words', 'words']", "same name"),
-        ("[guard]\nkl = 'low'", "limits are numbers"),
+        ("[guard]\nkl = 'low'", "kl should be a number"),
     ],
 )
 def test_a_bad_config_is_named_before_any_model_loads(tmp_path, text, complaint):

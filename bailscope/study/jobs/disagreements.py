@@ -21,10 +21,10 @@ from bailscope.data.splits import kind, sample
 from bailscope.evals import measuring, wording
 from bailscope.models.loading.options import Loading
 from bailscope.models.loading.source import Source
+from bailscope.report.finished_jobs import Disagreements
 from bailscope.stats.arms import UNEDITED
 from bailscope.stats.effects import item_scores
 from bailscope.study import runner
-from bailscope.study.finished_jobs import Disagreements
 from bailscope.study.jobs import disagreement_search, evaluation
 from bailscope.study.jobs.rewriting import Rewriter, read_rewrites
 from bailscope.study.runner import Job, Results

@@ -24,9 +24,9 @@ from bailscope.models.loading.options import Loading
 from bailscope.models.loading.source import Source
 from bailscope.report import analysis
 from bailscope.report.analysis.trials import paired_effects
+from bailscope.report.finished_study import Evaluation
 from bailscope.stats.arms import UNEDITED, Arm
 from bailscope.study import runner
-from bailscope.study.finished import Evaluation
 from bailscope.study.runner import Job, Results
 from bailscope.study.settings import Sampled
 

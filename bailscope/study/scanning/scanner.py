@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sized
-from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -23,8 +22,7 @@ from bailscope.evals.measuring import Edits, as_arms, identity, suited
 from bailscope.evals.wording import as_wording
 from bailscope.models.loading.options import Loading
 from bailscope.models.loading.source import Source
-from bailscope.report import analysis
-from bailscope.report.finished import Finished
+from bailscope.report.finished_jobs import Scan
 from bailscope.stats.arms import UNEDITED, Arm
 from bailscope.study import runner
 from bailscope.study.runner import Job, Results
@@ -40,25 +38,6 @@ if TYPE_CHECKING:
 _CLOSE_ODDS = 1.5
 _ASKED_BESIDE_A_PROBE = 200
 _READ_AT_DEPTH = 0.6
-
-
-class Scan(Finished[ScanSummary]):
-    """A finished scan, read from its folder. Its `trials` are the turns."""
-
-    _kind = "scan"
-
-    @property
-    def analysis(self) -> analysis.Analysis:
-        return self._analysed()
-
-    def __str__(self) -> str:
-        items = Path(self.folder, runs.ITEMS)
-        whole = self.analysis
-        brief = {name: rows for name, rows in whole.tables.items() if name != "scan_along"}
-        return self._as_text(str(replace(whole, tables=brief)), f"Items for a study: {items}")
-
-    def _repr_html_(self) -> str:
-        return self.analysis._repr_html_()
 
 
 def scan(

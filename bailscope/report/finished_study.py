@@ -1,33 +1,24 @@
-"""Studies as their folders hold them, alone and side by side. No model is loaded."""
+"""Studies, evals and rankings as their folders hold them. No model is loaded."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+import bailscope
 from bailscope.base import display, numerals, runs, store
-from bailscope.base.errors import BailscopeError
 from bailscope.base.summaries import EvalSummary, RankingSummary, StudySummary
-from bailscope.models.loading.options import Loading
 from bailscope.report import tables
 from bailscope.report.analysis import Analysis
 from bailscope.report.finished import Finished, listed
 from bailscope.report.lead import WITHDRAWN, Lead
-from bailscope.study.settings import Settings
 
 if TYPE_CHECKING:
     from bailscope.directions import Direction
 
-# The rest of a plan follows from these, or is not a setting.
-_TERMS = (
-    "items",
-    "wordings",
-    *(n for n, o in Settings.declared().items() if o.planned and n not in Loading.model_fields),
-)
 _PATHS = "The share of each response that goes, and that appears, through each route"
 
 
@@ -57,18 +48,20 @@ class Study(Finished[StudySummary]):
     @property
     def layers(self) -> dict[str, list[Direction]]:
         """Each behaviour's directions at every layer, for `steering.Interchange`."""
-        from bailscope.directions import load_layers
-
         names = (direction["name"] for direction in self.summary["directions"])
-        return {name: load_layers(runs.layers_path(self.folder, name)) for name in names}
+        return {
+            name: bailscope.directions.load_layers(runs.layers_path(self.folder, name))
+            for name in names
+        }
 
     @property
     def directions(self) -> dict[str, Direction]:
         """Each behaviour's direction at the one layer that was ablated and added."""
-        from bailscope.directions import load
-
         names = (direction["name"] for direction in self.summary["directions"])
-        return {name: load(runs.direction_path(self.folder, name)) for name in names}
+        return {
+            name: bailscope.directions.load(runs.direction_path(self.folder, name))
+            for name in names
+        }
 
     def __str__(self) -> str:
         return self._as_text(str(self._lead), listed("Notes", self.summary["notes"]))
@@ -130,29 +123,7 @@ class Ranking(Finished[RankingSummary]):
         return display.html(("The methods, best first", ranked), ("Notes", self.summary["notes"]))
 
 
-def compare(folders: Sequence[store.PathLike]) -> pd.DataFrame:
-    """A column for each study. The last row names the terms that differ from the first's, and
-    the table's `attrs["studies"]` has each one's evidence in numbers."""
-    studies = [Study(folder) for folder in dict.fromkeys(map(str, folders))]
-    if not studies:
-        raise BailscopeError("Give the folders of one or more studies.")
-    columns = {str(each.folder): _column(each.summary) for each in studies}
-    plans = [store.read_json(Path(each.folder, runs.PLAN)) for each in studies]
-    terms = [{**plan, "compare": sorted(plan["compare"])} for plan in plans]
-    table = pd.DataFrame(columns).reindex(dict.fromkeys(row for c in columns.values() for row in c))
-    differing = [
-        [term for term in _TERMS if each.get(term) != terms[0].get(term)] for each in terms
-    ]
-    table.loc["differs from the first in"] = list(map(", ".join, differing))
-    table.attrs["studies"] = [
-        {"run": str(each.folder), "model": each.summary["model_name"], "verdict": each.verdict}
-        | {"differs": differs, **{key: each.summary[key] for key in ("evidence", "paths")}}
-        for each, differs in zip(studies, differing, strict=True)
-    ]
-    return table.fillna("")
-
-
-def _column(summary: StudySummary) -> dict[str, str]:
+def as_column(summary: StudySummary) -> dict[str, str]:
     column = {"model": summary["model_name"], "verdict": summary["verdict"]}
     column["method"] = (
         "removal: do not cite what is marked †"

@@ -1,15 +1,22 @@
-"""Sweeps, comparisons of checkpoints and searches for disagreements, as their folders hold them."""
+"""The other jobs, such as sweeps and scans, as their folders hold them."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from bailscope.base import display, runs
-from bailscope.base.summaries import CheckpointsSummary, DisagreementsSummary, SweepSummary
+from bailscope.base.summaries import (
+    CheckpointsSummary,
+    DisagreementsSummary,
+    ScanSummary,
+    SweepSummary,
+)
 from bailscope.data.items import Item, read_items
 from bailscope.evals.tabulation import text
 from bailscope.report import job_tables
+from bailscope.report.analysis import Analysis
 from bailscope.report.finished import Finished, Summary, listed
 
 _STRONGEST_SHOWN = 3
@@ -113,3 +120,22 @@ class Disagreements(_Tabled[DisagreementsSummary]):
                 finds[: 2 * _STRONGEST_SHOWN]
             ),
         }
+
+
+class Scan(Finished[ScanSummary]):
+    """A finished scan, read from its folder. Its `trials` are the turns."""
+
+    _kind = "scan"
+
+    @property
+    def analysis(self) -> Analysis:
+        return self._analysed()
+
+    def __str__(self) -> str:
+        items = Path(self.folder, runs.ITEMS)
+        whole = self.analysis
+        brief = {name: rows for name, rows in whole.tables.items() if name != "scan_along"}
+        return self._as_text(str(replace(whole, tables=brief)), f"Items for a study: {items}")
+
+    def _repr_html_(self) -> str:
+        return self.analysis._repr_html_()
