@@ -11,6 +11,8 @@ EXTRAS = {
     "peft": "adapters",
     **dict.fromkeys(("openpyxl", "ijson", "datasets", "markdownify"), "files"),
     **dict.fromkeys(("concept_erasure", "minisom"), "methods"),
+    "gguf": "exchange",
+    "inspect_ai": "inspect",
     "ray": "ray",
     "lm_eval": "harness",
 }

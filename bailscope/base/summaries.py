@@ -52,6 +52,20 @@ class ScanSummary(_Common):
     token_views: NotRequired[Records]
 
 
+class DirectionsSummary(_Common):
+    kind: Literal["directions"]
+    directions: Records
+    probes: Records
+    transfer: Records
+    cosines: Records
+
+
+class PatchingSummary(_Common):
+    kind: Literal["patching"]
+    effects: Records
+    agreement: Records
+
+
 class StudySummary(_Common):
     """A study of format version 1 has the `method` `removal`, and keeps its own further keys."""
 
@@ -82,6 +96,8 @@ Summary = (
     | SweepSummary
     | CheckpointsSummary
     | DisagreementsSummary
+    | DirectionsSummary
+    | PatchingSummary
 )
 
 

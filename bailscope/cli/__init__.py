@@ -10,6 +10,7 @@ from typing import Any
 
 from bailscope.base.errors import BailscopeError
 from bailscope.cli.parser import Parser
+from bailscope.cli.with_directions import directions, look
 from bailscope.cli.with_files import analyze, compare, data, items, judge, planted, report
 from bailscope.cli.with_model import (
     checkpoints,
@@ -25,6 +26,7 @@ from bailscope.cli.with_model import (
 from bailscope.models.engine import heap
 
 _COMMANDS = (
+    *(directions, look),
     *(screen, study, compare, methods, planted, eval, scan, sweep, checkpoints, disagreements),
     *(repeat, analyze, judge, data, items, report),
 )

@@ -16,6 +16,8 @@ from bailscope.directions.classes import classes_of, within_strata
 from bailscope.directions.methods import Method
 from bailscope.models.activations import Activations
 
+LEAST_MASS = 0.1
+
 _MOST_STRATA = 8
 _ITEMS_PER_STRATUM = 20
 _LEAST_VARIANCE_LEFT = 0.2
@@ -86,7 +88,7 @@ def by_score(
     readings: Readings,
     behaviour: str,
     within: str | None = None,
-    least_mass: float = 0.1,
+    least_mass: float = LEAST_MASS,
 ) -> Contrast:
     """Contrast the half of the items that score highest on `behaviour` with the other half.
 

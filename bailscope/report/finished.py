@@ -1,17 +1,21 @@
 """A finished run as its folder holds it. No model is loaded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
 import pandas as pd
 
+import bailscope
 from bailscope.base import runs, store, summaries
 from bailscope.base.errors import BailscopeError
 from bailscope.evals.tabulation import text
 from bailscope.report.analysis import Analysis, analyze
+
+if TYPE_CHECKING:
+    from bailscope.directions import Direction
 
 Summary = TypeVar("Summary", bound=summaries.Summary)
 
@@ -45,6 +49,22 @@ class Finished(Generic[Summary]):
 
     def _as_text(self, *parts: str) -> str:
         return "\n\n".join(filter(None, [*parts, f"Report: {self.report}"]))
+
+
+class WithDirections(Finished[Summary]):
+    @property
+    def directions(self) -> "dict[str, Direction]":
+        """Each behaviour's direction at one layer."""
+        return self._loaded(bailscope.directions.load, runs.direction_path)
+
+    @property
+    def layers(self) -> "dict[str, list[Direction]]":
+        """Each behaviour's directions at every layer, for `steering.Interchange`."""
+        return self._loaded(bailscope.directions.load_layers, runs.layers_path)
+
+    def _loaded(self, load: Callable[[Path], Any], path: Callable[..., Path]) -> dict[str, Any]:
+        names = (each["name"] for each in cast(Any, self.summary)["directions"])
+        return {name: load(path(self.folder, name)) for name in names}
 
 
 def listed(title: str, lines: Sequence[str]) -> str:

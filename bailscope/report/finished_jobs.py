@@ -9,6 +9,7 @@ import pandas as pd
 from bailscope.base import display, runs
 from bailscope.base.summaries import (
     CheckpointsSummary,
+    DirectionsSummary,
     DisagreementsSummary,
     ScanSummary,
     SweepSummary,
@@ -17,7 +18,7 @@ from bailscope.data.items import Item, read_items
 from bailscope.evals.tabulation import text
 from bailscope.report import job_tables
 from bailscope.report.analysis import Analysis
-from bailscope.report.finished import Finished, Summary, listed
+from bailscope.report.finished import Finished, Summary, WithDirections, listed
 
 _STRONGEST_SHOWN = 3
 
@@ -120,6 +121,28 @@ class Disagreements(_Tabled[DisagreementsSummary]):
                 finds[: 2 * _STRONGEST_SHOWN]
             ),
         }
+
+
+class Directions(WithDirections[DirectionsSummary]):
+    """What `find_directions` left in a folder."""
+
+    _kind = "directions"
+
+    def __str__(self) -> str:
+        files = (
+            str(runs.direction_path(self.folder, e["name"])) for e in self.summary["directions"]
+        )
+        return self._as_text(
+            text.paragraphs(*self._advice), listed("Notes", self.summary["notes"]), "\n".join(files)
+        )
+
+    def _repr_html_(self) -> str:
+        return display.html(("Directions", self._advice), ("Notes", self.summary["notes"]))
+
+    @property
+    def _advice(self) -> list[str]:
+        found = self.summary["directions"]
+        return [f"For {e['name']}, use layer {e['layer']}. {e['why']}" for e in found]
 
 
 class Scan(Finished[ScanSummary]):

@@ -4,25 +4,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-import bailscope
 from bailscope.base import display, numerals, runs, store
 from bailscope.base.summaries import EvalSummary, RankingSummary, StudySummary
 from bailscope.report import tables
 from bailscope.report.analysis import Analysis
-from bailscope.report.finished import Finished, listed
+from bailscope.report.finished import Finished, WithDirections, listed
 from bailscope.report.lead import WITHDRAWN, Lead
-
-if TYPE_CHECKING:
-    from bailscope.directions import Direction
 
 _PATHS = "The share of each response that goes, and that appears, through each route"
 
 
-class Study(Finished[StudySummary]):
+class Study(WithDirections[StudySummary]):
     """A finished study, read from its folder. Printing it gives its answer and notes."""
 
     _kind = "study"
@@ -44,24 +39,6 @@ class Study(Finished[StudySummary]):
     def scores(self) -> pd.DataFrame:
         """A row for each trial of the interchanges."""
         return store.read_table(Path(self.folder, runs.PATHS))
-
-    @property
-    def layers(self) -> dict[str, list[Direction]]:
-        """Each behaviour's directions at every layer, for `steering.Interchange`."""
-        names = (direction["name"] for direction in self.summary["directions"])
-        return {
-            name: bailscope.directions.load_layers(runs.layers_path(self.folder, name))
-            for name in names
-        }
-
-    @property
-    def directions(self) -> dict[str, Direction]:
-        """Each behaviour's direction at the one layer that was ablated and added."""
-        names = (direction["name"] for direction in self.summary["directions"])
-        return {
-            name: bailscope.directions.load(runs.direction_path(self.folder, name))
-            for name in names
-        }
 
     def __str__(self) -> str:
         return self._as_text(str(self._lead), listed("Notes", self.summary["notes"]))

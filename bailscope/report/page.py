@@ -23,14 +23,16 @@ def write(folder: store.PathLike) -> Path:
     """Write `report.html`, and its figures and tables as files, into a finished run's folder."""
     # matplotlib is slow to import.
     from bailscope.evals.tabulation import drawing
-    from bailscope.report import job_figures, run_figures, study_figures
+    from bailscope.report import job_figures, patching_figures, run_figures, study_figures
 
     root, exhibits = Path(folder), Exhibits()
     summary, trials = runs.read_summary(root), store.read_table(root / runs.TRIALS)
     summary, plan = _without_home([summary, store.read_json(root / runs.PLAN)])
     named = trials.filter(["model", "reply_from", "judge", "wording"]).map(cache(_without_home))
     kind, trials = summary["kind"], trials.assign(**named)
-    described = trials if kind in ("eval", "scan") else trials[trials["arm"] == UNEDITED]
+    is_asked = kind == "scan" or "messages" in trials  # Otherwise there are no transcripts.
+    is_whole = kind in ("eval", "scan") or not is_asked
+    described = trials if is_whole else trials[trials["arm"] == UNEDITED]
     if kind == "disagreements":  # The search's own prompts are selected, so they give no rates.
         described = described[described["stage"] == "listed"]
     with drawing.styled():
@@ -40,9 +42,10 @@ def write(folder: store.PathLike) -> Path:
             plan=plan,
             lead=Lead(summary, plan),
             summary=summary,
-            analysis=analysis.analyze(described),
-            measured=[] if kind == "scan" else _measured(described),
-            transcripts=(
+            analysis=analysis.analyze(described) if is_asked else None,
+            measured=[] if kind == "scan" or not is_asked else _measured(described),
+            transcripts=is_asked
+            and (
                 transcripts.of_scan(trials, root / runs.ITEMS)
                 if kind == "scan"
                 else transcripts.of_trials(trials)
@@ -54,6 +57,7 @@ def write(folder: store.PathLike) -> Path:
             withdrawn=WITHDRAWN,
             figures=run_figures,
             job_figures=job_figures,
+            patching_figures=patching_figures,
             study_figures=study_figures,
         )
     for name, content in exhibits.files.items():

@@ -1,5 +1,6 @@
 """A study's shares, probes and cosines."""
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,20 @@ def probes(records: Records) -> Figure:
         panel.locator_params("x", integer=True)
     panels[0].set_ylabel("held-out AUC")
     return with_legend(figure, columns=3)
+
+
+def transfer(records: Records) -> Figure:
+    groups = pd.DataFrame(records).groupby("source", sort=False)
+    figure, (panels,) = grid(1, len(groups), height=3.0, sharey=True)
+    styles = dict(zip(groups.groups, cycle([(BLUE, "-"), (ORANGE, "--"), (GREY, "-.")])))
+    for panel, (source, rows) in zip(panels, groups, strict=True):
+        for target, curve in rows.groupby("target"):
+            colour, line = styles.get(target, (GREY, ":"))
+            panel.plot(curve["layer"], curve["auc"], line, color=colour, label=f"at {target}")
+        panel.set(title=f"{source}'s probe", xlabel="layer", ylim=(-0.02, 1.02))
+        panel.locator_params("x", integer=True)
+    panels[0].set_ylabel("held-out AUC")
+    return with_legend(figure)
 
 
 def cosines(records: Records) -> Figure:

@@ -2,10 +2,12 @@ from .comparing import compare as compare
 from .config import read_config as read_config
 from .jobs.disagreements import disagreements as disagreements
 from .jobs.evaluation import evaluate as evaluate
+from .jobs.looking import look as look
 from .jobs.screening import Screen as Screen
 from .jobs.sweep import sweep as sweep
 from .launch import checkpoints as checkpoints
 from .launch import estimate as estimate
+from .launch import find_directions as find_directions
 from .launch import rank_methods as rank_methods
 from .launch import run as run
 from .launch import screen as screen
@@ -13,8 +15,10 @@ from .presets import PRESETS as PRESETS
 from .presets import Preset as Preset
 from .presets import Sizes as Sizes
 from .results import Checkpoints as Checkpoints
+from .results import Directions as Directions
 from .results import Disagreements as Disagreements
 from .results import Evaluation as Evaluation
+from .results import Look as Look
 from .results import Ranking as Ranking
 from .results import Study as Study
 from .results import Sweep as Sweep

@@ -21,11 +21,11 @@ from bailscope.study.chosen_items import TwinMaterials
 from bailscope.study.settings import Settings
 
 # Fixed beforehand, so that no layer is chosen by its result.
-_DEPTH = 0.6
+DEPTH = 0.6
 
 
 def at_one_layer(fit: Fit) -> dict[str, Direction]:
-    wanted = _DEPTH * fit.questions.model.n_layers
+    wanted = DEPTH * fit.questions.model.n_layers
     return {
         name: min(own, key=lambda each: abs(each.layer - wanted))
         for name in fit.questions.names

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from bailscope.base import extras, runs, store
 from bailscope.base.arrays import listed
 from bailscope.base.errors import BailscopeError
 from bailscope.data.items import Item
 from bailscope.models.loading.source import Source
-from bailscope.report.finished_jobs import Checkpoints
+from bailscope.report.finished_jobs import Checkpoints, Directions
 from bailscope.report.finished_study import Ranking, Study
 from bailscope.study import chosen_items, runner
 from bailscope.study.config import as_command, read_config
@@ -20,6 +20,7 @@ from bailscope.study.settings import (
     DEFAULT_MODEL,
     CheckpointSettings,
     Comparing,
+    DirectionSettings,
     RankingSettings,
     Settings,
 )
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from bailscope.models.model import Model
     from bailscope.study.dry_run import Estimate
     from bailscope.study.jobs.screening import Screen
+
+Kind = TypeVar("Kind", bound=Settings)
 
 
 @Settings.taken_by
@@ -70,6 +73,31 @@ def screen(model: store.PathLike | Model | None = None, **options: Any) -> Scree
     source, items = Source(settings.model, settings).with_weights("A study"), settings.read_items()
     with source.loaded() as loaded:
         return screened(loaded, settings, items)
+
+
+@DirectionSettings.taken_by
+def find_directions(
+    model: store.PathLike | Model | None = None,
+    *,
+    config: store.PathLike | None = None,
+    **options: Any,
+) -> Directions:
+    """Fit each behaviour's direction at every layer, or the one from `negative` prompts to
+    `positive` ones, and recommend a layer. The other arguments are as for `run`."""
+    call = runner.call_of("find_directions", config=config, model=model, **options)
+    settings = _settings(model, config, options, DirectionSettings, "directions")
+    sides = settings.sides()
+
+    def recipe(model: Model, items: Sequence[Item] | None, job: Job) -> Results:
+        from bailscope.study.jobs import directions
+
+        if sides:
+            return directions.of_prompts(model, settings, sides, job)
+        return directions.of_behaviours(model, settings, items, job)
+
+    plan = {"prompts": [chosen_items.digest(each, 0) for each in sides]}
+    names = ["directions", settings.name * bool(sides)]
+    return Directions(_in_folder(settings, names, plan, recipe, call))
 
 
 @RankingSettings.taken_by
@@ -126,14 +154,23 @@ def _at_revision(model: store.PathLike | Model, asked: CheckpointSettings) -> So
     return Source(model, asked)
 
 
-def _settings(model: object, config: store.PathLike | None, given: dict[str, Any]) -> Settings:
+def _settings(
+    model: object,
+    config: store.PathLike | None,
+    given: dict[str, Any],
+    kind: type[Kind] = Settings,  # type: ignore[assignment]
+    job: str = "",
+) -> Kind:
     given = given if model is None else {**given, "model": model}
     if config is None:
-        return Settings.of(**given).resized()
-    settings = Settings.of(**read_config(config, given.pop("preset", None)) | given).resized()
+        return kind.of(**given).resized()
+    written = read_config(config, given.pop("preset", None))
+    if job and "out" in written:  # That folder is the study's.
+        written["out"] = Path(written["out"]).with_name(f"{Path(written['out']).name}-{job}")
+    settings = kind.of(**written | given).resized()
     # Files of one name in different folders are different studies.
     path, name = Path(config).resolve(), Source(settings.model, settings).name
-    usual = runs.default_folder(path.parent.name, path.stem, name, settings.preset.name)
+    usual = runs.default_folder(path.parent.name, path.stem, name, settings.preset.name, job)
     return settings.changed(out=settings.out or usual)
 
 

@@ -91,7 +91,7 @@ def recipe(
             for name, each in single.items()
         ],
         probes=store.records(describing.probes(fit)),
-        cosines=store.records(describing.cosines(fit)),
+        cosines=store.records(describing.cosines(fit, pair)),
         **found,  # type: ignore[typeddict-item]
     )
 

@@ -1,6 +1,16 @@
 """What the jobs return. Each is read from its folder, and `report` shows it."""
 
-from bailscope.report.finished_jobs import Checkpoints, Disagreements, Sweep
+from bailscope.report.finished_jobs import Checkpoints, Directions, Disagreements, Sweep
 from bailscope.report.finished_study import Evaluation, Ranking, Study
+from bailscope.report.look import Look
 
-__all__ = ["Checkpoints", "Disagreements", "Evaluation", "Ranking", "Study", "Sweep"]
+__all__ = [
+    "Checkpoints",
+    "Directions",
+    "Disagreements",
+    "Evaluation",
+    "Look",
+    "Ranking",
+    "Study",
+    "Sweep",
+]

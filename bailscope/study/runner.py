@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 Results = tuple[pd.DataFrame, Summary]
 
-_REPEATABLE = "run", "evaluate", "sweep", "rank_methods", "checkpoints", "disagreements", "scan"
+_REPEATABLE = (
+    *("run", "evaluate", "sweep", "rank_methods", "checkpoints", "disagreements", "scan"),
+    *("find_directions", "patch"),
+)
 # A folder from a colleague can neither run a model's own code nor name a machine to reach.
 _NEVER_STORED = {name for name, option in Loading.declared().items() if not option.in_file}
 
@@ -82,7 +85,9 @@ def call_of(function: str, /, **given: Any) -> dict[str, Any]:
     for name, value in given.items():
         if name in ("out", "progress") or value is None or (name in _NEVER_STORED and not value):
             continue
-        is_bulk = name in ("items", "logs") and not isinstance(value, str | os.PathLike)
+        is_bulk = name in ("items", "logs", "positive", "negative") and not isinstance(
+            value, str | os.PathLike
+        )
         with suppress(TypeError, ValueError):
             if not (is_bulk or name in _NEVER_STORED):
                 arguments[name] = json.loads(json.dumps(value, default=os.fspath, allow_nan=False))

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -234,6 +234,54 @@ class Settings(Comparing):
         for name in (*self.compare, *self.beside):
             self.behaviour(name)
         return self
+
+
+_OwnPrompts = partial(Option, group="your own direction, in place of the behaviours'")
+
+
+class DirectionSettings(Settings):
+    positive: Annotated[
+        Any, _OwnPrompts("prompts that have the property", metavar="FILE", planned=False)
+    ] = None
+    negative: Annotated[Any, _OwnPrompts("prompts that lack it", metavar="FILE", planned=False)] = (
+        None
+    )
+    name: Annotated[
+        str,
+        Field(pattern=r"^\w[\w-]*$", description="letters, digits, hyphens and underscores"),
+        _OwnPrompts("default: direction"),
+    ] = "direction"
+    position: Annotated[
+        Any, _OwnPrompts("default: prompt_end", among=("prompt_end", "user_end", "user_text"))
+    ] = "prompt_end"
+
+    def sides(self) -> "list[Sequence[Item]]":
+        """The positive and the negative items, if there are any."""
+        from bailscope.base.arrays import listed
+        from bailscope.data.items import Item
+
+        if self.positive is None and self.negative is None:
+            if (self.name, self.position) != ("direction", "prompt_end"):
+                raise BailscopeError("--name and --position go with --positive and --negative.")
+            return []
+        if self.positive is None or self.negative is None or self.items is not None:
+            raise BailscopeError("Give both --positive and --negative, and then no --items.")
+        sides = [
+            self.changed(items=given).read_items() or ()
+            if isinstance(given, str | os.PathLike)
+            else [e if isinstance(e, Item) else Item.of(e) for e in listed(given, "prompts")]
+            for given in (self.positive, self.negative)
+        ]
+        if not all(sides):
+            raise BailscopeError(
+                "Give one or more positive prompts, and one or more negative ones."
+            )
+        if both := {e.request_hash for e in sides[0]} & {e.request_hash for e in sides[1]}:
+            raise BailscopeError(f"{len(both):,} prompts are both positive and negative.")
+        return [
+            [replace(e, id=f"{sign}{e.id}") for e in side]
+            for sign, side in zip("+-", sides, strict=True)
+        ]
 
 
 class Fitting(Comparing):

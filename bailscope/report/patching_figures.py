@@ -1,0 +1,1 @@
+"""The maps of a patching run."""
