@@ -4,6 +4,7 @@ from .controls import random_like as random_like
 from .derived import principal_angles as principal_angles
 from .derived import without as without
 from .direction import Direction as Direction
+from .exchange import export as export
 from .exchange import from_steering_vector as from_steering_vector
 from .exchange import load as load
 from .exchange import load_layers as load_layers
