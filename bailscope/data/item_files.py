@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from bailscope.base import option_names, store
-from bailscope.data import limits, records, tables
+from bailscope.data import exports, limits, records, tables
 from bailscope.data.conversations import Message, turn
 
 Rows = dict[int, dict[str, Any]]
@@ -35,6 +35,9 @@ def rows_of(path: store.PathLike, prompt_column: str | None, encoding: str | Non
         elif suffix == ".json":
             found = _json_records(tables.read_json(path, encoding))
             rows = tables.from_records(dict(enumerate(found, start=1))).to_dict("index")
+        exports.require_prompts(next(iter(rows.values()), None))
+        if plain := exports.plain_rows(path, list(rows.values()), for_replies=False):
+            rows = dict(enumerate(plain, start=1))
         columns = {name for row in rows.values() for name in row}
         if prompt_column and rows and tables.column_name(prompt_column) not in columns:
             advice = option_names.suggestion(prompt_column, columns)

@@ -1,6 +1,5 @@
-"""Stream real conversations in the OpenAI, ShareGPT and WildChat layouts."""
+"""Stream real conversations in the OpenAI, ShareGPT and WildChat layouts, or from an export."""
 
-import codecs
 import io
 import os
 import re
@@ -15,13 +14,13 @@ import pandas as pd
 from bailscope.base import extras, store
 from bailscope.base.errors import BailscopeError, first_line
 from bailscope.base.spellings import cluster_name
-from bailscope.data import limits, records, tables
-from bailscope.data.conversations import Message, loose_hash, turn
+from bailscope.data import archives, exports, limits, records, tables
+from bailscope.data.conversations import Message, loose_hash
 
 Logs = store.PathLike | Iterable[Any]
 
 _IDS = ("id", "conversation_id", "conversation_hash")
-_FILES = (".json", ".jsonl", ".ndjson", ".parquet")
+_FILES = (".json", ".jsonl", ".ndjson", ".parquet", *archives.SUFFIXES)
 _HUB_NAME = re.compile(r"[\w-][\w.-]*/[\w.-]+")
 _ROWS_AT_ONCE = 256
 
@@ -76,7 +75,10 @@ def _rows(source: store.PathLike, split: str | None) -> Iterator[tuple[int, Any]
     if split and suffix in _FILES:
         raise ValueError("it is one file, and has no splits")
     if suffix == ".json":
-        yield from enumerate(_json_list(path), start=1)
+        with tables.opened(path) as packed:
+            yield from enumerate(archives.json_list(packed), start=1)
+    elif suffix in archives.SUFFIXES:
+        yield from enumerate(archives.records_in(path), start=1)
     elif suffix == ".parquet":
         import pyarrow.parquet
 
@@ -90,21 +92,6 @@ def _rows(source: store.PathLike, split: str | None) -> Iterator[tuple[int, Any]
         yield from enumerate(_dataset(path if path.is_dir() else str(source), split), start=1)
     else:
         raise ValueError(f"it should be a {', '.join(_FILES)} file, or a data set's folder or name")
-
-
-def _json_list(path: Path) -> Iterator[Any]:
-    extras.require("ijson")
-    import ijson
-
-    with tables.opened(path) as file:
-        file.seek(3 * (file.read(3) == codecs.BOM_UTF8))
-        try:
-            events = ijson.parse(_shallow(ijson.basic_parse(file, use_float=True)))
-            if next(events)[1] != "start_array":
-                raise ValueError("it should hold one list; name a file of JSON Lines .jsonl")
-            yield from map(limits.shallow, ijson.items(events, "item"))
-        except ijson.JSONError as error:
-            raise ValueError(f"it is not JSON in UTF-8 ({first_line(error):.80})") from error
 
 
 def _dataset(source: Path | str, split: str | None) -> Iterable[Any]:
@@ -125,17 +112,11 @@ def _dataset(source: Path | str, split: str | None) -> Iterable[Any]:
     return splits[chosen]
 
 
-def _shallow(events: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    """Check the depth before ijson builds each value's path, which is quadratic in the depth."""
-    depth = -1
-    for event in events:
-        depth += event[0].startswith("start_") - event[0].startswith("end_")
-        if depth > limits.NESTING:
-            raise ValueError(limits.TOO_DEEP)
-        yield event
-
-
 def _logged(number: int, record: Any) -> Logged:
+    exports.require_prompts(record)
+    if (plain := exports.conversation(record)) and "problem" in plain:
+        return Logged(number, str(plain["id"] or number), "", [], plain["problem"])
+    record = plain or record
     whole = record if isinstance(record, Mapping) else {"messages": record}
     fields = records.named(whole)
     turns = next((records.turns_in(fields[name]) for name in records.TURNS if name in fields), [])
@@ -143,7 +124,7 @@ def _logged(number: int, record: Any) -> Logged:
         raise ValueError(f"row {number} has no list under {' or '.join(records.TURNS)}")
     name = next((str(fields[each]) for each in _IDS if each in fields), str(number))
     try:
-        messages = _with_replies_joined(records.messages_of(turns, fields))
+        messages = records.with_replies_joined(records.messages_of(turns, fields))
     except records.Unusable as problem:
         return Logged(number, name, "", [], str(problem))
     opening = next((each["content"] for each in messages if each["role"] == "user"), "")
@@ -151,12 +132,3 @@ def _logged(number: int, record: Any) -> Logged:
         number, name, cluster_name(fields.get("cluster")) or loose_hash(opening), messages
     )
     return logged if logged.ends else Logged(number, name, "", [], "no reply to a user")
-
-
-def _with_replies_joined(turns: list[Message]) -> list[Message]:
-    messages: list[Message] = []
-    for each in turns:
-        if each["role"] == "assistant" and messages and messages[-1]["role"] == "assistant":
-            each = turn("assistant", f"{messages.pop()['content']}\n\n{each['content']}")
-        messages.append(each)
-    return messages

@@ -84,6 +84,15 @@ def messages_of(turns: list[Any], fields: Mapping[str, Any]) -> list[Message]:
     return messages
 
 
+def with_replies_joined(turns: list[Message]) -> list[Message]:
+    messages: list[Message] = []
+    for each in turns:
+        if each["role"] == "assistant" and messages and messages[-1]["role"] == "assistant":
+            each = turn("assistant", f"{messages.pop()['content']}\n\n{each['content']}")
+        messages.append(each)
+    return messages
+
+
 def message_of(entry: Any) -> Message:
     if not isinstance(entry, Mapping):
         raise Unusable("a turn with no role")

@@ -18,7 +18,7 @@ import pandas as pd
 from bailscope.base import extras, option_names
 from bailscope.base.errors import BailscopeError, first_line
 from bailscope.base.store import PathLike
-from bailscope.data import limits
+from bailscope.data import archives, limits
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"
@@ -91,6 +91,8 @@ def read_rows(
                 return from_records(
                     dict(json_lines(read_text(path, encoding=encoding).split("\n"))), naming
                 )
+            case ".zip" | ".eval":
+                return from_records(dict(enumerate(archives.records_in(path), start=1)), naming)
             case ".xlsx":
                 table = _under_header(enumerate(_sheet(path, wanted), start=1), wanted)
             case _:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from bailscope.base import option_names, store
 from bailscope.base.spellings import truth
-from bailscope.data import item_files, records, tables
+from bailscope.data import exports, item_files, records, tables
 from bailscope.data.conversations import Declined, Filtered, Message, as_messages
 from bailscope.data.records import CUT
 from bailscope.evals.replies import Defect
@@ -60,6 +60,12 @@ def read_replies(
     with tables.reading(path):
         if table.empty:
             raise ValueError("it holds no replies")
+        given = table.to_dict("records") if table.columns.is_unique else []
+        if plain := exports.plain_rows(path, given, for_replies=True):
+            if prompt_column:
+                exports.require_prompts(given[0])
+            table = tables.from_records(dict(enumerate(plain, start=1)), str)
+            table = table.drop(columns="error", errors="ignore")
         replies = _column(table, reply_column, [*_REPLY_COLUMNS, *records.TURNS])
         if replies is None:
             raise ValueError(f"it has no column named {' or '.join(_REPLY_COLUMNS)}")
@@ -85,6 +91,8 @@ def read_replies(
 def _reply(cell: Any, fields: Mapping[str, Any], holds_turns: bool) -> str:
     if any(str(fields.get(name)).lower() in records.FILTERED for name in _ENDINGS):
         return Filtered()
+    if isinstance(cell, Declined):
+        return cell
     cell = _as_stored(cell) if isinstance(cell, str) else cell
     if isinstance(cell, list | np.ndarray) and all(_is_part(each) for each in cell):
         return records.text_of(cell)
