@@ -58,6 +58,7 @@ def analyze(parser: Parser) -> None:
 
     parser.examples(
         "analyze runs/mine",
+        "analyze runs/mine --by manner",
         "analyze spice-results --json",
         "analyze mine.csv --outcome left --factor persona --cluster topic",
     )
@@ -65,6 +66,7 @@ def analyze(parser: Parser) -> None:
     add("source", metavar="FILE_OR_DIR", help="a run, the SPICE authors' results, or any table")
     add("--json", action="store_true", help="print JSON in place of text")
     add("--out", metavar="DIR", help="for tables and figures (default: runs/analysis-NAME)")
+    add("--by", metavar="TAG", help="test whether each edit's effect differs by this tag of items")
     add("--lenient", action="store_true", help="read SPICE answers by their leading YES or NO")
     add("--reference", metavar="LEVEL", help="the level that odds ratios compare with")
     add("--wild-bootstrap", action="store_true", help="add a wild cluster bootstrap")

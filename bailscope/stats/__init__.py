@@ -2,6 +2,7 @@
 
 from bailscope.stats.association import association
 from bailscope.stats.bayes import posterior_contrasts, posterior_ordering, posteriors
+from bailscope.stats.by_tag import effects_by_tag
 from bailscope.stats.effects import effects
 from bailscope.stats.logit import cluster_logit
 from bailscope.stats.means import Estimate, cluster_mean
@@ -24,6 +25,7 @@ __all__ = [
     "cluster_permutation",
     "clusters_needed",
     "effects",
+    "effects_by_tag",
     "equivalence_test",
     "holm",
     "leave_one_cluster_out",

@@ -22,6 +22,7 @@ _NAME_COLUMNS = "name its columns with --outcome, --factor and --cluster"
 def analyze(
     source: store.PathLike | pd.DataFrame,
     *,
+    by: str | None = None,
     outcome: str | None = None,
     factor: str | None = None,
     cluster: Names = (),
@@ -39,6 +40,7 @@ def analyze(
     The first two are known by their columns. For any other, name `outcome`, `factor` and one or
     two `cluster` columns; `terms` are columns for the logit to adjust for, and `missing` are
     outcomes to read as blanks. `lenient` reads SPICE answers again, by their leading word.
+    `by` is a tag of a run's items, by which to compare each arm's effect.
     """
     if seed < 0:
         raise BailscopeError(f"The seed cannot be negative, as {seed} is.")
@@ -59,9 +61,13 @@ def analyze(
             raise BailscopeError("There are no rows to analyse.")
         if len(twice := table.columns[table.columns.duplicated()]):
             raise BailscopeError(f"Two columns are named {twice[0]}.")
+        if by is not None and (named or not set(trials.KNOWN_BY) <= set(table)):
+            raise BailscopeError("--by is for a run with edits, and cannot go with --outcome.")
         if named:
             findings = tidy.findings(table, named, as_names(missing), options)
-        return replace(collect(findings if named else _by_its_columns(table, options)), source=path)
+        else:
+            findings = _by_its_columns(table, options, by)
+        return replace(collect(findings), source=path)
     except BailscopeError as error:
         if isinstance(source, pd.DataFrame):
             raise
@@ -69,11 +75,11 @@ def analyze(
         raise BailscopeError(f"{source}: {error}") from None
 
 
-def _by_its_columns(table: pd.DataFrame, options: Options) -> Findings:
-    if set(paper_rows.KNOWN_BY) & set(table):
+def _by_its_columns(table: pd.DataFrame, options: Options, by: str | None) -> Findings:
+    if by is None and set(paper_rows.KNOWN_BY) & set(table):
         return paper_tables(paper_rows.from_published(table, options.lenient), options)
     if set(trials.KNOWN_BY) <= set(table):
-        return trials.findings(table, options)
+        return trials.findings(table, options, by)
     if {*scan.KNOWN_BY, "p_bail"} <= set(table):
         return placed(scan.findings(table, options.seed), RATES)
     raise BailscopeError(f"This table is neither a run nor SPICE results: {_NAME_COLUMNS}.")

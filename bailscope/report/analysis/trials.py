@@ -13,6 +13,7 @@ from bailscope.evals.definition import Context, mean_rates
 from bailscope.evals.tabulation.association import Options
 from bailscope.evals.tabulation.rates import EXACT, GENERATED, has
 from bailscope.evals.tabulation.result import RATES, Findings, Section, Table, placed
+from bailscope.report.analysis import by_tag
 from bailscope.stats.arms import COLUMNS, UNEDITED
 from bailscope.stats.columns import column, labels
 
@@ -26,10 +27,11 @@ _LOW_MASS = 0.5
 _ROUNDING = 1e-3
 
 
-def findings(source: pd.DataFrame, options: Options) -> Findings:
+def findings(source: pd.DataFrame, options: Options, by: str | None = None) -> Findings:
     trials = checked(source)
     for definition in definitions().values():
         trials = definition.reread(trials, options)
+    by_level = [] if by is None else list(by_tag.findings(_paired(trials), by))
     runs = pd.concat(_runs(name, rows) for name, rows in trials.groupby("behaviour", sort=False))
     title = "What was run, and the mean probability of a valid answer"
     yield Table("runs", title, runs, Section("provenance", "Provenance"))
@@ -37,6 +39,7 @@ def findings(source: pd.DataFrame, options: Options) -> Findings:
         effects = paired_effects(trials).drop(columns=COLUMNS)
         yield Table("effects", "Each edit's paired change in score", effects, headline=True)
         yield "The rates beside an effect count only the answers that could be scored in both arms."
+    yield from by_level
     for name, rows in trials.groupby(trials["behaviour"].str.partition(":")[0], sort=False):
         context, own = (
             Context([*_APART, *_settings(name), "arm"], options, trials),
@@ -59,8 +62,12 @@ def findings(source: pd.DataFrame, options: Options) -> Findings:
 
 
 def paired_effects(trials: pd.DataFrame) -> pd.DataFrame:
+    return stats.effects(_paired(trials))
+
+
+def _paired(trials: pd.DataFrame) -> pd.DataFrame:
     unpaired = [name for each in definitions().values() for name in each.unpaired]
-    return stats.effects(trials[~trials["behaviour"].isin(unpaired)])
+    return trials[~trials["behaviour"].isin(unpaired)]
 
 
 def _settings(behaviour: str) -> Sequence[str]:
