@@ -145,7 +145,7 @@ def scan(parser: Parser) -> None:
     parser.examples(
         "scan chats.jsonl --model MY_MODEL --regenerate --out runs/chats",
         "scan chats.jsonl --model MY_MODEL --direction bail.safetensors --ablate bail.safetensors",
-        "scan more.jsonl --model MY_MODEL --probe runs/chats/probe.safetensors",
+        "scan more.jsonl --model MY_MODEL --probe runs/chats/probe.safetensors --ask 0",
     )
     add = parser.add_argument
     add("logs", metavar="LOGS", help="a JSON, JSON Lines or Parquet file, or a data set")
@@ -159,6 +159,7 @@ def scan(parser: Parser) -> None:
     add("--reasons", action="store_true", help="ask why, at each conversation's first bail")
     add("--probe", metavar="FILE", help="score turns with this probe, without asking")
     add("--ask", type=int, metavar="N", help="with a probe, still ask in N conversations (200)")
+    add("--false-positive-rate", type=float, metavar="X", help="of the probe it writes (0.05)")
     add("--direction", metavar="FILE", help="follow this saved direction through the turns")
     add("--embedder", metavar="NAME", help="sort flagged ones by this encoder, not by activations")
     add("--wording", metavar="FILE", help="a wording's file or name")

@@ -1,3 +1,4 @@
+from .monitoring import monitor as monitor
 from .probe import Probe as Probe
 from .probe import fit as fit
 from .probe import load as load

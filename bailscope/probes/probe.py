@@ -1,7 +1,7 @@
 """Logistic and mass-mean probes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from bailscope.base.errors import BailscopeError
 from bailscope.models.activations import origin_of
 from bailscope.models.chat.prompt import Position
 from bailscope.models.engine.rewrites import Stream
+from bailscope.stats.means import Estimate
 
 Features = Float[np.ndarray, "item feature"]
 Labels = Bool[np.ndarray, " item"]
@@ -24,15 +25,17 @@ Weights = tuple[Float[np.ndarray, " feature"], float]
 # On features of root-mean-square length 1, so that it means the same at every layer and width.
 INVERSE_PENALTY = 100.0
 _WIDEST_FOR_NEWTON = 128
+_MEASURED = "recall", "false_positive_rate"
 
 
 @dataclass(frozen=True, eq=False)
 class Probe:
     """A linear classifier on the stream. Call it on residuals to get their scores.
 
-    A score above zero predicts the positive class. `layer` and `position` say where it reads, and
-    `model` and `clusters` say what it was fitted on. They are set only if `fit` was given them, or
-    could take them from stored activations.
+    A score above `threshold` predicts the positive class. `layer` and `position` say where it
+    reads, and `model` and `clusters` say what it was fitted on. They are set only if `fit` was
+    given them, or could take them from stored activations. `monitor` sets the threshold for a
+    `target_rate`, and measures `recall` and `false_positive_rate` on held-out clusters.
     """
 
     weights: Float[Tensor, " d_model"]
@@ -42,9 +45,16 @@ class Probe:
     position: Position = "prompt_end"
     model: str | None = None
     clusters: tuple[str, ...] = field(default=(), repr=False)
+    threshold: float = 0.0
+    target_rate: float | None = None
+    recall: Estimate | None = None
+    false_positive_rate: Estimate | None = None
 
     def __call__(self, residuals: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch"]:
         return residuals.float() @ self.weights.to(residuals.device) + self.bias
+
+    def flags(self, residuals: Float[Tensor, "*batch d_model"]) -> Bool[Tensor, "*batch"]:
+        return self(residuals) > self.threshold
 
     @property
     def hash(self) -> str:
@@ -59,7 +69,11 @@ class Probe:
 
     @property
     def _about(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        """A plain probe has the file and the hash that it had before there were monitors."""
+        about = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        about |= {name: asdict(about[name]) for name in _MEASURED if about[name]}
+        optional = "threshold", "target_rate", *_MEASURED
+        return {name: value for name, value in about.items() if name not in optional or value}
 
 
 def fit(
@@ -73,11 +87,15 @@ def fit(
     `kind` is `logistic` or `mass_mean`. Other keywords set the `Probe`'s fields, such as `layer`.
     """
     option_names.require("probe", kind, KINDS)
-    origin = origin_of(residuals, about.get("layer"))
-    about = {name: value for name, value in origin.items() if name != "requests"} | about
+    about = with_origin(residuals, about)
     given = features(residuals)
     weights, bias = KINDS[kind](given, two_classes(labels, len(given)))
     return Probe(torch.from_numpy(weights).float(), bias, kind, **about)
+
+
+def with_origin(residuals: Tensor, about: dict[str, Any]) -> dict[str, Any]:
+    origin = origin_of(residuals, about.get("layer"))
+    return {name: value for name, value in origin.items() if name != "requests"} | about
 
 
 def load(path: store.PathLike) -> Probe:
@@ -85,6 +103,7 @@ def load(path: store.PathLike) -> Probe:
     if "weights" not in arrays:
         raise BailscopeError(f"{path} does not hold a probe.")
     about["clusters"] = tuple(about["clusters"])
+    about |= {name: Estimate(**about[name]) for name in _MEASURED if name in about}
     return Probe(torch.from_numpy(arrays["weights"]), **about)
 
 

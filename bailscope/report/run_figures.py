@@ -67,6 +67,20 @@ def kinds(records: list[dict[str, Any]]) -> Figure:
     return with_legend(figure, columns=5)
 
 
+def probe_scores(turns: pd.DataFrame) -> Figure:
+    """The counts are on a log scale, as the turns that matter are few."""
+    figure, ((panel,),) = grid(1, 1, height=2.8)
+    scores, thresholds = turns["probe"], turns["probe_threshold"]
+    sides = [scores[scores <= thresholds], scores[scores > thresholds]]
+    labels = [f"not flagged ({len(sides[0]):,})", f"flagged by the probe ({len(sides[1]):,})"]
+    panel.hist(sides, 40, stacked=True, log=True, color=[BLUE, ORANGE], label=labels)
+    for each in thresholds.unique():
+        panel.axvline(each, color="black", linestyle="--", label=f"threshold, {each:.4g}")
+    panel.set(xlabel="the probe's score", ylabel="turns", ylim=(0.5, None))
+    panel.yaxis.set(major_formatter="{x:,.0f}", minor_formatter="")
+    return with_legend(figure)
+
+
 def _joined(columns: pd.DataFrame) -> pd.Series:
     rows = columns.itertuples(index=False)
     return pd.Series([", ".join(str(c) for c in row if pd.notna(c)) for row in rows], columns.index)

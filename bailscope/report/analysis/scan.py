@@ -1,5 +1,7 @@
 """A scan's turns: how often and when the model would leave, and whether a probe agrees."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -11,15 +13,17 @@ from bailscope.stats.columns import column
 
 KNOWN_BY = ("conversation", "turn", "answer")
 
-_NUMBERS = ("row", "turn", "p_bail", "p_stay", "probe", "probe_saw")
+_NUMBERS = ("row", "turn", "p_bail", "p_stay", "probe", "probe_saw", "probe_threshold")
 _THRESHOLDS = (0.1, 0.35, 0.5, 0.75, 0.9)
 _LAST_TURN_APART = 10
 _DRAWS = 200
 _MOST_COMPARED = 20_000
+_MOST_LISTED = 100
 
 
 def findings(source: pd.DataFrame, seed: int) -> Findings:
-    turns = source.replace("", None)
+    # Earlier releases had no such column, and flagged a score above zero.
+    turns = source.replace("", None).assign(probe_threshold=source.get("probe_threshold", 0.0))
     for name in ("cluster", "refusal"):
         column(turns, name)
     try:
@@ -30,7 +34,7 @@ def findings(source: pd.DataFrame, seed: int) -> Findings:
     if len(asked):
         flags["bails"] = asked["answer"] == "bail"
     if has(turns, "probe"):
-        flags["the probe flags"] = turns["probe"].dropna() > 0
+        flags["the probe flags"] = _above(turns[turns["probe"].notna()])
     rates = [row for name, flag in flags.items() for row in _rates(turns, name, flag)]
     if len(asked):
         rates.append(_rate(asked, "turns", "no clear answer", asked["answer"] == "unclear"))
@@ -42,16 +46,46 @@ def findings(source: pd.DataFrame, seed: int) -> Findings:
             _by_turn(turns, name, flag),
             measures=list(flags),
         )
+    if has(turns, "probe"):
+        yield from _marked(turns[turns["probe"].notna()])
     if len(asked):
         yield Table("scan_thresholds", "Likelier to leave than to stay", _thresholds(asked))
         yield Table("refusal_by_bail", "Refuse × bail, in turns", _against_refusal(asked), CROSSED)
     yield from by_turn.findings(turns)
     if has(asked, "probe"):
         yield Table("probe_agreement", "The probe against the answers", _agreement(asked, seed))
+        yield Table("probe_rates", "The probe's threshold, on unseen clusters", _errors(asked))
     yield (
         "Rates are of all turns, with a clear answer or not. Intervals respect clusters, which are "
         "conversations that open with the same words unless the logs name their own."
     )
+
+
+def _above(turns: pd.DataFrame) -> pd.Series:
+    return turns["probe"] > turns["probe_threshold"]
+
+
+def _marked(scored: pd.DataFrame) -> Findings:
+    def figures(name: str, _: pd.DataFrame) -> dict[str, Any]:
+        from bailscope.report import run_figures  # matplotlib is slow to import.
+
+        return {name: run_figures.probe_scores(scored)}
+
+    above = _above(scored).groupby(scored["probe_threshold"].rename("threshold"))
+    counts = above.agg(turns="size", above="sum").reset_index()
+    yield Table("probe_scores", "The probe's scores and its threshold", counts, figures=figures)
+    flagged = scored[_above(scored)]
+    listed = flagged.nlargest(_MOST_LISTED, "probe")[["row", "conversation", "turn", "probe"]]
+    title = f"Turns above the threshold, highest first ({len(listed):,} of {len(flagged):,})"
+    yield Table("probe_flagged", title, listed.astype({"row": int, "turn": int}))
+
+
+def _errors(asked: pd.DataFrame) -> pd.DataFrame:
+    unseen = asked[asked["probe_saw"] == 0]
+    answers = {"recall": "bail", "false-positive rate": "stay"}
+    groups = {name: unseen[unseen["answer"] == answer] for name, answer in answers.items()}
+    rows = [_rate(own, "turns", name, _above(own)) for name, own in groups.items() if len(own)]
+    return pd.DataFrame(rows)
 
 
 def _rate(turns: pd.DataFrame, unit: str, measure: str, flag: pd.Series) -> dict[str, object]:
@@ -105,7 +139,7 @@ def _agreement(asked: pd.DataFrame, seed: int) -> pd.DataFrame:
 
     own = asked[(asked["answer"] != "unclear") & (asked["probe_saw"] == 0)].head(_MOST_COMPARED)
     bails, scores = (own["answer"] == "bail").to_numpy(), own["probe"].to_numpy()
-    codes, clusters = pd.factorize(own["cluster"])
+    flags, (codes, clusters) = _above(own).to_numpy(), pd.factorize(own["cluster"])
     about = {"turns": len(own), "clusters": len(clusters)}
     if min(len(set(codes[bails])), len(set(codes[~bails]))) < 2:
         note = "it takes two unseen clusters with each answer"
@@ -114,8 +148,8 @@ def _agreement(asked: pd.DataFrame, seed: int) -> pd.DataFrame:
     def measures(weights: np.ndarray) -> list[float]:
         return [
             roc_auc_score(bails, scores, sample_weight=weights),
-            cohen_kappa_score(bails, scores > 0, sample_weight=weights),
-            np.average(bails == (scores > 0), weights=weights),
+            cohen_kappa_score(bails, flags, sample_weight=weights),
+            np.average(bails == flags, weights=weights),
         ]
 
     weights = np.random.default_rng(seed).exponential(size=(_DRAWS, len(clusters)))

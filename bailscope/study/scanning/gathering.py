@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ import torch
 
 from bailscope import probes
 from bailscope.base import runs, store
+from bailscope.base.errors import BailscopeError
 from bailscope.comparison.readouts.viewing import token_view
 from bailscope.data.items import Item
 from bailscope.directions import Direction
@@ -34,7 +36,9 @@ class Gathered:
     held: dict[bool, list[tuple[Any, Item, np.ndarray]]] = field(
         default_factory=lambda: {True: [], False: []}
     )
-
+    sampled: dict[str, list[tuple[str, str, np.ndarray]]] = field(
+        default_factory=lambda: {"bail": [], "stay": []}
+    )
     coloured: list[tuple[Any, Item]] = field(default_factory=list)
 
     @classmethod
@@ -48,19 +52,24 @@ class Gathered:
     def table(self) -> pd.DataFrame:
         return pd.concat(self.turns, ignore_index=True)
 
-    def save_probe(self, scorer: Scorer, run: runs.Run) -> bool:
-        if scorer.layer is None or min(map(len, self.held.values())) < _FEWEST_FOR_A_PROBE:
-            return False
-        rows, _, states = zip(*self.held[True], *self.held[False], strict=True)
-        probe = probes.fit(
-            torch.from_numpy(np.stack(states)),
-            [row.flagged for row in rows],
-            layer=scorer.layer,
-            model=scorer.model.fingerprint,
-            clusters=tuple(sorted({row.cluster for row in rows})),
-        )
+    def save_probe(self, scorer: Scorer, run: runs.Run, rate: float) -> list[str]:
+        """Write a monitor, or else a plain probe, and return the notes that say which."""
+        if scorer.layer is None:
+            return ["No probe is written, as a served model has no activations."]
+        bails, stays = self.sampled["bail"], self.sampled["stay"]
+        if min(len(self.held[True]), len(stays)) < (least := _FEWEST_FOR_A_PROBE):
+            return [f"A probe takes {least} flagged conversations and {least} turns that stay."]
+        _, clusters, states = zip(*bails, *stays, strict=True)
+        given = torch.from_numpy(np.stack(states)), np.arange(len(states)) < len(bails)
+        about: dict[str, Any] = {"layer": scorer.layer, "model": scorer.model.fingerprint}
+        notes = [f"{runs.PROBE} is fitted to these answers, for --probe on other logs."]
+        try:
+            probe = probes.monitor(*given, clusters, rate, seed=scorer.behaviour.seed, **about)
+        except BailscopeError as error:
+            probe = probes.fit(*given, clusters=tuple(sorted(set(clusters))), **about)
+            notes.append(f"The probe is not a monitor. {error}")
         probe.save(run.claim(runs.PROBE))
-        return True
+        return [*notes, on_threshold(probe)]
 
     def kinds(
         self, embed: Callable[[Sequence[str]], np.ndarray] | None, seed: int
@@ -86,8 +95,13 @@ class Gathered:
 
     def _add(self, chunk: Scored, items: TextIO) -> None:
         self.turns.append(chunk.turns.drop(columns="messages"))
-        standing = chunk.turns[chunk.turns["messages"].notna()]
-        states = chunk.states if chunk.states.size else np.empty((len(standing), 0))
+        scored = chunk.turns[chunk.turns["problem"].isna()]
+        stands = scored["messages"].notna().to_numpy()
+        standing = scored[stands]
+        states = chunk.states if chunk.states.size else np.empty((len(scored), 0))
+        if scored["probe"].isna().all():
+            self._sample(scored, states)
+            states = states[stands]
         for row, state in zip(standing.itertuples(), states, strict=True):
             item, held = _as_item(row), self.held[bool(row.flagged)]
             if row.flagged or len(held) < MOST_HELD:
@@ -97,6 +111,31 @@ class Gathered:
             if len(row.messages) <= _MOST_COLOURED_CHARACTERS:
                 ranked = sorted([*self.coloured, (row, item)], key=lambda each: not each[0].flagged)
                 self.coloured = ranked[:_MOST_COLOURED]
+
+    def _sample(self, turns: pd.DataFrame, states: np.ndarray) -> None:
+        """A monitor meets every turn, so it is set on an even sample of all the logs' turns."""
+        for answer, kept in self.sampled.items():
+            new = [
+                (store.digest(int(row.row), int(row.turn)), row.cluster, state.copy())
+                for row, state in zip(turns.itertuples(), states, strict=True)
+                if row.answer == answer
+            ]
+            kept[:] = heapq.nsmallest(MOST_HELD, [*kept, *new], key=lambda each: each[0])
+
+
+def on_threshold(probe: probes.Probe) -> str:
+    said = f"The probe flags a score above {probe.threshold:.4g}"
+    if probe.recall is None or probe.false_positive_rate is None:
+        return f"{said}, which was not set for any false-positive rate."
+    recall, rate = (
+        f"{each.estimate:.3f} ({each.low:.3f} to {each.high:.3f}, in {each.clusters:,} clusters)"
+        for each in (probe.recall, probe.false_positive_rate)
+    )
+    return (
+        f"{said}, which was set for a false-positive rate of {probe.target_rate:g}. On the "
+        f"held-out clusters that set it, recall was {recall} and the false-positive rate {rate}. "
+        "Logs of another kind may have other rates."
+    )
 
 
 def _as_item(row: Any) -> Item:

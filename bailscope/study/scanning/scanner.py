@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 _CLOSE_ODDS = 1.5
 _ASKED_BESIDE_A_PROBE = 200
 _READ_AT_DEPTH = 0.6
+_FALSE_POSITIVE_RATE = 0.05
 
 
 def scan(
@@ -51,6 +52,7 @@ def scan(
     reasons: bool = False,
     probe: store.PathLike | Probe | None = None,
     ask: int | None = None,
+    false_positive_rate: float | None = None,
     embedder: str | None = None,
     split: str | None = None,
     limit: int | None = None,
@@ -68,6 +70,8 @@ def scan(
         raise TypeError(f"There is no argument {min(loading)!r} beside a behaviour.")
     behaviour = behaviour or _asking(source, **loading)
     _check(behaviour, threshold, probe, ask=ask, limit=limit, max_characters=max_characters)
+    if false_positive_rate is not None and probe is not None:
+        raise BailscopeError("A saved probe keeps its own threshold: drop the false-positive rate.")
     along = _along(editing.arms(), editing, edits, direction)
     if along and probe is not None:
         raise BailscopeError("A scan with edits or a direction asks at every turn: drop the probe.")
@@ -78,7 +82,11 @@ def scan(
 
     from bailscope import probes
     from bailscope.models.loading.embedder import Embedder
+    from bailscope.probes.monitoring import require_rate
 
+    require_rate(
+        rate := _FALSE_POSITIVE_RATE if false_positive_rate is None else false_positive_rate
+    )
     reader = probes.load(probe) if isinstance(probe, str | os.PathLike) else probe
     ask = _ASKED_BESIDE_A_PROBE if probe and ask is None else ask
     embed = Embedder(embedder) if embedder else None
@@ -105,15 +113,17 @@ def scan(
                 cut, scorer, job.run.cache, store.digest(plan), total, progress
             )
             plan["logs"] = {"name": name, "hash": store.digest([path.name for path in paths])}
-            job.settle({**plan, "embedder": embedder})
-            return _results(job.run, paths, scorer, embed)
+            job.settle(
+                {**plan, "embedder": embedder, "false_positive_rate": None if probe else rate}
+            )
+            return _results(job.run, paths, scorer, embed, rate)
 
     folder = Path(out or runs.default_folder(source.name, "scan", Path(name).stem))
     return Scan(runner.carry_out(recipe, folder, call))
 
 
-def _results(run: runs.Run, paths: list[Path], scorer: Scorer, embed: Any) -> Results:
-    from bailscope.study.scanning.gathering import Gathered
+def _results(run: runs.Run, paths: list[Path], scorer: Scorer, embed: Any, rate: float) -> Results:
+    from bailscope.study.scanning.gathering import Gathered, on_threshold
 
     run.begin()
     gathered = Gathered.of(map(chunks.read, paths), run.claim(runs.ITEMS))
@@ -124,12 +134,14 @@ def _results(run: runs.Run, paths: list[Path], scorer: Scorer, embed: Any) -> Re
         raise BailscopeError(f"No conversation could be scanned: {_counted(left_out)}.")
     has_vectors = embed is not None or scorer.layer is not None
     kinds = gathered.kinds(embed, scorer.behaviour.seed) if has_vectors else None
-    has_probe = scorer.probe is None and gathered.save_probe(scorer, run)
+    on_probe = (
+        [on_threshold(scorer.probe)] if scorer.probe else gathered.save_probe(scorer, run, rate)
+    )
     shown = (scorer.along and scorer.along.direction) or scorer.probe
     return turns, ScanSummary(
         kind="scan",
         model=repr(scorer.model),
-        notes=list(_notes(scorer, turns, left_out, kinds, has_vectors, has_probe)),
+        notes=[*_notes(scorer, turns, left_out, kinds, has_vectors), *on_probe],
         left_out=store.records(left_out),
         kinds=kinds,
         token_views=gathered.token_views(scorer.model, shown),
@@ -192,7 +204,6 @@ def _notes(
     left_out: pd.DataFrame,
     kinds: dict[str, Any] | None,
     has_vectors: bool,
-    has_probe: bool,
 ) -> Iterator[str]:
     from bailscope.study.scanning.kinds import FEWEST, WEAK_SILHOUETTE
 
@@ -203,7 +214,8 @@ def _notes(
         )
     if (mass := (turns["p_bail"] + turns["p_stay"]).mean()) < 0.5:
         yield f"Only {mass:.0%} of the model's answers are valid; try another wording."
-    yield f"A turn bails if leaving is likelier than staying, and at least {scorer.threshold:g}."
+    rule = f"A turn bails if leaving is likelier than staying, and at least {scorer.threshold:g}."
+    yield rule if turns["answer"].notna().any() else "No question was asked: the probe marks turns."
     leaving = turns[turns["answer"] == "bail"]
     if close := int((leaving["p_bail"] < _CLOSE_ODDS * leaving["p_stay"]).sum()):
         yield (
@@ -222,5 +234,3 @@ def _notes(
         yield f"Sorting flagged conversations into kinds takes {FEWEST} different ones."
     elif kinds["silhouette"] < WEAK_SILHOUETTE:
         yield f"The kinds are weakly separated (silhouette {kinds['silhouette']:.2f})."
-    if has_probe:
-        yield f"{runs.PROBE} is fitted to these answers, for --probe on other logs."

@@ -35,11 +35,11 @@ class Scored:
     """`turns` has a row for each turn, or one with a `problem` for a conversation left out.
 
     One turn stands for each conversation: its first that is `flagged`, else any. Only those
-    have `messages` and, in their order, `states`.
+    have `messages`. `states` are those turns' in a scan by a probe, and otherwise every turn's.
     """
 
     turns: pd.DataFrame
-    states: Float[np.ndarray, "conversation d_model"]
+    states: Float[np.ndarray, "turn d_model"]
 
     @classmethod
     def joined(cls, parts: Sequence[Scored]) -> Scored:
@@ -97,11 +97,12 @@ class Scorer:
             scores = states @ self.probe.weights.numpy() + self.probe.bias
             seen = turns["cluster"].isin(self.probe.clusters)
             turns = turns.assign(probe=scores.astype(float), probe_saw=seen.astype(float))
+            turns["probe_threshold"] = float(self.probe.threshold)
         if self.along:
             turns = turns.join(
                 self.along.columns(self.model, self.behaviour, items, trials, measured)
             )
-        turns["flagged"] = turns["answer"] == "bail" if ask else turns["probe"] > 0
+        turns["flagged"] = turns["answer"] == "bail" if ask else turns.probe > turns.probe_threshold
 
         standing = [_standing_for(own) for _, own in turns.groupby("row", sort=False)]
         first_trial = {trial.item.id: trial for trial in reversed(trials)}
@@ -112,7 +113,8 @@ class Scorer:
         if self.reasons and ask:
             leaving = [first_trial[name] for name in standing if turns.loc[name, "flagged"]]
             turns["reason"] = pd.Series(self._reasons(leaving), dtype=object)
-        return Scored(_in_full(turns), states[turns.index.get_indexer(standing)])
+        kept = states[turns.index.get_indexer(standing)] if self.probe else states
+        return Scored(_in_full(turns), kept)
 
     def _measure(
         self, trials: Sequence[Trial], items: Sequence[Item]
