@@ -34,6 +34,8 @@ nav:
       - report.md
       - results.md
   - Other jobs:
+      - directions.md
+      - patching.md
       - evals.md
       - protocols.md
       - judges.md
@@ -41,15 +43,19 @@ nav:
       - checkpoints.md
       - disagreements.md
       - scan.md
+      - logs.md
+      - monitors.md
       - methods.md
   - Your own work:
       - scripting.md
       - your-own.md
+      - exchange.md
       - models.md
       - scale.md
   - Reference:
       - statistics.md
       - paired-effects.md
+      - effects-by-tag.md
       - files.md
       - data.md
       - validation.md

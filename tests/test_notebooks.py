@@ -10,9 +10,10 @@ pytestmark = pytest.mark.slow
 
 NOTEBOOKS = ROOT / "notebooks"
 FINDINGS = {
-    "1_first_direction": "0 < effects.loc['add', 'low'] < controls.abs().max()",
+    "1_first_direction": "direction.layer in range(1, 25) and len(controls.dropna()) == 5",
     "2_spice_paper": "list(by_tone['yes'].sort_values()) == [28, 93, 156] and len(parts) == 2",
-    "3_bail_against_refusal": "known.verdict == 'refusal_feeds_bail' and real.report.is_file()",
+    "3_bail_against_refusal": "known.verdict == 'refusal_feeds_bail' and real.report.is_file()"
+    " and 'head 0 of block 0' in str(where)",
     "4_your_own_behaviour": "difference < 1e-3 < (by_lens - bridge(tokens)).abs().max()",
 }
 

@@ -12,7 +12,6 @@ EXTRAS = {
     **dict.fromkeys(("openpyxl", "ijson", "datasets", "markdownify"), "files"),
     **dict.fromkeys(("concept_erasure", "minisom"), "methods"),
     "gguf": "exchange",
-    "inspect_ai": "inspect",
     "ray": "ray",
     "lm_eval": "harness",
 }

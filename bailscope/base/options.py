@@ -118,7 +118,8 @@ class Checked:
     what the field should be."""
 
     def __post_init__(self) -> None:
-        for name, (adapter, expected) in _checks(type(self)).items():
+        owner: Any = type(self)
+        for name, (adapter, expected) in _checks(owner).items():
             try:
                 object.__setattr__(self, name, adapter.validate_python(getattr(self, name)))
             except ValidationError as error:

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from bailscope.base.errors import BailscopeError
+from bailscope.cli.converting import convert
 from bailscope.cli.parser import Parser
 from bailscope.cli.with_directions import directions, look
 from bailscope.cli.with_files import analyze, compare, data, items, judge, planted, report
@@ -17,6 +18,7 @@ from bailscope.cli.with_model import (
     disagreements,
     eval,
     methods,
+    patch,
     repeat,
     scan,
     screen,
@@ -26,7 +28,7 @@ from bailscope.cli.with_model import (
 from bailscope.models.engine import heap
 
 _COMMANDS = (
-    *(directions, look),
+    *(directions, look, patch, convert),
     *(screen, study, compare, methods, planted, eval, scan, sweep, checkpoints, disagreements),
     *(repeat, analyze, judge, data, items, report),
 )

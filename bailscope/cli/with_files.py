@@ -95,7 +95,9 @@ def judge(parser: Parser) -> None:
         "judge replies.csv --chat-judge MY_MODEL --label-column refused",
     )
     add = parser.add_argument
-    add("path", metavar="file", help="a table with the columns prompt and completion")
+    add(
+        "path", metavar="file", help="a table of prompt and completion, an export, a log or a batch"
+    )
     add("--out", metavar="FILE.csv", help="save the rows, with `refused` added")
     add("--prompt-column", metavar="NAME", help="default: found by its name")
     add("--reply-column", metavar="NAME", help="default: found by its name")

@@ -72,6 +72,14 @@ def sweep(parser: Parser) -> None:
     _into_a_folder(parser, SweepSettings, "sweep")
 
 
+def patch(parser: Parser) -> None:
+    """map where a cause acts on a behaviour, by layer, place, head and MLP"""
+    from bailscope.study.jobs.patching import PatchSettings
+
+    parser.examples("patch --model MY_MODEL", "patch --model MY_MODEL --behaviour bail --exact 64")
+    _into_a_folder(parser, PatchSettings, "patch", but=["workers", "ray"])
+
+
 def checkpoints(parser: Parser) -> None:
     """set checkpoints of one family side by side, such as a model and its fine-tune"""
     from bailscope.study.settings import CheckpointSettings

@@ -65,7 +65,7 @@ def from_claude(chat: Mapping[str, Any]) -> dict[str, Any]:
     return {"used_tools": used_tools, "finish_reason": ending, "messages": turns}
 
 
-def _branch(nodes: Mapping[str, Any], leaf: str | None, parent: str) -> list[Any]:
+def _branch(nodes: Mapping[str, Any], leaf: Any, parent: str) -> list[Any]:
     found: dict[str, Any] = {}
     while leaf in nodes and leaf not in found:
         found[leaf], leaf = nodes[leaf], nodes[leaf].get(parent)

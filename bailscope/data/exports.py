@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from bailscope.base import store
@@ -21,6 +21,7 @@ _log = logging.getLogger(__name__)
 def conversation(record: Any) -> Row | None:
     """None if it is in none of these formats. A `problem` says why it cannot be used at all, and an
     `error` why its last reply cannot. A filter's notice is not kept as a reply."""
+    convert: Callable[[Any], dict[str, Any]]
     match record:
         case {"mapping": dict(), "current_node": _}:
             name, convert = record.get("id", record.get("conversation_id")), chat_apps.from_chatgpt

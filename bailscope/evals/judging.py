@@ -124,7 +124,10 @@ def judge_file(
 
 def judge_table(source: ReplyTable, judge: Judge) -> Judged:
     if source.conversations is None and not isinstance(judge, EncoderJudge):
-        raise BailscopeError("This judge reads the request too: name it with --prompt-column.")
+        raise BailscopeError(
+            "This judge reads the request too: name it with --prompt-column. A batch's output has "
+            "no prompts, so use the default judge for one."
+        )
     conversations = source.conversations or [[] for _ in source.replies]
     found = verdicts(judge, conversations, source.replies, source.finished)
     return Judged(source, judge.name, [e.label for e in found], [e.kind for e in found])

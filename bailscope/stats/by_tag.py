@@ -6,7 +6,7 @@ import pandas as pd
 
 from bailscope.base.errors import BailscopeError
 from bailscope.stats.columns import column, labels
-from bailscope.stats.effects import _APART, effects, item_scores
+from bailscope.stats.effects import APART, effects, item_scores
 from bailscope.stats.level_means import LevelMeans
 from bailscope.stats.means import ENOUGH_CLUSTERS
 from bailscope.stats.p_values import holm
@@ -18,7 +18,7 @@ _DIFFERENCE = ["level", "reference", "estimate", "low", "high", "p", "p_holm", "
 def effects_by_tag(results: pd.DataFrame, tag: str) -> tuple[pd.DataFrame, ...]:
     """`effects` at each level of `tag`, their differences, and a test that all are equal."""
     tag = f"tag_{tag}" if f"tag_{tag}" in results else tag  # Its name was that of another column.
-    apart, tags, found = list(results.filter(_APART)), column(results, tag).astype(object), []
+    apart, tags, found = list(results.filter(APART)), column(results, tag).astype(object), []
     trials = results.astype(dict.fromkeys(results.select_dtypes("category"), object))
     if (trials.groupby([*apart, "item"], dropna=False)[tag].nunique(dropna=False) > 1).any():
         raise BailscopeError(f"{tag} is not a tag of the items: it varies among one item's trials.")

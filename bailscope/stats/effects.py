@@ -11,7 +11,7 @@ from bailscope.stats.columns import column
 from bailscope.stats.paired import ESTIMATE_COLUMNS, paired_change
 
 _TRIAL = ["item", "variant", "rollout"]
-_APART = ["model", "wording", "behaviour", "method", "explanation", "unit"]
+APART = ["model", "wording", "behaviour", "method", "explanation", "unit"]
 _NEEDED = ["arm", "cluster", *_TRIAL, "score", "rate", "mass"]
 _BESIDE = [
     f"{measure}_{when}" for measure in ("rate", "mass", "unscored") for when in ("before", "after")
@@ -27,7 +27,7 @@ def effects(results: pd.DataFrame) -> pd.DataFrame:
     is its mean over rollouts and then over variants. An item that lacks a variant is left out, as a
     bias for one order or label would no longer cancel.
     """
-    apart = [name for name in _APART if name in results]
+    apart = [name for name in APART if name in results]
     rows = []
     for values, table in _checked(results, apart).groupby(apart, sort=False, dropna=False):
         about, unedited = dict(zip(apart, values, strict=True)), table["arm"] == UNEDITED

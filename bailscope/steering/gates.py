@@ -162,7 +162,8 @@ class ProbeGate(Gate):
 
     @property
     def hash(self) -> str:
-        settings = self.probe.bias, int(self.layer), self.position, self.soft
+        bias = self.probe.bias - (0 if self.soft else self.probe.threshold)
+        settings = bias, int(self.layer), self.position, self.soft
         return store.digest("probe", content(self.probe.weights), settings)
 
     @property
@@ -171,7 +172,7 @@ class ProbeGate(Gate):
 
     def _open(self, read: Reader) -> Amounts:
         scores = self.probe(read(self.position, self.layer)).double()
-        return scores.sigmoid() if self.soft else (scores > 0).double()
+        return scores.sigmoid() if self.soft else (scores > self.probe.threshold).double()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,6 +3,7 @@ from .config import read_config as read_config
 from .jobs.disagreements import disagreements as disagreements
 from .jobs.evaluation import evaluate as evaluate
 from .jobs.looking import look as look
+from .jobs.patching import patch as patch
 from .jobs.screening import Screen as Screen
 from .jobs.sweep import sweep as sweep
 from .launch import checkpoints as checkpoints
@@ -19,6 +20,7 @@ from .results import Directions as Directions
 from .results import Disagreements as Disagreements
 from .results import Evaluation as Evaluation
 from .results import Look as Look
+from .results import Patching as Patching
 from .results import Ranking as Ranking
 from .results import Study as Study
 from .results import Sweep as Sweep

@@ -45,7 +45,7 @@ def run(
     docs/study.md describes each argument. Those that are given win over the `config` file's.
     """
     given = {"config": config, "model": model, **options}
-    settings = _settings(model, config, options)
+    settings = _settings(Settings, model, config, options)
 
     def recipe(model: Model, items: Sequence[Item] | None, job: Job) -> Results:
         from bailscope.study import procedure  # A finished study never waits for torch.
@@ -60,7 +60,7 @@ def estimate(model: store.PathLike | Model | None = None, **options: Any) -> Est
     """What `run` would cost with the same arguments. It reads no weights and writes nothing."""
     from bailscope.study.dry_run import dry_run
 
-    settings = _settings(model, options.pop("config", None), options)
+    settings = _settings(Settings, model, options.pop("config", None), options)
     return dry_run(Source(settings.model, settings), settings, settings.read_items())
 
 
@@ -69,7 +69,7 @@ def screen(model: store.PathLike | Model | None = None, **options: Any) -> Scree
     writes nothing."""
     from bailscope.study.jobs.screening import screened
 
-    settings = _settings(model, options.pop("config", None), options)
+    settings = _settings(Settings, model, options.pop("config", None), options)
     source, items = Source(settings.model, settings).with_weights("A study"), settings.read_items()
     with source.loaded() as loaded:
         return screened(loaded, settings, items)
@@ -85,7 +85,7 @@ def find_directions(
     """Fit each behaviour's direction at every layer, or the one from `negative` prompts to
     `positive` ones, and recommend a layer. The other arguments are as for `run`."""
     call = runner.call_of("find_directions", config=config, model=model, **options)
-    settings = _settings(model, config, options, DirectionSettings, "directions")
+    settings = _settings(DirectionSettings, model, config, options, "directions")
     sides = settings.sides()
 
     def recipe(model: Model, items: Sequence[Item] | None, job: Job) -> Results:
@@ -155,10 +155,10 @@ def _at_revision(model: store.PathLike | Model, asked: CheckpointSettings) -> So
 
 
 def _settings(
+    kind: type[Kind],
     model: object,
     config: store.PathLike | None,
     given: dict[str, Any],
-    kind: type[Kind] = Settings,  # type: ignore[assignment]
     job: str = "",
 ) -> Kind:
     given = given if model is None else {**given, "model": model}

@@ -1,6 +1,7 @@
 """What the jobs return. Each is read from its folder, and `report` shows it."""
 
 from bailscope.report.finished_jobs import Checkpoints, Directions, Disagreements, Sweep
+from bailscope.report.finished_patching import Patching
 from bailscope.report.finished_study import Evaluation, Ranking, Study
 from bailscope.report.look import Look
 
@@ -10,6 +11,7 @@ __all__ = [
     "Disagreements",
     "Evaluation",
     "Look",
+    "Patching",
     "Ranking",
     "Study",
     "Sweep",

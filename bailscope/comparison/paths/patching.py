@@ -30,19 +30,30 @@ def patching_map(
 
     The columns are those of the paths. `places` are as for `steering.Patch`.
     """
-    if not (twins and all(isinstance(each, Twins) for each in twins) and places):
-        raise BailscopeError("Give one or more twins from `data.twins_in`, and one or more places.")
+    require_twins(twins, places)
     questions = Questions(model, {behaviour.name: behaviour})
     cells = [(n, place) for n in model.local.stream.layers(layers) for place in places]
+    effects = Effects(patched_scores(questions, twins, cells))
+    found = pd.DataFrame(effects.record(behaviour.name, "", str(n)) for n in range(len(cells)))
+    return pd.DataFrame(cells, columns=["layer", "place"]).join(found[_COLUMNS])
+
+
+def require_twins(twins: Sequence[Twins], places: Sequence[Place]) -> None:
+    if not (twins and all(isinstance(each, Twins) for each in twins) and places):
+        raise BailscopeError("Give one or more twins from `data.twins_in`, and one or more places.")
+
+
+def patched_scores(
+    questions: Questions, twins: Sequence[Twins], cells: Sequence[tuple[int, Place]]
+) -> pd.DataFrame:
+    """Each prompt unedited, and then `through` the number of each cell."""
     edits = tuple(Patch(layer, twins, place=place) for layer, place in cells)
     arms = [UNEDITED, *map(str, range(len(cells)))]
     about = {"cause": "", "refit": -1, "part": ""}
     asks = [
         ask._replace(columns={**ask.columns, **about, "through": arm})
         for number, each in enumerate(twins)
-        for ask in questions.ask(behaviour.name, each, number)
+        for ask in questions.ask(questions.names[0], each, number)
         for arm in arms
     ]
-    effects = Effects(questions.scored(asks, Dealt(edits, (None, *range(len(cells)))))[0])
-    found = pd.DataFrame(effects.record(behaviour.name, "", arm) for arm in arms[1:])
-    return pd.DataFrame(cells, columns=["layer", "place"]).join(found[_COLUMNS])
+    return questions.scored(asks, Dealt(edits, (None, *range(len(cells)))))[0]

@@ -58,10 +58,9 @@ def token_view(
         number += message["role"] == "user"
         span = _span(chat, messages, place, tokens)
         table.loc[span, ["role", "turn"]] = message["role"], number
-    is_direction = isinstance(reader, Direction)
     name = f"the direction {reader.name}" if isinstance(reader, Direction) else "the probe"
     title = f"Along {name}, at layer {reader.layer if layer is None else layer}"
-    return TokenView(table, title, None if is_direction else 0.0)
+    return TokenView(table, title, None if isinstance(reader, Direction) else reader.threshold)
 
 
 def _span(chat: Chat, messages: list[Message], place: int, tokens: Tokens) -> range:

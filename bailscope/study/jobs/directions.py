@@ -125,7 +125,13 @@ def _saved(
         rows.append({"name": name, "layer": best.layer, "scale": best.scale, "why": reason})
         job.notes += filter(None, [best.warning])
     return DirectionsSummary(
-        kind="directions", model=repr(model), notes=[], directions=rows, **tables
+        kind="directions",
+        model=repr(model),
+        notes=[],
+        directions=rows,
+        probes=tables["probes"],
+        transfer=tables["transfer"],
+        cosines=tables["cosines"],
     )
 
 
