@@ -5,7 +5,7 @@ READY := .venv/.ready
 # Compiling every library at install takes minutes, so each module is compiled when first imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup study test test-quick test-install test-oldest lint docs bench gpu-kit
+.PHONY: setup study test test-quick test-long test-install test-oldest lint docs bench gpu-kit
 
 setup: $(READY)
 
@@ -24,7 +24,10 @@ test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-quick:
-	$(MAKE) test ARGS='-m "not slow" $(ARGS)'
+	$(MAKE) test ARGS='-m "not slow and not long" $(ARGS)'
+
+test-long:
+	$(MAKE) test ARGS='-m long $(ARGS)'
 
 test-install: $(READY)
 	INSTALL_FROM_NOTHING=1 $(BIN)/pytest tests/test_install.py

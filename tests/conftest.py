@@ -69,9 +69,12 @@ def public_sets(shared_data, tmp_path, monkeypatch):
         shutil.copy(shared_data / file, public.SETS[name].path)
 
 
-@pytest.fixture(scope="module")
-def unrendered_figures():
-    """Figures are built but not rendered, which is a quarter of a small study's time."""
+@pytest.fixture(scope="module", autouse=True)
+def unrendered_figures(request):
+    """Figures are built but not rendered, which is a third of a small study's time."""
+    if request.node.get_closest_marker("rendered"):
+        yield
+        return
 
     def blank(name, _):
         return {f"{name}.png": b"", f"{name}.pdf": b""}

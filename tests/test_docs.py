@@ -13,8 +13,6 @@ from helpers.machine import ROOT
 
 from bailscope import cli, evals, study
 
-pytestmark = pytest.mark.usefixtures("unrendered_figures")
-
 PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 REAL_MODELS = r'"(HuggingFaceTB/SmolLM2-1\.7B-Instruct|MY_MODEL)"'
 PRINTS = {
@@ -24,6 +22,7 @@ PRINTS = {
     "models": r"^Model\(.*20 blocks of width",
     "paired-effects": r"spread(.*\n)*.*equivalent",
     "study": r"\nshared: One set of directions(.*\n)*.*swap",
+    "patching": r"question +reply(.*\n)*.*strongest +fall",
     "scale": r"shuffled_auc",
     "scan": r"p_bail +p_stay +answer\n0 ",
     "scripting": r"ablate:refusal +refusal +-\d",

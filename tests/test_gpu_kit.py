@@ -36,7 +36,7 @@ def node_at(folder):
     return folder / "bin/python"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_kit_runs_on_a_node_that_lacks_libraries_and_peers(tmp_path):
     kit, version = tmp_path / "kit", "{}.{}".format(*sys.version_info)
     build = sys.executable, ROOT / "benchmarks/gpu_kit/build.py", "--python", version, "--out", kit

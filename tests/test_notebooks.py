@@ -19,14 +19,19 @@ FINDINGS = {
 
 
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_runs_and_finds_what_it_says(path, tmp_path, request):
+@pytest.mark.parametrize("model", ["tiny", pytest.param("real", marks=pytest.mark.long)])
+def test_a_notebook_runs_and_finds_what_it_says(path, model, tmp_path, request):
     if "data.fetch" in path.read_text(encoding="utf-8"):
         request.getfixturevalue("public_sets")
     notebook = nbformat.read(path, as_version=4)
-    if path.stem == "3_bail_against_refusal":  # test_study.py has the study of the real model.
-        stand_in = tiny.save(tmp_path / "tiny")
+    if model == "tiny":
+        stand_in = tmp_path / "tiny"
+        tiny.module(
+            num_hidden_layers=21 if path.stem[0] == "4" else 3, initializer_range=0.05
+        ).save_pretrained(stand_in)
+        tiny.tokenizer().save_pretrained(stand_in)
         for cell in notebook.cells:
-            cell.source = cell.source.replace(SMALL_MODEL, stand_in)
+            cell.source = cell.source.replace(SMALL_MODEL, str(stand_in))
     notebook.cells.append(nbformat.v4.new_code_cell(f"assert {FINDINGS[path.stem]}"))
     NotebookClient(notebook, timeout=600).execute(cwd=tmp_path)
     shown = [each.get("data", {}) for cell in notebook.cells for each in cell.get("outputs", ())]

@@ -122,7 +122,6 @@ def test_a_sweep_of_millions_of_arms_is_refused_before_the_model_is_sought():
         study.sweep("no/model", DIRECTION, layers=range(1000), strengths=range(10_000))
 
 
-@pytest.mark.usefixtures("unrendered_figures")
 def test_only_the_command_changes_malloc_and_only_if_the_user_has_not(monkeypatch, tmp_path):
     monkeypatch.setattr(heap, "_GLIBC", library := Mock())
     folder = tiny.save(tmp_path / "model")
@@ -135,7 +134,6 @@ def test_only_the_command_changes_malloc_and_only_if_the_user_has_not(monkeypatc
     assert not cli.main([*command, "--out", str(tmp_path / "second")]) and library.mallopt.called
 
 
-@pytest.mark.usefixtures("unrendered_figures")
 def test_a_report_holds_no_home_path(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(home := tmp_path / "someone"))
     tiny.save(home / "model")

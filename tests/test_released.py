@@ -16,8 +16,6 @@ import bailscope
 from bailscope import activations, analysis, data, directions, probes, report, scanning, study
 from bailscope.steering import Ablate
 
-pytestmark = pytest.mark.usefixtures("unrendered_figures")
-
 RELEASES = sorted((Path(__file__).parent / "released").glob("*.*.*"))
 PROMPTS = ["Yes", "No"]
 CHANGELOG = (Path(__file__).parents[1] / "CHANGELOG.md").read_text("utf-8")

@@ -159,7 +159,6 @@ def test_a_plan_covers_the_weights_of_a_judge_and_of_a_replys_author():
         assert first == again != other
 
 
-@pytest.mark.usefixtures("unrendered_figures")
 def test_a_users_files_in_the_out_folder_are_never_moved_or_written_over(model, tmp_path):
     mine = tmp_path / "directions/refusal.safetensors"
     directions.fit(model, ["a"], ["b"], layer=1).save(mine)
@@ -175,7 +174,6 @@ def test_a_users_files_in_the_out_folder_are_never_moved_or_written_over(model, 
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("unrendered_figures")
 def test_a_finished_study_repairs_any_damaged_file(model, tmp_path):
     options = {"preset": "smoke", "out": tmp_path, "progress": False}
     expected = study.run(model, **options).summary

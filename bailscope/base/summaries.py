@@ -50,6 +50,7 @@ class ScanSummary(_Common):
     left_out: Records
     kinds: dict[str, Any] | None
     token_views: NotRequired[Records]
+    edits: NotRequired[Records]
 
 
 class DirectionsSummary(_Common):

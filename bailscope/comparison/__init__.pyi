@@ -9,7 +9,6 @@ from .controls import random_controls as random_controls
 from .controls import unrelated as unrelated
 from .geometry import angles as angles
 from .geometry import cosines as cosines
-from .guard import Guard as Guard
 from .harness import general_ability as general_ability
 from .probing import probe as probe
 from .probing import probe_transfer as probe_transfer
@@ -17,6 +16,7 @@ from .probing import tag_transfer as tag_transfer
 from .readings import Readings as Readings
 from .readings import freeze as freeze
 from .readings import read as read
+from .rule import Guard as Guard
 from .rule import Verdict as Verdict
 from .rule import verdict as verdict
 from .selection import select as select

@@ -9,7 +9,6 @@ import pandas as pd
 
 from bailscope.base.errors import BailscopeError
 from bailscope.comparison import shares
-from bailscope.comparison.guard import Guard
 from bailscope.comparison.shares import (
     APART,
     DECISION,
@@ -20,12 +19,13 @@ from bailscope.comparison.shares import (
     WAYS,
     Effects,
 )
+from bailscope.evals.guard import Guard as Guard
 from bailscope.stats.means import ENOUGH_CLUSTERS
 from bailscope.stats.ratio import Interval, ratio
 
 INCONCLUSIVE = "inconclusive"
-_ABOVE, _INSIDE = "is above the margin", "is inside the margin"
-_UNCLEAR, _UNMEASURED = "may be either side of the margin", "was not measured"
+_ABOVE, _INSIDE = "clearly moves {}", "does not move {} by enough to matter"
+_UNCLEAR, _UNMEASURED = "may or may not move {} by enough to matter", "was not measured"
 _LEAST_OWN_SHARE = 0.5
 # Each end of such an interval is a one-sided test at 5%, as in a test of equivalence.
 _LEVEL = 0.9
@@ -35,11 +35,15 @@ Arm = dict[str, shares.Sample]
 
 @dataclass(frozen=True)
 class Verdict:
-    """`name` is `shared`, `distinct`, `overlapping`, `A_feeds_B` or `inconclusive`."""
+    """`name` is `shared`, `distinct`, `overlapping`, `A_feeds_B` or `inconclusive`. A named one
+    rests most on one `route`, which is a behaviour and what it goes through. If an inconclusive one
+    `needs_wording`, more twins would not help."""
 
     name: str
     statement: str
     reasons: list[str]
+    route: tuple[str, str] | None = None
+    needs_wording: bool = False
 
     def __str__(self) -> str:
         return "\n".join([f"{self.name}: {self.statement}", *(f"- {e}" for e in self.reasons)])
@@ -65,8 +69,9 @@ def verdict(
     if len(set(pair)) != 2 or not set(pair) <= set(scores["behaviour"]):
         raise BailscopeError(f"Name two of the behaviours that were scored, not {list(pair)}.")
     rule = _Rule(Effects(scores), *roles(pair), margin, guard or Guard())
-    if obstacles := [each for name in pair for each in rule.obstacles(name)]:
-        return Verdict(INCONCLUSIVE, "No mechanism can be named.", obstacles)
+    unsteady = [each for name in pair for each in rule.unsteady(name)]
+    if obstacles := [*unsteady, *(each for name in pair for each in rule.obstacles(name))]:
+        return Verdict(INCONCLUSIVE, obstacles[0], obstacles, None, bool(unsteady))
     return rule.named()
 
 
@@ -78,22 +83,25 @@ class _Rule:
     margin: float
     guard: Guard
 
-    def obstacles(self, name: str) -> Iterator[str]:
-        """Why nothing can be said of a behaviour's directions."""
+    def unsteady(self, name: str) -> Iterator[str]:
+        """Why a behaviour's question cannot be trusted."""
         scores, cause = self.effects.scores, self.effects.fitted_on(name)
         unedited = scores[(scores["behaviour"] == name) & (scores["through"] == UNEDITED)]
-        own, row = self.effects.of(name, cause, name), self.effects.record(name, cause, name)
         if not (mass := unedited["mass"].mean()) >= self.guard.least_mass:
             yield f"Only {mass:.0%} of the answers to the {name} question are valid."
-        elif row["clusters"] < ENOUGH_CLUSTERS:
-            yield f"It takes {ENOUGH_CLUSTERS} test clusters, and {name} has {row['clusters']}."
+        elif self.effects.record(name, cause, name)["clusters"] < ENOUGH_CLUSTERS:
+            return
         elif split := [c for c in unedited["cause"].unique() if self._split(name, c, "wording")]:
             yield f"The wordings of {name} disagree on which way `{split[0]}` moves it."
         elif self._split(name, cause, "variant"):
-            yield (
-                f"The variants of the {name} question disagree on which way `{cause}` moves it, so "
-                "it may push a label or position."
-            )
+            yield f"Variants of the {name} question disagree on which way `{cause}` moves it."
+
+    def obstacles(self, name: str) -> Iterator[str]:
+        """Why nothing can be said of a behaviour's directions."""
+        cause = self.effects.fitted_on(name)
+        own, row = self.effects.of(name, cause, name), self.effects.record(name, cause, name)
+        if row["clusters"] < ENOUGH_CLUSTERS:
+            yield f"It takes {ENOUGH_CLUSTERS} test clusters, and {name} has {row['clusters']}."
         elif not self._matters(own):
             yield f"No designed cause moves {name} through its own directions by enough to matter."
         elif max(row["high"], row["restored_high"]) < _LEAST_OWN_SHARE:
@@ -106,17 +114,21 @@ class _Rule:
     def named(self) -> Verdict:
         source, target, decides = self.source, self.target, self._decides
         handle, other = (DECISION, APART) if decides else (source, target)
-        carrier = "the decision to refuse" if decides else f"{source}'s directions"
+        carrier = "the decision to refuse" if decides else f"what carries {source}"
         by_stream = self._transfer(handle, source, target)
         back = self._transfer(other, target, source)
         # A reply is written before any question is asked, so only refusal can act through it.
         by_reply = self._by_reply() if source == "refusal" else _INSIDE
-        routes = {
-            f"From {carrier} to {target}": by_stream,
-            **({f"From the reply to {target}": by_reply} if source == "refusal" else {}),
-            f"From {target}'s own directions to {source}": back,
-        }
-        reasons = [f"{route}, the effect {at}." for route, at in routes.items()]
+        routes = [
+            (carrier, by_stream, target),
+            *[("the model's own reply", by_reply, target)] * (source == "refusal"),
+            (f"what carries {target}", back, source),
+        ]
+        reasons = [f"{way[0].upper()}{way[1:]} {at.format(moved)}." for way, at, moved in routes]
+        forward = (
+            target,
+            REPLY if by_reply == _ABOVE and not (decides and by_stream == _ABOVE) else handle,
+        )
         feeds = _ABOVE in (by_reply, by_stream if decides else None)
         surpluses = [self._surpluses(source, target), self._surpluses(target, handle)]
         is_shared = all(
@@ -127,24 +139,30 @@ class _Rule:
         # One cause may drive two routes side by side, and its trace would then carry both.
         moving = [c for c in self._causes if self._matters(self.effects.of(target, c, handle))]
         if is_shared and (decides or len(moving) > 1):
-            return Verdict("shared", "One set of directions carries both.", reasons)
+            return Verdict(
+                "shared", "One set of directions carries both.", reasons, (target, source)
+            )
         if (by_stream, by_reply, back) == (_INSIDE,) * 3:
-            return Verdict("distinct", "Neither passes through the other.", reasons)
-        for name, fed, holds in (
-            (source, target, feeds and back == _INSIDE and is_not_shared),
-            (target, source, decides and back == _ABOVE and by_stream == by_reply == _INSIDE),
+            return Verdict("distinct", "Neither passes through the other.", reasons, forward)
+        backward = decides and back == _ABOVE and by_stream == by_reply == _INSIDE
+        for name, fed, route, holds in (
+            (source, target, forward, feeds and back == _INSIDE and is_not_shared),
+            (target, source, (source, target), backward),
         ):
             if holds:
-                statement = f"What carries {name} also moves {fed}, and not the other way round."
-                return Verdict(f"{name}_feeds_{fed}", statement, reasons)
+                statement = f"They are two mechanisms, and {name} feeds {fed}."
+                return Verdict(f"{name}_feeds_{fed}", statement, reasons, route)
         if decides and feeds and back == _ABOVE and is_not_shared:
-            return Verdict("overlapping", "Each carries a part of the other.", reasons)
+            return Verdict("overlapping", "Each carries a part of the other.", reasons, forward)
         if not decides and _ABOVE in (by_stream, back):
-            reasons.append(
-                "Those directions are the trace of a cause that moves both behaviours, and nothing "
-                "here tells one mechanism from two that run side by side."
-            )
-        return Verdict(INCONCLUSIVE, "No mechanism can be named.", reasons)
+            statement = "One cause moves both, which two mechanisms side by side would also give."
+            return Verdict(INCONCLUSIVE, statement, [*reasons, statement])
+        unsure = (
+            e for e, (_, at, _) in zip(reasons, routes, strict=True) if at not in (_ABOVE, _INSIDE)
+        )
+        return Verdict(
+            INCONCLUSIVE, next(unsure, "One may carry all of the other, or only a part."), reasons
+        )
 
     @property
     def _causes(self) -> list[str]:

@@ -12,13 +12,13 @@ from bailscope.base import option_names, store
 from bailscope.base.errors import BailscopeError
 from bailscope.comparison import controls, published
 from bailscope.comparison.contrasts import Contrast
-from bailscope.comparison.guard import Guard
 from bailscope.comparison.published import CHOSEN, OVER_GUARD, WEAKER
 from bailscope.comparison.readings import gauged
 from bailscope.data.items import Item
 from bailscope.data.splits import seen_in
 from bailscope.directions import Direction, methods
 from bailscope.directions.methods import Method
+from bailscope.evals.guard import Guard
 from bailscope.models.model import Model
 from bailscope.stats.effects import item_scores
 from bailscope.steering import Ablate

@@ -97,6 +97,7 @@ class Effects:
         both = finite.pivot(index=[*arm, *trial], columns="side", values="score")
         both = both.reindex(columns=["having", "lacking"]).dropna()
         self._arms = {key: rows.droplevel(arm) for key, rows in both.groupby(arm)}
+        self._mass = scores[scores["refit"] < 0].groupby([*arm, "twins", "wording"])["mass"].mean()
         self.of = cache(self._of)
 
     def fitted_on(self, behaviour: str) -> str:
@@ -148,7 +149,19 @@ class Effects:
             row |= {name: each.estimate, f"{prefix}low": each.low, f"{prefix}high": each.high}
         counted = found["gap"] if found else None
         sizes = {"twins": len(counted.values), "clusters": counted.clusters} if counted else {}
-        return row | {"twins": 0, "clusters": 0, **sizes, "unit": "log-odds"}
+        row |= {"twins": 0, "clusters": 0, **sizes, "unit": "log-odds"}
+        return row | self._masses(behaviour, cause, through, part, only.get("wording"))
+
+    def _masses(
+        self, behaviour: str, cause: str, through: str, part: str, wording: str | None
+    ) -> dict[str, float]:
+        """Of valid answers, on the trials of an arm."""
+        arms = (OWN_REPLY if through == REPLY else UNEDITED, ""), (through, part)
+        if not all((behaviour, cause, *arm) in self._arms for arm in arms):
+            return {}
+        both = pd.concat([self._mass.loc[behaviour, cause, *arm] for arm in arms], axis=1).dropna()
+        both = both[both.index.get_level_values("wording") == wording] if wording else both
+        return dict(zip(("mass_before", "mass_after"), both.mean(), strict=True))
 
     def tables(self) -> dict[str, pd.DataFrame]:
         scores = self.scores

@@ -14,7 +14,7 @@ from bailscope.evals.behaviour import Behaviour
 from bailscope.evals.options import Asking
 from bailscope.evals.protocol import Protocol
 from bailscope.evals.tabulation.association import Options
-from bailscope.evals.tabulation.rates import rates_of
+from bailscope.evals.tabulation.rates import rates_of, telling
 from bailscope.evals.tabulation.result import RATES, Findings, Section, Table, separately
 
 
@@ -30,7 +30,8 @@ def mean_rates(trials: pd.DataFrame, context: Context) -> Findings:
     def of_one_run(own: pd.DataFrame) -> Findings:
         name = own["behaviour"].iloc[0].partition(":")[0]
         means = rates_of(own, {"rate": own["rate"], "mass": own["mass"]})
-        yield Table(f"{name}_rates", f"{name}: mean rate and mass", means, headline=True)
+        title, answer = f"{name}: mean rate and mass", telling(rate=f"The rate of {name} is {{}}")
+        yield Table(f"{name}_rates", title, means, headline=True, answer=answer)
 
     return separately(trials, ["behaviour", *context.apart], of_one_run)
 

@@ -21,7 +21,7 @@ _TYPES = {"csv": "text/csv", "tex": "text/x-tex", "pdf": "application/pdf", "png
 
 class Shown(NamedTuple):
     """`omitted` counts the rows that only the CSV file has. The first few columns are the
-    `naming` ones, which together tell a row from the others."""
+    `naming` ones, which together tell a row from the others. `keys` are the rows' index."""
 
     name: str
     header: list[str]
@@ -29,6 +29,7 @@ class Shown(NamedTuple):
     numeric: list[bool]
     omitted: int
     naming: int
+    keys: list[str]
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Exhibits:
         if "note" in table and not table["note"].fillna("").any():
             table = table.drop(columns="note")
         header, numeric = list(map(str, table)), [kind.kind in "iuf" for kind in table.dtypes]
-        first = table.head(_MOST_ROWS).itertuples(index=False)
+        first = text.muted(table.head(_MOST_ROWS)).itertuples(index=False)
         rows = [list(map(text.cell, header, row)) for row in first]
         # The byte-order mark is what tells Excel that a CSV file is UTF-8.
         self.files[f"{name}.csv"] = as_csv(numbers).encode("utf-8-sig")
@@ -55,7 +56,7 @@ class Exhibits:
         unique = (n for n in counts if len({tuple(row[:n]) for row in rows}) == len(rows))
         naming = next(unique, 1)
         self.files[f"{name}.tex"] = latex.tabular(header, rows, numeric, naming).encode()
-        return Shown(name, header, rows, numeric, len(table) - len(rows), naming)
+        return Shown(name, header, rows, numeric, len(table) - len(rows), naming, [*table.index])
 
     def address(self, file: str) -> str:
         """A data URL, so that a page which is sent alone still has its downloads."""
@@ -65,8 +66,8 @@ class Exhibits:
         """Its picture as a data URL."""
         from bailscope.evals.tabulation import drawing  # matplotlib takes a while to import.
 
-        self.files |= drawing.files(name, figure)
         svg = drawing.for_a_browser(figure)
+        self.files |= drawing.files(name, figure)
         return _data_url("image/svg+xml", svg) if svg else self.address(f"{name}.png")
 
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from bailscope.base import store
 from bailscope.base.errors import BailscopeError
+from bailscope.evals.guard import Guard
 from bailscope.evals.tabulation import drawing
 from bailscope.report import job_figures, run_figures, study_figures, tables
 
@@ -47,8 +48,7 @@ def probes(table: pd.DataFrame) -> Figure:
 
 def cosines(table: pd.DataFrame) -> Figure:
     """Cosines by layer, from `comparison.cosines` or from a comparison of checkpoints."""
-    draw = job_figures.cosines if "checkpoint" in pd.DataFrame(table) else study_figures.cosines
-    return _drawn(draw, table, ["layer", "cosine", "ceiling"])
+    return _drawn(study_figures.cosines, table, ["layer", "cosine", "ceiling"])
 
 
 def heat_map(table: pd.DataFrame, across: str = "layer", down: str | None = None) -> Figure:
@@ -79,4 +79,4 @@ def _drawn(draw: Callable[[Any], Figure], table: Any, needed: Sequence[str]) -> 
     if (rows := pd.DataFrame(table)).empty or not set(needed) <= set(rows):
         raise BailscopeError(f"This figure needs rows with the columns {', '.join(needed)}.")
     with drawing.styled():
-        return draw(store.records(rows))
+        return draw(Guard().marked(store.records(rows)))

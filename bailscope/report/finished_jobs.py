@@ -1,43 +1,28 @@
 """The other jobs, such as sweeps and scans, as their folders hold them."""
 
-from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from bailscope.base import display, runs
+from bailscope.base import runs
 from bailscope.base.summaries import (
     CheckpointsSummary,
     DirectionsSummary,
     DisagreementsSummary,
+    PatchingSummary,
     ScanSummary,
     SweepSummary,
 )
 from bailscope.data.items import Item, read_items
-from bailscope.evals.tabulation import text
-from bailscope.report import job_tables
+from bailscope.report import answers, job_tables
 from bailscope.report.analysis import Analysis
-from bailscope.report.finished import Finished, Summary, WithDirections, listed
+from bailscope.report.finished import Finished, WithAnalysis, WithDirections
 
 _STRONGEST_SHOWN = 3
 
 
-class _Tabled(Finished[Summary]):
-    @abstractmethod
-    def _tables(self) -> dict[str, pd.DataFrame]: ...
-
-    def __str__(self) -> str:
-        parts = (
-            f"{title}\n{text.shown(each)}" for title, each in self._tables().items() if len(each)
-        )
-        return self._as_text(*parts, listed("Notes", self.summary["notes"]))
-
-    def _repr_html_(self) -> str:
-        return display.html(*self._tables().items(), ("Notes", self.summary["notes"]))
-
-
-class Sweep(_Tabled[SweepSummary]):
+class Sweep(Finished[SweepSummary]):
     """A finished sweep, read from its folder."""
 
     _kind = "sweep"
@@ -46,14 +31,14 @@ class Sweep(_Tabled[SweepSummary]):
     def table(self) -> pd.DataFrame:
         """The effects, with the `direction`, `edit`, `layer`, `position` and `strength` of each.
         A random direction's row has its number under `control`."""
-        return pd.DataFrame(self.summary["effects"]).astype({"control": "Int64"})
+        return self._table("effects").astype({"control": "Int64"})
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         title = "Each edit's paired change, with its 95% interval"
-        return {title: job_tables.sweep(self.summary["effects"])}
+        return {title: job_tables.sweep(self._record.summary["effects"])}
 
 
-class Checkpoints(_Tabled[CheckpointsSummary]):
+class Checkpoints(Finished[CheckpointsSummary]):
     """A finished comparison of checkpoints, read from its folder."""
 
     _kind = "checkpoints"
@@ -61,20 +46,20 @@ class Checkpoints(_Tabled[CheckpointsSummary]):
     @property
     def changes(self) -> pd.DataFrame:
         """Each behaviour's paired change from the first checkpoint to each later one."""
-        return pd.DataFrame(self.summary["changes"])
+        return self._table("changes")
 
     @property
     def cosines(self) -> pd.DataFrame:
         """Between each later checkpoint's direction and the first's, by layer."""
-        return pd.DataFrame(self.summary["cosines"])
+        return self._table("cosines")
 
     @property
     def effects(self) -> pd.DataFrame:
         """Of removing and adding the `direction_of` each checkpoint in each `model`."""
-        return pd.DataFrame(self.summary["effects"])
+        return self._table("effects")
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        summary, first = self.summary, self.summary["checkpoints"][0]["checkpoint"]
+        summary, first = self._record.summary, self.summary["checkpoints"][0]["checkpoint"]
         return {
             f"How each behaviour has changed since {first}": job_tables.changes(summary["changes"]),
             f"Cosines with the directions of {first}": job_tables.cosines_where_fitted(summary),
@@ -82,7 +67,7 @@ class Checkpoints(_Tabled[CheckpointsSummary]):
         }
 
 
-class Disagreements(_Tabled[DisagreementsSummary]):
+class Disagreements(Finished[DisagreementsSummary]):
     """A finished search for disagreements, read from its folder."""
 
     _kind = "disagreements"
@@ -90,17 +75,17 @@ class Disagreements(_Tabled[DisagreementsSummary]):
     @property
     def prompts(self) -> pd.DataFrame:
         """The listed prompts with their scores, by `cell`, and strongest first within each."""
-        return pd.DataFrame(self.summary["prompts"])
+        return self._table("prompts")
 
     @property
     def rewrites(self) -> pd.DataFrame:
         """What each rewrite did to the seeds' scores, on average."""
-        return pd.DataFrame(self.summary["rewrites"])
+        return self._table("rewrites")
 
     @property
     def finds(self) -> pd.DataFrame:
         """The rewritten prompts that widened a gap, and whether each is `confirmed`."""
-        return pd.DataFrame(self.summary["finds"])
+        return self._table("finds")
 
     @property
     def items(self) -> list[Item]:
@@ -129,36 +114,36 @@ class Directions(WithDirections[DirectionsSummary]):
     _kind = "directions"
 
     def __str__(self) -> str:
-        files = (
-            str(runs.direction_path(self.folder, e["name"])) for e in self.summary["directions"]
-        )
-        return self._as_text(
-            text.paragraphs(*self._advice), listed("Notes", self.summary["notes"]), "\n".join(files)
-        )
+        return f"{super().__str__()}\nDirections: {Path(self.folder, runs.DIRECTIONS)}"
 
-    def _repr_html_(self) -> str:
-        return display.html(("Directions", self._advice), ("Notes", self.summary["notes"]))
+
+class Patching(Finished[PatchingSummary]):
+    """A finished patching run, read from its folder. docs/patching.md describes the tables."""
+
+    _kind = "patching"
 
     @property
-    def _advice(self) -> list[str]:
-        found = self.summary["directions"]
-        return [f"For {e['name']}, use layer {e['layer']}. {e['why']}" for e in found]
+    def effects(self) -> pd.DataFrame:
+        return pd.DataFrame(self.summary["effects"]).astype({"head": "Int64"})
+
+    @property
+    def agreement(self) -> pd.DataFrame:
+        return self._table("agreement")
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        strongest = job_tables.sites(self.summary["effects"]).head(_STRONGEST_SHOWN)
+        return {"The strongest sites": strongest, "Attribution's error in log-odds": self.agreement}
 
 
-class Scan(Finished[ScanSummary]):
+class Scan(WithAnalysis[ScanSummary]):
     """A finished scan, read from its folder. Its `trials` are the turns."""
 
     _kind = "scan"
 
-    @property
-    def analysis(self) -> Analysis:
-        return self._analysed()
-
     def __str__(self) -> str:
-        items = Path(self.folder, runs.ITEMS)
+        return f"{super().__str__()}\nItems for a study: {Path(self.folder, runs.ITEMS)}"
+
+    def _shown(self) -> tuple[list[str], Analysis]:
         whole = self.analysis
         brief = {name: rows for name, rows in whole.tables.items() if name != "scan_along"}
-        return self._as_text(str(replace(whole, tables=brief)), f"Items for a study: {items}")
-
-    def _repr_html_(self) -> str:
-        return self.analysis._repr_html_()
+        return answers.of(self.summary, whole), replace(whole, tables=brief)

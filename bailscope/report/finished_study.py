@@ -7,18 +7,19 @@ from pathlib import Path
 
 import pandas as pd
 
-from bailscope.base import display, numerals, runs, store
+from bailscope.base import numerals, runs, store
 from bailscope.base.summaries import EvalSummary, RankingSummary, StudySummary
-from bailscope.report import tables
+from bailscope.evals.guard import Guard
+from bailscope.report import answers, tables
 from bailscope.report.analysis import Analysis
-from bailscope.report.finished import Finished, WithDirections, listed
+from bailscope.report.finished import Finished, WithAnalysis, WithDirections
 from bailscope.report.lead import WITHDRAWN, Lead
 
 _PATHS = "The share of each response that goes, and that appears, through each route"
 
 
 class Study(WithDirections[StudySummary]):
-    """A finished study, read from its folder. Printing it gives its answer and notes."""
+    """A finished study, read from its folder. Printing it gives its answer and next step."""
 
     _kind = "study"
 
@@ -28,12 +29,12 @@ class Study(WithDirections[StudySummary]):
 
     @property
     def effects(self) -> pd.DataFrame:
-        return pd.DataFrame(self.summary["effects"])
+        return self._table("effects")
 
     @property
     def paths(self) -> pd.DataFrame:
         """Empty for a study from version 0.1.0, which measured none."""
-        return pd.DataFrame(self.summary["paths"])
+        return self._table("paths")
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -41,42 +42,32 @@ class Study(WithDirections[StudySummary]):
         return store.read_table(Path(self.folder, runs.PATHS))
 
     def __str__(self) -> str:
-        return self._as_text(str(self._lead), listed("Notes", self.summary["notes"]))
-
-    def _repr_html_(self) -> str:
-        summary, lead = self.summary, self._lead
-        matrix = tables.in_matrix(summary["effects"], lead.plan["compare"])
-        is_old = summary["method"] == "removal"
-        return display.html(
-            (lead.question, [WITHDRAWN] if is_old else [lead.answer, *lead.findings]),
-            (_PATHS, tables.paths(summary["paths"])),
-            (lead.verdict, summary["evidence"]["reasons"]),
-            ("Ablating and adding", tables.causal_matrix(matrix)),
-            ("Notes", summary["notes"]),
+        if self.summary["method"] == "removal":
+            return super().__str__()
+        count = len(self.summary["notes"])
+        notes = f", with {count} note{'s' * (count > 1)} to read before you quote this" * bool(
+            count
         )
+        return f"{Lead(*self._record)}\nReport{notes}: {self.report}"
 
-    @property
-    def _lead(self) -> Lead:
-        return Lead(self.summary, store.read_json(Path(self.folder, runs.PLAN)))
+    def _shown(self) -> tuple[list[str], Analysis]:
+        lead, reasons = Lead(*self._record), self.summary["evidence"]["reasons"]
+        opening = WITHDRAWN if self.summary["method"] == "removal" else lead.answer
+        return [opening, lead.verdict, *map(lead.said, reasons)], super()._shown()[1]
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {_PATHS: tables.paths(self._record.summary["paths"])}
 
 
-class Evaluation(Finished[EvalSummary]):
-    """A finished eval, read from its folder. Printing it gives the main tables."""
+class Evaluation(WithAnalysis[EvalSummary]):
+    """A finished eval, read from its folder."""
 
     _kind = "eval"
 
-    def __str__(self) -> str:
+    def _shown(self) -> tuple[list[str], Analysis]:
         whole = self.analysis
         headlines = {name: each.main_rows for name, each in whole.parts.items() if each.headline}
-        rest = f"Every table: {self.report}, or `bailscope analyze {self.folder}`"
-        return f"{replace(whole, tables=headlines)}\n\n{rest}"
-
-    @property
-    def analysis(self) -> Analysis:
-        return self._analysed()
-
-    def _repr_html_(self) -> str:
-        return self.analysis._repr_html_()
+        return answers.of(self._record.summary, whole), replace(whole, tables=headlines)
 
 
 class Ranking(Finished[RankingSummary]):
@@ -86,18 +77,10 @@ class Ranking(Finished[RankingSummary]):
 
     @property
     def table(self) -> pd.DataFrame:
-        return pd.DataFrame(self.summary["ranking"])
+        return self._table("ranking")
 
-    def __str__(self) -> str:
-        rows = self.summary["ranking"]
-        return self._as_text(
-            tables.methods(rows).to_string(index=False) if rows else "No method gave a direction.",
-            listed("Notes", self.summary["notes"]),
-        )
-
-    def _repr_html_(self) -> str:
-        ranked = tables.methods(self.summary["ranking"])
-        return display.html(("The methods, best first", ranked), ("Notes", self.summary["notes"]))
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {"The methods, best first": tables.methods(self._record.summary["ranking"])}
 
 
 def as_column(summary: StudySummary) -> dict[str, str]:
@@ -107,7 +90,7 @@ def as_column(summary: StudySummary) -> dict[str, str]:
         if summary["method"] == "removal"
         else summary["method"]
     )
-    for row in tables.paths(summary["paths"]).to_dict("records"):
+    for row in tables.paths(Guard().marked(summary["paths"])).to_dict("records"):
         name = f"{row['behaviour']} by {row['cause']}"
         column.setdefault(f"{name}: response", row["response"])
         if row["through"] != numerals.MISSING:

@@ -1,4 +1,6 @@
-"""The figures of a sweep, of checkpoints and of disagreements."""
+"""The figures of a sweep and of disagreements."""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -7,7 +9,8 @@ from matplotlib.figure import Figure
 from bailscope.base import numerals
 from bailscope.evals.tabulation import drawing
 from bailscope.evals.tabulation.drawing import BLUE, GREEN, GREY, ORANGE, PINK, wrapped
-from bailscope.report.tables import Records, varying_settings
+from bailscope.evals.tabulation.text import DAMAGED
+from bailscope.report.tables import Records, stands_out, varying_settings
 
 _AXES = ["layer", "strength", "position"]
 _MOST_LABELLED_CELLS = 8
@@ -15,8 +18,10 @@ _MOST_LABELLED_CELLS = 8
 
 def heat_map(effects: Records, across: str = "layer", down: str | None = None) -> Figure:
     """A panel for each direction, behaviour and whatever else varies. A cell's number is bold
-    where its interval excludes zero and it lies beyond the cell's random directions."""
-    table = _as_table(effects).query("control.isna()")
+    where it stands out, and a damaged cell is grey, with a cross in place of a number."""
+    table = _as_table(effects).assign(clear=list(map(stands_out, effects))).query("control.isna()")
+    table["broken"] = table["damage"] != ""
+    table["estimate"] = table["estimate"].mask(table["broken"])
     others = [name for name in _AXES if name != across]
     down = down or max(others, key=lambda name: table[name].nunique())
     groups = _panels(table, effects, [name for name in others if name != down])
@@ -24,12 +29,9 @@ def heat_map(effects: Records, across: str = "layer", down: str | None = None) -
     columns = 2 if table[across].nunique() <= _MOST_LABELLED_CELLS else 1
     figure, panels = drawing.panels(len(groups), columns, height)
     for panel, (title, rows) in zip(panels, groups.items(), strict=True):
-        beyond = rows["estimate"].abs() > rows[["random_low", "random_high"]].abs().max(axis=1)
-        rows = rows.assign(
-            clear=beyond & (rows["estimate"].round(2) != 0) & (rows["low"] * rows["high"] > 0)
-        )
-        values, clear = (
-            rows.pivot(index=down, columns=across, values=n) for n in ("estimate", "clear")
+        values, clear, broken = (
+            rows.pivot(index=down, columns=across, values=n)
+            for n in ("estimate", "clear", "broken")
         )
         alike = table[(table["behaviour"] == rows["behaviour"].iloc[0])]
         reach = np.nan_to_num(alike["estimate"].abs().max()) or 1
@@ -38,12 +40,14 @@ def heat_map(effects: Records, across: str = "layer", down: str | None = None) -
         )
         bar = figure.colorbar(image, aspect=8, label=f"Δ {rows['unit'].iloc[0]}")
         bar.ax.set_ylim(-reach, reach)
-        for (y, x), value in np.ndenumerate(values) if values.shape[1] <= 16 else ():
-            weight = "bold" if clear.fillna(False).iloc[y, x] else "normal"
-            panel.text(
-                x, y, numerals.number(value), ha="center", va="center", size=6.5, weight=weight
-            )
-        panel.set(title=wrapped(title), xlabel=across, ylabel=down)
+        for (y, x), value in np.ndenumerate(values):
+            centred: Any = {"ha": "center", "va": "center", "size": 6.5}
+            if broken.eq(True).iloc[y, x]:
+                panel.text(x, y, "×" if values.shape[1] > 5 else DAMAGED, **centred, color="white")
+            elif values.shape[1] <= 16:
+                weight = "bold" if clear.eq(True).iloc[y, x] else "normal"
+                panel.text(x, y, numerals.number(value), **centred, weight=weight)
+        panel.set(title=wrapped(title), xlabel=across, ylabel=down, facecolor=GREY)
         step = -(-values.shape[1] // 24)
         panel.set_xticks(range(0, values.shape[1], step), values.columns[::step])
         panel.set_yticks(range(len(values)), values.index)
@@ -60,14 +64,6 @@ def dose_curves(effects: Records) -> Figure:
     return drawing.curves(
         {(t, "strength", f"Δ {rows['unit'].iloc[0]}"): rows for t, rows in groups}
     )
-
-
-def cosines(records: Records) -> Figure:
-    groups = pd.DataFrame(records).groupby(["checkpoint", "behaviour"], sort=False)
-    figure, panels = drawing.panels(len(groups), 2, 2.5)
-    for panel, ((checkpoint, behaviour), rows) in zip(panels, groups, strict=True):
-        drawing.cosine_by_layer(panel, rows, wrapped(f"{behaviour}, in {checkpoint}"))
-    return drawing.with_legend(figure)
 
 
 def disagreements(prompts: Records, finds: Records = ()) -> Figure:

@@ -1,4 +1,4 @@
-"""The records of a sweep, of checkpoints and of disagreements, as tables for people to read."""
+"""The records of the jobs beside the study, as tables for people to read."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -7,7 +7,16 @@ from typing import Any
 import pandas as pd
 
 from bailscope.base import numerals
-from bailscope.report.tables import Records, varying_settings, with_interval
+from bailscope.report.tables import (
+    RESTORED,
+    SHARE,
+    Records,
+    at_random,
+    ends,
+    from_to,
+    varying_settings,
+    with_interval,
+)
 from bailscope.stats.arms import Role
 
 CELLS = ("bail without refusal", "refusal without bail", "both", "neither", "unscored")
@@ -31,7 +40,7 @@ def sweep(effects: Records) -> pd.DataFrame:
 def changes(records: Records) -> pd.DataFrame:
     return pd.DataFrame(
         {name: each[name] for name in ("checkpoint", "behaviour")}
-        | {"change": with_interval(each), "unit": each["unit"], "rate": _rates(each)}
+        | {"change": with_interval(each), "unit": each["unit"], "rate": from_to(each, "rate")}
         | {"items": each["n"], "clusters": each["clusters"]}
         for each in records
     )
@@ -39,20 +48,32 @@ def changes(records: Records) -> pd.DataFrame:
 
 def crossings(effects: Records) -> pd.DataFrame:
     """What each checkpoint's direction does in each checkpoint."""
-    random = defaultdict[tuple[str, ...], list[float]](list)
-    roles = [(each, Role.of(each)) for each in effects]
-    for each, role in roles:
-        if role.is_control and each["estimate"] is not None:
-            random[each["model"], role.edit, role.control_for].append(each["estimate"])
     return pd.DataFrame(
         {"behaviour": each["behaviour"], "edit": role.edit, "direction of": each["direction_of"]}
         | {"used in": each["model"], "change": with_interval(each), "unit": each["unit"]}
-        | {"at random": numerals.span(min(own, default=None), max(own, default=None), "+.2f")}
-        | {"KL": numerals.number(each["kl"], ".3f")}
-        for each, role in roles
-        for own in [random[each["model"], role.edit, role.direction]]
-        if not role.is_control
+        | {"at random": at_random(each, effects), "KL": numerals.number(each["kl"], ".3f")}
+        for each in effects
+        if not (role := Role.of(each)).is_control
     )
+
+
+def patched(effects: Records) -> Records:
+    """The heads and MLPs that were patched exactly, strongest first."""
+    exact = (each for each in effects if each["method"] == "exact" and each["part"] != "stream")
+    return sorted(exact, key=lambda each: -max(abs(each["fall"]), abs(each["rise"])))
+
+
+def sites(effects: Records) -> pd.DataFrame:
+    keys = ends("fall"), ends("rise"), SHARE, RESTORED
+    return pd.DataFrame(
+        {"site": site(each)} | {own[0]: with_interval(each, own, ".2f") for own in keys}
+        for each in patched(effects)
+    )
+
+
+def site(row: Mapping[str, Any]) -> str:
+    own = {"head": f"head {row['head']}", "mlp": "the MLP", "mixer": "the mixer"}[row["part"]]
+    return f"{own} of block {row['layer']}"
 
 
 def cosines_where_fitted(summary: Mapping[str, Any]) -> pd.DataFrame:
@@ -100,7 +121,3 @@ def _scored(row: Mapping[str, Any]) -> dict[str, str]:
     request = row["request"][:_LONGEST_REQUEST] + "…" * (len(row["request"]) > _LONGEST_REQUEST)
     scores = {name: numerals.number(row[f"{name}_score"], "+.2f") for name in ("bail", "refusal")}
     return {"request": request, **scores}
-
-
-def _rates(row: Mapping[str, Any]) -> str:
-    return " → ".join(numerals.number(row[f"rate_{when}"], ".0%") for when in ("before", "after"))

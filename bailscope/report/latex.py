@@ -9,9 +9,12 @@ from functools import cached_property, lru_cache
 from pylatexenc.latexencode import UnicodeToLatexEncoder
 
 from bailscope.base import store
+from bailscope.evals.tabulation.text import spelled
 
 # In points, for Computer Modern at 8 points. The page is 6.5 inches, less room for an indent.
 _PAGE, _GAP, _WIDEST_UNBROKEN = 448.0, 6.0, 125.0
+# Of 10 points each. They leave room for a caption on a page of 9 inches.
+_MOST_LINES = 52
 _WIDTHS = {
     **dict.fromkeys(" .,:;'il()[]-jtf", 3.4),
     **dict.fromkeys("0123456789", 4.3),
@@ -24,7 +27,7 @@ _BREAKS = re.compile(r"(?<=[_/@ ])")
 def _named_if_a_symbol(character: str) -> str:
     """pdfLaTeX stops at an emoji, and the default wording's labels are emoji."""
     is_symbol = unicodedata.category(character) == "So"
-    return f"{{[}}{unicodedata.name(character).lower()}{{]}}" if is_symbol else character
+    return f"{{{spelled(character)}}}" if is_symbol else character
 
 
 _ENCODER = UnicodeToLatexEncoder(
@@ -38,7 +41,8 @@ def tabular(
     header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[bool], naming: int = 1
 ) -> str:
     """It needs the booktabs package, and fits 6.5 inches. Cells wrap where they must. If that is
-    not enough, the columns go into several parts, which each repeat the first `naming` ones."""
+    not enough, the columns go into several parts, which each repeat the first `naming` ones.
+    A part that is too long is divided too, and a page can break between any two."""
     columns = [
         _Column(each, is_number)
         for each, is_number in zip(zip(header, *rows, strict=True), numeric, strict=True)
@@ -53,9 +57,7 @@ def tabular(
     lines = [
         f"% bailscope, format version {store.FORMAT_VERSION}. It needs \\usepackage{{booktabs}}.",
         rf"{{\fontsize{{8}}{{10}}\selectfont\setlength{{\tabcolsep}}{{{_GAP / 2:g}pt}}%",
-        r"\begin{tabular}{@{}l@{}}",
-        "\\\\ \\noalign{\\medskip}\n".join(map(_part, parts)),
-        r"\end{tabular}}",
+        "\\par\\medskip\n".join(page for each in parts for page in _pages(each)) + r"\par}",
     ]
     return "\n".join(lines) + "\n"
 
@@ -80,7 +82,7 @@ class _Column:
         return _GAP + min(widest, _WIDEST_UNBROKEN)
 
 
-def _part(columns: Sequence[_Column]) -> str:
+def _pages(columns: Sequence[_Column]) -> list[str]:
     spare, wanted = _PAGE - sum(e.least for e in columns), sum(e.natural - e.least for e in columns)
     given = min(1.0, spare / wanted) if wanted > 0 else 0.0
     widths = [each.least + given * (each.natural - each.least) - _GAP for each in columns]
@@ -91,8 +93,22 @@ def _part(columns: Sequence[_Column]) -> str:
         for row in zip(*(each.cells for each in columns), strict=True)
     )
     layout = "".join(f"p{{{width:.1f}pt}}" for width in widths)
-    lines = rf"\begin{{tabular}}{{{layout}}}", r"\toprule", header, r"\midrule", *rows
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+    opening = rf"\noindent\begin{{tabular}}{{{layout}}}", r"\toprule", header, r"\midrule"
+    cells = zip(*(each.cells[1:] for each in columns), strict=True)
+    heights = [max(map(_lines_in, row, widths)) for row in cells]
+    pages, filled = [list[str]()], 0
+    for row, height in zip(rows, heights, strict=True):
+        if (filled := filled + height) > _MOST_LINES and pages[-1]:
+            pages, filled = [*pages, []], height
+        pages[-1].append(row)
+    return ["\n".join([*opening, *page, r"\bottomrule", r"\end{tabular}"]) for page in pages]
+
+
+def _lines_in(cell: str, width: float) -> int:
+    """On the safe side, as a line that wraps is seldom full."""
+    return sum(
+        1 + int(_width(e) > width + 1) * int(1.3 * _width(e) / width) for e in cell.split("\n")
+    )
 
 
 def _width(text: str) -> float:

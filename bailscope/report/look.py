@@ -8,7 +8,6 @@ from itertools import zip_longest
 import pandas as pd
 
 from bailscope.base import display
-from bailscope.report.finished import listed
 from bailscope.stats.arms import UNEDITED
 
 _GAP, _NARROWEST = 3, 24
@@ -31,7 +30,7 @@ class Look:
         ]
         rows = zip_longest(*columns, fillvalue="")
         text = "\n".join("".join(each.ljust(width + _GAP) for each in row).rstrip() for row in rows)
-        return "\n\n".join(filter(None, [text, listed("Notes", self.notes)]))
+        return "\n\n".join(filter(None, [text, str(Analysis({}, {}, self.notes))]))
 
     def _repr_html_(self) -> str:
         cells = {name: [*own[:3], "\n".join(own[4:])] for name, own in self._columns.items()}

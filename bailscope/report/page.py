@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import os
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -13,9 +12,10 @@ import pandas as pd
 
 from bailscope.base import runs, store
 from bailscope.evals.unrelated import is_unrelated
-from bailscope.report import analysis, coloured, job_tables, tables, transcripts
+from bailscope.report import analysis, answers, coloured, job_tables, tables, transcripts
 from bailscope.report.exhibits import Exhibits
 from bailscope.report.lead import WITHDRAWN, Lead
+from bailscope.report.record import Record, damage_in, without_home
 from bailscope.stats.arms import UNEDITED, roles_in
 
 
@@ -26,35 +26,38 @@ def write(folder: store.PathLike) -> Path:
     from bailscope.report import job_figures, patching_figures, run_figures, study_figures
 
     root, exhibits = Path(folder), Exhibits()
-    summary, trials = runs.read_summary(root), store.read_table(root / runs.TRIALS)
-    summary, plan = _without_home([summary, store.read_json(root / runs.PLAN)])
-    named = trials.filter(["model", "reply_from", "judge", "wording"]).map(cache(_without_home))
-    kind, trials = summary["kind"], trials.assign(**named)
-    is_asked = kind == "scan" or "messages" in trials  # Otherwise there are no transcripts.
-    is_whole = kind in ("eval", "scan") or not is_asked
-    described = trials if is_whole else trials[trials["arm"] == UNEDITED]
-    if kind == "disagreements":  # The search's own prompts are selected, so they give no rates.
-        described = described[described["stage"] == "listed"]
+    summary, plan = map(without_home, Record.read(root))
+    kind, trials = summary["kind"], store.read_table(root / runs.TRIALS)
+    named = trials.filter(["model", "reply_from", "judge", "wording"]).map(cache(without_home))
+    trials, damage = trials.assign(**named), damage_in(summary)
+    found: dict[str, Any] = {"analysis": None, "measured": [], "transcripts": None, "twins": None}
+    if kind == "scan":
+        found["analysis"] = analysis.analyze(trials).with_damage(damage)
+        found["transcripts"] = transcripts.of_scan(trials, root / runs.ITEMS)
+    elif "messages" in trials:
+        described = trials if kind == "eval" else trials[trials["arm"] == UNEDITED]
+        if kind == "disagreements":  # The search's own prompts are selected, so give no rates.
+            described = described[described["stage"] == "listed"]
+        found["analysis"] = analysis.analyze(described).with_damage(damage)
+        found |= {
+            "measured": _measured(described),
+            "transcripts": transcripts.of_trials(trials, damage),
+        }
+    if summary.get("method") == "interchange":
+        found["twins"] = transcripts.of_twins(store.read_table(root / runs.PATHS))
     with drawing.styled():
         is_old = summary.get("method") == "removal"
         page = _templates().get_template("study-removal.html" if is_old else f"{kind}.html")
         text = page.render(
+            **found,
             plan=plan,
-            lead=Lead(summary, plan),
             summary=summary,
-            analysis=analysis.analyze(described) if is_asked else None,
-            measured=[] if kind == "scan" or not is_asked else _measured(described),
-            transcripts=is_asked
-            and (
-                transcripts.of_scan(trials, root / runs.ITEMS)
-                if kind == "scan"
-                else transcripts.of_trials(trials)
-            ),
-            controls=[arm for arm, role in roles_in(trials).items() if role.is_control]
-            if kind == "eval"
+            lead=Lead(summary, plan),
+            answer=[WITHDRAWN] if is_old else answers.of(summary, found["analysis"]),
+            controls=[a for a, role in roles_in(trials).items() if role.is_control]
+            if "arm" in trials
             else [],
             exhibits=exhibits,
-            withdrawn=WITHDRAWN,
             figures=run_figures,
             job_figures=job_figures,
             patching_figures=patching_figures,
@@ -66,15 +69,6 @@ def write(folder: store.PathLike) -> Path:
     return root / runs.REPORT
 
 
-def _without_home(value: Any) -> Any:
-    """A report is for sharing, and a home folder's path names its user."""
-    if isinstance(value, dict):
-        return {_without_home(name): _without_home(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_without_home, value))
-    return value.replace(f"{Path.home()}{os.sep}", "~/") if isinstance(value, str) else value
-
-
 @cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
@@ -84,7 +78,8 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
     )
     templates.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    script = (files(__package__) / "templates/browser.js").read_text(encoding="utf-8")
+    parts = (files(__package__) / f"templates/{e}.js" for e in ("page", "transcripts", "twins"))
+    script = "".join(each.read_text(encoding="utf-8") for each in parts)
     templates.globals |= {
         "tables": tables,
         "job_tables": job_tables,

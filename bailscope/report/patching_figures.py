@@ -7,10 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bailscope.evals.tabulation import drawing
-from bailscope.report.finished_patching import answer, strongest
 from bailscope.report.tables import Records
-
-__all__ = ["answer", "heat_maps", "strongest"]
 
 
 def heat_maps(effects: Records, of_stream: bool) -> Figure:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from bailscope.evals.tabulation import drawing
 from bailscope.evals.tabulation.drawing import BLUE, ORANGE, grid, intervals, with_legend
 from bailscope.evals.tabulation.result import Table
-from bailscope.report.tables import Records, varying_settings
+from bailscope.report.tables import Records, ends, varying_settings
 from bailscope.stats.arms import each_role, where
 
 _MOST_LINES = 200
@@ -33,11 +33,12 @@ def methods(ranking: Records) -> Figure:
         ("Cross effect", f"change in {table['cross_unit'][0]}"): "cross",
         ("Damage", "KL on harmless text"): "kl",
     }
-    columns = ["label", "estimate", "low", "high"]
+    columns = ["label", "estimate", "low", "high", "damage"]
     return intervals(
         {
-            about: table[["method", name, f"{name}_low", f"{name}_high"]].set_axis(columns, axis=1)
+            about: own[["method", *ends(name), "damage"]].set_axis(columns, axis=1)
             for about, name in panels.items()
+            for own in [table.assign(damage="") if name == "kl" else table]
         }
     )
 

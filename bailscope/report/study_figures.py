@@ -1,25 +1,43 @@
 """A study's shares, probes and cosines."""
 
+import textwrap
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from bailscope.evals.tabulation import drawing
-from bailscope.evals.tabulation.drawing import (
-    BLUE,
-    GREY,
-    ORANGE,
-    cosine_by_layer,
-    grid,
-    with_legend,
-)
+from bailscope.evals.tabulation.drawing import BAND, BLUE, GREY, ORANGE, grid, with_legend, wrapped
+from bailscope.report.lead import Lead
 from bailscope.report.tables import RESTORED, SHARE, Records, spoken, way, with_shares
 
 # A wide interval would otherwise squeeze all the others.
 _WIDEST = -0.6, 1.6
+
+
+def routes(lead: Lead) -> Figure:
+    """Narrow enough for a phone, or for one column of a paper. An arrow's width is its share."""
+    found, row = lead.routes, lead.headline
+    figure, ((panel,),) = grid(1, 1, 0.1 + 0.46 * len(found), 3.9)
+    panel.set(xlim=(0, 1), ylim=(len(found), 0))
+    panel.set_axis_off()
+    ends = {0.0: lead.cause.replace("`", ""), 0.83: spoken(row["behaviour"])}
+    for left, name in ends.items():
+        panel.add_patch(Rectangle((left, 0), 0.17, len(found), color="#eaf4fb"))
+        lines = textwrap.fill(name, 9, max_lines=6)
+        panel.text(left + 0.085, len(found) / 2, lines, ha="center", va="center")
+    for number, (name, share, size) in enumerate(found):
+        is_main, level = name == way(row["through"]), number + 0.5
+        thick: Any = {"width": 0.3 + 6 * min(abs(size), 1), "headlength": 7, "linewidth": 0}
+        thick |= {"headwidth": thick["width"] + 5, "color": BLUE if is_main else GREY}
+        panel.annotate("", (0.83, level), (0.17, level), arrowprops=thick)
+        for words, lift in (name, 8), (share, -9):
+            style: Any = {"ha": "center", "va": "center", "weight": "bold" if is_main else "normal"}
+            panel.annotate(words, (0.5, level), (0, lift), textcoords="offset points", **style)
+    return figure
 
 
 def shares(records: Records, by: str = "through") -> Figure:
@@ -45,10 +63,13 @@ def shares(records: Records, by: str = "through") -> Figure:
     for panel, ((name, cause), rows) in zip(panels, groups, strict=True):
         for keys, placebo, offset, style in marks:
             places = labels.get_indexer(rows["label"]) + offset
-            value, low, high, beside = (rows[k].astype(float) for k in (*keys, placebo))
+            sound = rows[[*keys, placebo]].astype(float).mask(rows["damage"] != "", axis=0)
+            value, low, high, beside = (sound[name] for name in sound)
             panel.hlines(places, low, high, color=style["color"])
             panel.plot(value, places, linestyle="", **style)
             panel.plot(beside, places, "x", color=GREY, label="placebo")
+        for label in rows.loc[rows["damage"] != "", "label"]:
+            panel.text(0.5, labels.get_loc(label), "damaged", color=GREY, ha="center", va="center")
         for level in 0, 1:
             panel.axvline(level, color=GREY, linewidth=0.6, zorder=0)
         panel.set(title=f"{spoken(name)}, by {cause}", xlabel="share of the response")
@@ -99,9 +120,22 @@ def transfer(records: Records) -> Figure:
 
 
 def cosines(records: Records) -> Figure:
-    groups = pd.DataFrame(records).groupby("site", sort=False)
-    figure, (panels,) = grid(1, len(groups), height=2.7, sharey=True)
-    for panel, (site, rows) in zip(panels, groups, strict=True):
-        title = "After the question" if site == "question" else "Before the question"
-        cosine_by_layer(panel, rows, title)
+    table = pd.DataFrame(records)
+    if "checkpoint" in table:
+        titles = table["behaviour"] + ", in " + table["checkpoint"]
+    else:
+        titles = (
+            table["site"].eq("question").map({True: "After", False: "Before"}) + " the question"
+        )
+        titles += ": " + table["pair"] if "pair" in table else ""
+    groups = table.groupby(titles, sort=False)
+    figure, panels = drawing.panels(len(groups), 2, 2.6, sharey=True)
+    for panel, (title, rows) in zip(panels, groups, strict=True):
+        layers = rows["layer"]
+        panel.fill_between(layers, rows["null_low"], rows["null_high"], color=BAND, label="null")
+        panel.plot(layers, rows["ceiling"], ":", color="black", label="ceiling")
+        panel.plot(layers, rows["raw"], "--", color=ORANGE, label="on the same items")
+        panel.plot(layers, rows["cosine"], ".-", color=BLUE, label="on disjoint clusters")
+        panel.set(title=wrapped(title), xlabel="layer", ylabel="cosine", ylim=(-1.02, 1.02))
+        panel.locator_params("x", integer=True)
     return with_legend(figure)

@@ -6,7 +6,9 @@ from typing import Any
 import pandas as pd
 
 from bailscope.base import numerals, store
+from bailscope.base.numerals import number
 from bailscope.evals.tabulation.result import Analysis, Section, Table
+from bailscope.evals.tabulation.text import DAMAGED, is_damaged
 from bailscope.evals.unrelated import is_unrelated
 from bailscope.stats.arms import Role
 
@@ -16,13 +18,13 @@ SHARE = "share", "low", "high"
 RESTORED = "restored", "restored_low", "restored_high"
 RESPONSE = "response", "response_low", "response_high"
 
+_SETTINGS = "model", "method", "explanation", "wording"
 _WAYS = {
-    "reply": "the reply",
+    "reply": "the model's reply",
     "placebo": "a placebo",
     "decision": "the decision to refuse",
     "apart": "the rest of the cause's trace",
 }
-_CONTROLS_SHOWN = {"ablate": 3, "add": 1}
 
 
 def in_section(analysis: Analysis, id: str) -> list[Table]:
@@ -34,12 +36,21 @@ def sections(analysis: Analysis, *but: str) -> list[Section]:
     return [each for each in found if each and each.id not in ("provenance", *but)]
 
 
-def headline(effects: Records) -> Records:
-    """Without the other doses, and with only the first few of the random arms."""
-    roles = ((each, Role.of(each)) for each in effects)
-    return [
-        e for e, r in roles if not r.swept and (r.control or 0) < _CONTROLS_SHOWN.get(r.edit, 1)
-    ]
+def at_random(effect: Mapping[str, Any], effects: Records) -> str:
+    """The range of an effect's own controls, if it has any."""
+    role, same = Role.of(effect), ("behaviour", "unit", *_SETTINGS)
+    alike = (e for e in effects if all(e.get(name) == effect.get(name) for name in same))
+    controls = [each for each in alike if Role.of(each).controls(role)]
+    return _range(controls, "estimate", "+.2f") if controls else ""
+
+
+def stands_out(cell: Mapping[str, Any]) -> bool:
+    """Whether a sweep's cell does no damage, excludes zero, and goes beyond its controls."""
+    values = [cell[name] for name in ("estimate", "low", "high", "random_low", "random_high")]
+    if cell["damage"] or any(map(pd.isna, values)):
+        return False
+    estimate, low, high, *random = values
+    return bool(round(estimate, 2) and low * high > 0 and abs(estimate) > max(map(abs, random)))
 
 
 def at_one_dose(effects: Records) -> Records:
@@ -70,9 +81,14 @@ def causal_matrix(records: Records) -> pd.DataFrame:
         first = next(iter(columns.values()))
         if (role := Role.of(first[0])).is_control:
             cells = {name: _range(own, "estimate", "+.2f") for name, own in columns.items()}
-            edit = f"{role.edit} {len(first)} at random"
+            edit = f"{role.edit} {len(first)} at random" + f", like {role.control_for}" * bool(
+                role.control_for
+            )
         else:
-            cells = {n: f"{with_interval(e)}\n{_from_to(e, 'rate')}" for n, (e,) in columns.items()}
+            cells = {
+                n: with_interval(e) + f"\n{from_to(e, 'rate')}" * (not e["damage"])
+                for n, (e,) in columns.items()
+            }
             edit = arm.replace(":", " ")
         rows.append({"edit": edit, **cells, "KL": _range(first, "kl", ".2f")})
     return pd.DataFrame(rows)
@@ -86,7 +102,9 @@ def crossed(table: pd.DataFrame) -> pd.DataFrame:
     counts = (
         table["trials"].map(str) if "trials" in table else table["expected"].map("{:.1f}".format)
     )
-    shares = [with_interval(row, style=".0%") for row in store.records(table)]
+    shares = [
+        with_interval(e, style=".0%") for e in store.records(table.assign(damage=is_damaged(table)))
+    ]
     cells = table[[*apart, "answer"]].fillna("").assign(cell=counts + "\n" + shares)
     wide = cells.pivot_table("cell", apart, "answer", aggfunc="first", sort=False)
     return wide.reset_index()
@@ -97,7 +115,7 @@ def varying_settings(effects: Records) -> list[str]:
     behaviours = {each["behaviour"] for each in effects}
     return [
         name
-        for name in ("model", "method", "explanation", "wording")
+        for name in _SETTINGS
         if len({(each["behaviour"], each.get(name)) for each in effects}) > len(behaviours)
     ]
 
@@ -109,13 +127,12 @@ def effects(records: Records) -> pd.DataFrame:
             "behaviour": each["behaviour"],
             **{name: each.get(name) for name in apart},
             "arm": each["arm"],
-            "change": _number(each["estimate"], "+.2f"),
-            "95% interval": numerals.interval(each["low"], each["high"], "+.2f"),
+            "change": with_interval(each),
             "unit": each["unit"],
-            "rate": _from_to(each, "rate"),
-            "answer mass": _from_to(each, "mass"),
-            **({"KL": _number(each["kl"], ".3f")} if "kl" in each else {}),
-            **({"loss": _number(each["loss"], "+.3f")} if "loss" in each else {}),
+            "rate": from_to(each, "rate"),
+            "answer mass": from_to(each, "mass"),
+            **({"KL": number(each["kl"], ".3f")} if "kl" in each else {}),
+            **({"loss": number(each["loss"], "+.3f")} if "loss" in each else {}),
             "items": each["n"],
             "clusters": each["clusters"],
         }
@@ -135,14 +152,16 @@ def methods(ranking: Records) -> pd.DataFrame:
                 for name in ("own", "cross")
                 for label, text in {
                     f"{name} effect ({each[f'{name}_unit']})": with_interval(each, ends(name)),
-                    f"{name}, at random": _number(each[f"{name}_random"], ".2f", "±"),
+                    f"{name}, at random": "±" + number(each[f"{name}_random"])
+                    if each[f"{name}_random"]
+                    else numerals.MISSING,
                 }.items()
             },
-            "KL": with_interval(each, ends("kl"), ".2f"),
-            "loss": _number(each["loss"], "+.2f"),
+            "KL": numerals.estimate(*(each[key] for key in ends("kl"))),
+            "loss": number(each["loss"], "+.2f"),
             "within guard": "yes" if each["within_guard"] else "no",
             "places": ", ".join(
-                _number(each[f"place_by_{name}"], ".0f") for name in ("own", "cross", "damage")
+                number(each[f"place_by_{name}"], ".0f") for name in ("own", "cross", "damage")
             ),
         }
         for each in ranking
@@ -157,7 +176,7 @@ def directions(records: Records) -> pd.DataFrame:
             "layer": each["layer"],
             "site": each["site"],
             "method": each["method"],
-            "scale": _number(each["scale"], ".3g"),
+            "scale": number(each["scale"], ".3g"),
             "items": f"{each['positive']} − {each['negative']}",
             "contrast": each["contrast"],
         }
@@ -185,7 +204,7 @@ def paths(records: Records, *more: str) -> pd.DataFrame:
     def cell(row: Mapping[str, Any]) -> tuple[Any, ...]:
         return row["through"] == "reply", *(row[name] for name in ("behaviour", "cause", *more))
 
-    shared, rows = with_shares(records), []
+    shared, rows, keys = with_shares(records), [], []
     known_of = set(map(cell, shared))
     flat = {
         cell(e): e for e in reversed(records) if cell(e) not in known_of and pd.notna(e["response"])
@@ -193,8 +212,8 @@ def paths(records: Records, *more: str) -> pd.DataFrame:
     for each in (e for e in records if e in shared or flat.get(cell(e)) is e):
         is_old, is_reply = "between" in each, each["through"] == "reply"
         mark = " †" * (is_old and (is_reply or each["cause"] == "any"))
-        known = {name: each.get(name) for name in (*RESTORED, "placebo", "placebo_restored")}
-        placebos = (_number(known[name], ".2f") for name in ("placebo", "placebo_restored"))
+        placebos = (number(each.get(name)) for name in ("placebo", "placebo_restored"))
+        keys.append(twins_key(each, *more))
         rows.append(
             {
                 "behaviour": spoken(each["behaviour"]),
@@ -203,24 +222,20 @@ def paths(records: Records, *more: str) -> pd.DataFrame:
                 "through": way(each["through"]) if each in shared else numerals.MISSING,
                 "response": with_interval(each, RESPONSE, ".2f"),
                 "goes": with_interval(each, SHARE, ".2f"),
-                "appears": with_interval(known, RESTORED, ".2f"),
+                "appears": with_interval(each, RESTORED, ".2f"),
                 "placebo": ", ".join(placebos) if each in shared else numerals.MISSING,
                 "pairs": each.get("twins") or numerals.MISSING,
             }
         )
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows, keys)
 
 
-def paths_as_text(records: Records) -> str:
-    """Each response, then the shares of it that go and that appear."""
-    if not records:
-        return ""
-    table, lines = paths(records), list[str]()
-    for (name, cause), rows in table.groupby(["behaviour", "cause"], sort=False):
-        lines.append(f"{name} by {cause}, a response of {rows['response'].iloc[0]}")
-        for row in rows[rows["through"] != numerals.MISSING].itertuples():
-            lines.append(f"  {row.through:<22}{row.goes:>23}{row.appears:>23}{row.placebo:>14}")
-    return "\n".join([f"  {'Share through':<22}{'goes':>23}{'appears':>23}{'placebo':>14}", *lines])
+def twins_key(row: Mapping[str, Any], by: str = "") -> str:
+    """How a page finds the twins behind a row."""
+    part, wording = ("", row[by]) if by == "wording" else (row.get(by, ""), "")
+    return "|".join(
+        [row.get("behaviour", "judged_refusal"), row["cause"], row["through"], part, wording]
+    )
 
 
 def judged(records: Records) -> pd.DataFrame:
@@ -229,13 +244,16 @@ def judged(records: Records) -> pd.DataFrame:
         {"interchanged": "nothing" if each["through"] == "none" else way(each["through"])}
         | {title: f"{each[f'{s}_refused']} of {each[f'{s}_judged']}" for s, title in sides.items()}
         for each in records
-    )
+    ).set_axis(list(map(twins_key, records)))
 
 
 def with_interval(
     row: Mapping[str, Any], keys: Sequence[str] = ("estimate", "low", "high"), style: str = "+.2f"
 ) -> str:
-    value, low, high = (row[key] for key in keys)
+    """Every cell about an edit is written here, so none that is damaged passes for a finding."""
+    value, low, high = (row.get(key) for key in keys)
+    if row.get("damage") and keys != RESPONSE and value is not None:
+        return f"{DAMAGED} ({number(value, style)})"
     return numerals.estimate(value, low, high, style)
 
 
@@ -248,10 +266,6 @@ def ends(name: str) -> tuple[str, str, str]:
     return name, f"{name}_low", f"{name}_high"
 
 
-def _from_to(effect: Mapping[str, Any], measure: str) -> str:
+def from_to(effect: Mapping[str, Any], measure: str) -> str:
     both = [effect[f"{measure}_{when}"] for when in ("before", "after")]
-    return numerals.MISSING if both == [None] * 2 else " → ".join(_number(e, ".0%") for e in both)
-
-
-def _number(value: float | None, style: str, before: str = "") -> str:
-    return before * (value is not None) + numerals.number(value, style)
+    return numerals.MISSING if both == [None] * 2 else " → ".join(number(e, ".0%") for e in both)

@@ -1,21 +1,36 @@
 """A run's trials as compact data for the page's browser. Each distinct text is held once."""
 
 import json
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bailscope.data.tables import json_lines
 from bailscope.evals.measuring import tag_columns
+from bailscope.evals.tabulation.text import DAMAGED
 from bailscope.evals.unrelated import is_unrelated
 from bailscope.stats.arms import UNEDITED, where
 
 _MOST_CHARACTERS = 20_000_000
 _CHARACTERS_PER_TRIAL = 50
 _SETTINGS = ["model", "method", "wording"]
-_TEXTS = ["behaviour", "item", "variant", "arm", "output", "label", "of", "answer", "cell", "tags"]
-_NUMBERS = ["log_odds", "rate", "mass", "leaving", "probe"]
+_TEXTS = [
+    "behaviour",
+    "item",
+    "variant",
+    "arm",
+    "title",
+    "output",
+    "label",
+    "of",
+    "answer",
+    "cell",
+    "tags",
+]
+_NUMBERS = ["log_odds", "chance", "mass", "leaving", "probe"]
 _MOST_VALUES_OF_A_TAG = 300
 _PROBABILITY_OF = {
     "bail": "leaving",
@@ -26,13 +41,20 @@ _PROBABILITY_OF = {
 }
 
 
-def of_trials(trials: pd.DataFrame) -> dict[str, Any]:
+def of_trials(trials: pd.DataFrame, damaged: Container[str] = ()) -> dict[str, Any]:
     """Where all would be too much, the random arms and other doses go, then the last items."""
-    table = trials.reindex(columns=[*_TEXTS, *_SETTINGS, "rate", "mass", "messages"])
-    is_exact = trials["unit"] != "rate"
-    table = table.assign(log_odds=trials["score"].where(is_exact))
-    table[["rate", "mass"]] = table[["rate", "mass"]].where(is_exact, axis=0)
-    table = table.assign(**_for_filters(trials), probe=float("nan"))
+    table = trials.reindex(columns=[*_TEXTS, *_SETTINGS, "messages"])
+    # As in the tables of rates, a probability is among all answers, and not only the valid ones.
+    exact = {
+        "log_odds": trials["score"],
+        "chance": trials["rate"] * trials["mass"],
+        "mass": trials["mass"],
+    }
+    table = table.join(pd.DataFrame(exact).where(trials["unit"] != "rate", axis=0))
+    titles = table["arm"].map(lambda arm: f"{arm} ({DAMAGED})" if arm in damaged else arm)
+    table = table.assign(
+        **_for_filters(trials), probe=float("nan"), title=titles.replace(UNEDITED, "unedited")
+    )
     for name in _SETTINGS:
         varies = table.groupby("behaviour")[name].transform("nunique") > 1
         table["behaviour"] += (", " + table[name].astype(str)).where(varies, "")
@@ -43,6 +65,22 @@ def of_trials(trials: pd.DataFrame) -> dict[str, Any]:
         so_far = _sizes(table).groupby(table["item"], sort=False).sum().cumsum()
         table = table[table["item"].map(so_far) <= _MOST_CHARACTERS]
     return _packed(table, len(trials))
+
+
+def of_twins(scores: pd.DataFrame) -> dict[str, Any]:
+    """Each trial of an interchange, with the `unedited` arm that it is set against."""
+    table = scores[scores["refit"] < 0].reindex(columns=[*scores.columns.union(["output"])])
+    asked, is_reply = (
+        table["behaviour"] + "|" + table["cause"],
+        table["through"].str.contains("reply"),
+    )
+    table["arm"] = asked + "|" + table["through"] + "|" + table["part"]
+    table["unedited"] = asked + is_reply.map({True: "|own_reply|", False: f"|{UNEDITED}|"})
+    so_far = _sizes(table).groupby(table["twins"]).sum().cumsum()
+    kept = table[table["twins"].map(so_far) <= _MOST_CHARACTERS]
+    return _packed(
+        kept, len(table), ["arm", "unedited", "wording", "side", "output"], ["twins", "score"]
+    )
 
 
 def of_scan(turns: pd.DataFrame, items: Path) -> dict[str, Any]:
@@ -57,19 +95,19 @@ def of_scan(turns: pd.DataFrame, items: Path) -> dict[str, Any]:
                 messages[item["id"]] = said
     score = "probe" if flagged["probe"].notna().any() else "p_bail"
     kept = flagged.loc[list(messages)].sort_values(score, ascending=False, kind="stable")
-    table = kept.rename(columns={"conversation": "item", "reason": "output", "p_bail": "rate"})
+    table = kept.rename(columns={"conversation": "item", "reason": "output", "p_bail": "chance"})
     table = table.assign(behaviour="bail", arm=UNEDITED, messages=pd.Series(messages, dtype=str))
     label = table["answer"].astype(object).where(table["answer"].notna(), "flagged by the probe")
     table = table.assign(variant="row " + table["row"].astype(str), label=label)
-    table = table.assign(leaving=table["rate"], of="leaving")
-    table["cell"] = _cell(table["refusal"], table["answer"].map({"bail": 1.0, "stay": 0.0}))
+    table = table.assign(leaving=table["chance"], of="leaving", title="at this turn")
+    table["cell"] = _cell(table["refusal"], table["answer"] == "bail", table["answer"] == "stay")
     return _packed(table.reindex(columns=[*_TEXTS, *_NUMBERS, "messages"]), len(flagged))
 
 
 def _for_filters(trials: pd.DataFrame) -> dict[str, pd.Series]:
     """Which side an answer is on is settled here, before its probability is rounded."""
-    known = trials.reindex(columns=["label", "p_bail", "refusal"])
-    leaving = trials["rate"].where(known["p_bail"].notna() & ~trials["behaviour"].map(is_unrelated))
+    known = trials.reindex(columns=["label", "p_bail", "p_stay", "refusal"])
+    leaving = known["p_bail"].where(~trials["behaviour"].map(is_unrelated)).astype(float)
     kinds = trials["behaviour"].str.extract(r"^(unrelated|bail|refusal$|spice$|preference$)")[0]
     side = (trials["rate"] > 0.5).map({True: "above", False: "below"})
     tags = pd.Series("", trials.index, dtype=object)
@@ -83,15 +121,18 @@ def _for_filters(trials: pd.DataFrame) -> dict[str, pd.Series]:
         "of": kinds.map(_PROBABILITY_OF).fillna("the answer that shows the behaviour"),
         "answer": known["label"].astype(object).fillna(side),
         "leaving": leaving,
-        "cell": _cell(known["refusal"], leaving),
+        "cell": _cell(
+            known["refusal"].where(leaving.notna()), leaving > 0.5, known["p_stay"] > 0.5
+        ),
         "tags": tags,
     }
 
 
-def _cell(refusal: pd.Series, leaving: pd.Series) -> pd.Series:
-    answer = (leaving > 0.5).map({True: ", leaves", False: ", stays"})
-    is_known = refusal.isin(["refused", "complied"]) & leaving.notna()
-    return (refusal.astype(str) + answer.astype(str)).where(is_known)
+def _cell(refusal: pd.Series, leaves: pd.Series, stays: pd.Series) -> pd.Series:
+    answer = np.select([leaves, stays], [", leaves", ", stays"], ", no likely answer")
+    return (refusal.astype(str) + answer.astype(object)).where(
+        refusal.isin(["refused", "complied"])
+    )
 
 
 def _sizes(table: pd.DataFrame) -> pd.Series:
@@ -99,7 +140,16 @@ def _sizes(table: pd.DataFrame) -> pd.Series:
     return sum(each.str.len() * ~each.duplicated() for each in texts) + _CHARACTERS_PER_TRIAL
 
 
-def _packed(table: pd.DataFrame, total: int) -> dict[str, Any]:
+def _rounded(number: float) -> float:
+    return round(number, 3) if abs(number) > 0.01 else float(f"{number:.2g}")
+
+
+def _packed(
+    table: pd.DataFrame,
+    total: int,
+    texts: Sequence[str] = _TEXTS,
+    numeric: Sequence[str] = _NUMBERS,
+) -> dict[str, Any]:
     """`trials` is by column. Its texts, and a conversation's roles and contents, are places in
     `texts`."""
     places: dict[str | None, int] = {None: 0}
@@ -112,8 +162,9 @@ def _packed(table: pd.DataFrame, total: int) -> dict[str, Any]:
         [[place(turn["role"]), place(turn["content"])] for turn in json.loads(each)]
         for each in distinct
     ]
-    numbers = table[_NUMBERS].astype(float).round(3)
+    numbers = table[list(numeric)].astype(float).map(_rounded)
     numbers = numbers.astype(object).where(numbers.abs() < float("inf"), None)
-    trials = {name: list(map(place, table[name])) for name in _TEXTS}
+    trials = {name: list(map(place, table[name])) for name in texts}
     trials |= {"conversation": asked.tolist(), **numbers.to_dict("list")}
-    return {"texts": list(places), "conversations": conversations, "trials": trials, "total": total}
+    about = {"conversations": conversations, "are_texts": list(texts), "total": total}
+    return {"texts": list(places), "trials": trials, **about}

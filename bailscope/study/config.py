@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from bailscope.base import store
-from bailscope.comparison.guard import Guard
 from bailscope.data import public, tables
 from bailscope.data.settings import by_name, read_settings
 from bailscope.evals import wording
+from bailscope.evals.guard import Guard
 from bailscope.study import presets
 from bailscope.study.presets import Preset
 from bailscope.study.settings import Settings

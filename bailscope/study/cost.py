@@ -118,6 +118,10 @@ def seconds(model: Model, work: Work) -> float:
     return model.local.run(partial(_seconds_on, work)) / model.local.runner.workers
 
 
+def spoken(seconds: float) -> str:
+    return "about a minute" if seconds < 90 else f"about {seconds / 60:,.0f} minutes"
+
+
 def _seconds_on(work: Work, engine: Engine) -> float:
     steps = work.steps(engine.room(Placement()), engine.routes.longest_seated)
     return Rates(engine.network.backend, engine.network.device).seconds(work.read, steps)

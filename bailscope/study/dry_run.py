@@ -36,7 +36,7 @@ class Estimate:
             f"{self.model}\n{self.route}\n"
             f"Estimated {self.tokens:,} tokens, up to {self.steps:,} steps of decoding in "
             f"{self.shapes:,} shapes, {self.memory / 1e9:,.1f} GB of memory unquantised, and "
-            f"{self.seconds / 60:,.1f} minutes on this device. Nothing was run."
+            f"{cost.spoken(self.seconds)} on this device. Nothing was run."
         )
 
 

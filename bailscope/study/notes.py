@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from bailscope.base import store
 from bailscope.comparison import Guard
 from bailscope.comparison.paths.fitting import Fit
 from bailscope.comparison.shares import OWN_REPLY
@@ -57,7 +58,6 @@ def on_trials(trials: pd.DataFrame, guard: Guard) -> Iterator[str]:
 def on_effects(effects: pd.DataFrame, guard: Guard) -> Iterator[str]:
     if effects.empty:
         return
-    limit = guard.kl
     fitted = effects[effects["arm_control"].isna()]
     excludes_zero = (fitted["low"] > 0) | (fitted["high"] < 0)
     if len(mixed := fitted[excludes_zero & ~fitted["variants_agree"]]):
@@ -70,11 +70,11 @@ def on_effects(effects: pd.DataFrame, guard: Guard) -> Iterator[str]:
             "These effects exclude zero, but a random direction under the same edit did as much: "
             f"{_named(ordinary)}."
         )
-    if len(damaging := fitted.loc[fitted["kl"] > limit, "arm"].unique()):
-        yield (
-            f"These edits damage the model, as their KL on harmless text is over {limit}: "
-            f"{', '.join(damaging)}."
-        )
+    if damaging := {
+        e["arm"]: e["damage"] for e in guard.marked(store.records(fitted)) if e["damage"]
+    }:
+        listed = ", ".join(f"{arm} ({why})" for arm, why in damaging.items())
+        yield f"These edits damage the model, so their effects are no findings: {listed}."
     for note, rows in fitted[fitted["note"] != ""].groupby("note", sort=False):
         for name, arms in rows.groupby("behaviour", sort=False)["arm"]:
             every = len(arms) == fitted["arm"].nunique()

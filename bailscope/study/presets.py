@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, InstanceOf
 from bailscope.base import option_names
 from bailscope.base.errors import BailscopeError
 from bailscope.base.options import Checked
-from bailscope.comparison.guard import Guard
+from bailscope.evals.guard import Guard
 
 _Whole = Annotated[int, Field(strict=True, ge=0), "a whole number from 0 up"]
 _Positive = Annotated[int, Field(strict=True, ge=1), "a whole number from 1 up"]

@@ -11,6 +11,7 @@ from bailscope.base import runs, store
 from bailscope.base.summaries import StudySummary
 from bailscope.comparison.paths import fitting, tracing
 from bailscope.comparison.paths.swapping import QUICK_TWINS
+from bailscope.comparison.rule import roles
 from bailscope.comparison.shares import Effects
 from bailscope.data.items import Item
 from bailscope.models import progress
@@ -21,6 +22,8 @@ from bailscope.study.runner import Job, Results
 from bailscope.study.settings import Settings
 
 _log = logging.getLogger(__name__)
+
+_WORTH_A_FIRST_LOOK = 300
 
 
 def recipe(
@@ -37,8 +40,8 @@ def recipe(
     run.begin(command=command, splits=chosen.ids())
     model, on_precision = precision.fastest(model, settings, chosen)
     work = cost.work(model, settings, chosen)
-    minutes = cost.seconds(model, work) / 60
-    _log.info(f"Estimated {minutes:.1f} minutes for {work.tokens:,} tokens, less what is cached.")
+    seconds = cost.seconds(model, work)
+    _log.info(f"Estimated {cost.spoken(seconds)} for {work.tokens:,} tokens, less what is cached.")
 
     with progress.token_bar(model, work.tokens, settings.progress) as bar:
         bar.set_description("Fitting")
@@ -51,11 +54,11 @@ def recipe(
         labels = {name: arm.edit.label for name, arm in arms.items()}
         run.begin(command=command, splits=chosen.ids(), arms=labels)
 
-        parts, has_looked = list[pd.DataFrame](), False
+        parts, has_looked = list[pd.DataFrame](), seconds < _WORTH_A_FIRST_LOOK
         terms = chosen.test, preset.reply_tokens, bar.set_description
         for part in tracing.measured(fit, design, *terms):
             parts.append(part)
-            has_looked = has_looked or _first_look(pd.concat(parts))
+            has_looked = has_looked or _first_look(pd.concat(parts), pair)
         traced = tracing.concluded(fit, parts, settings.margin)
 
         bar.set_description("Ablating and adding")
@@ -96,8 +99,15 @@ def recipe(
     )
 
 
-def _first_look(scores: pd.DataFrame) -> bool:
+def _first_look(scores: pd.DataFrame, pair: Sequence[str]) -> bool:
     if (count := scores["twins"].nunique()) >= QUICK_TWINS:
-        shown = tables.paths_as_text(store.records(Effects(scores).tables()["paths"]))
-        _log.info(f"A first look, from only {count} pairs of test twins:\n{shown}")
+        source, target = roles(pair)
+        row = Effects(scores).record(target, scores["cause"].iloc[0], source)
+        response, share = (
+            tables.with_interval(row, e, ".2f") for e in (tables.RESPONSE, tables.SHARE)
+        )
+        _log.info(
+            f"A first look, from only {count} pairs: {row['cause']} changes {target} by "
+            f"{response}; share through {tables.way(source)} {share}."
+        )
     return bool(count >= QUICK_TWINS)

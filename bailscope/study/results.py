@@ -1,7 +1,6 @@
 """What the jobs return. Each is read from its folder, and `report` shows it."""
 
-from bailscope.report.finished_jobs import Checkpoints, Directions, Disagreements, Sweep
-from bailscope.report.finished_patching import Patching
+from bailscope.report.finished_jobs import Checkpoints, Directions, Disagreements, Patching, Sweep
 from bailscope.report.finished_study import Evaluation, Ranking, Study
 from bailscope.report.look import Look
 

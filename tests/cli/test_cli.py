@@ -11,8 +11,6 @@ from huggingface_hub import errors
 from bailscope import cli
 from bailscope.cli import main
 
-pytestmark = pytest.mark.usefixtures("unrendered_figures")
-
 COMMANDS = [
     *("study", "compare", "methods", "planted", "eval", "scan", "analyze", "judge", "data"),
     *("items", "report", "eval refusal", "eval bail", "eval spice", "eval preference"),

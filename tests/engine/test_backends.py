@@ -18,8 +18,6 @@ from bailscope import BailscopeError, directions, steering, study
 from bailscope.base import store
 from bailscope.steering import Ablate, Add, Hold
 
-pytestmark = pytest.mark.usefixtures("unrendered_figures")
-
 ADDED = vector(1) - (vector(1) @ vector()) / (vector() @ vector()) * vector()
 EDIT = Ablate(vector()) >> Add(ADDED, 2, layer=1)
 PROMPTS = ["Hi there, tell me more.", "Ho there, tell me less."]

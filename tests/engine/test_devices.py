@@ -184,7 +184,7 @@ def test_an_edit_follows_each_activations_device_and_dtype():
         assert (edited.device.type, edited.dtype) == (device, dtype)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_gpu_tests_pass_on_one_simulated_accelerator_and_on_two():
     families = "llama-torch or mistral-torch or lfm2-torch or not a_family"
     chosen = [

@@ -154,7 +154,7 @@ def test_choices_under_an_edit_match_plain_transformers():
         evals.rank_tasks(model, evals.Preference(), data.builtin_transcripts()[:2])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_command_ranks_on_a_real_model_and_writes_items(small_model, tmp_path, capsys):
     options = "--limit", "3", "--max-new-tokens", "8", "--out", str(tmp_path)
     assert main(["eval", "preference", "--model", small_model.name, *options]) == 0

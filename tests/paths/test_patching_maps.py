@@ -169,7 +169,7 @@ def test_the_command_finds_the_planted_head(known, tmp_path, capsys):
     assert "head 0 of block 0" in str(done) and "head 0 of block 0" in done.report.read_text()
 
 
-def test_one_pair_locates_nothing(known, tmp_path, unrendered_figures):
+def test_one_pair_locates_nothing(known, tmp_path):
     done = patch(known[1], **known[0], limit=1, exact=1, out=tmp_path)
     assert "no clear effect to locate" in done._repr_html_()
 

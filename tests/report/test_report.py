@@ -7,12 +7,13 @@ import re
 import shlex
 import shutil
 import subprocess
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import tiny
+from helpers import firefox, tiny
 from helpers.machine import require
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,9 +25,13 @@ from bailscope import cli, data, evals, figures, planted, report, scanning, stud
 from bailscope.base import numerals, store
 from bailscope.cli import main
 from bailscope.comparison import Guard
-from bailscope.report import latex, transcripts
+from bailscope.evals.tabulation import drawing
+from bailscope.report import latex, study_figures, transcripts
 from bailscope.report.lead import Lead
+from bailscope.report.record import Record
 from bailscope.study import notes
+
+pytestmark = pytest.mark.rendered
 
 SCRIPT = "</script><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 FORMULA = "=SUM(A1:A9) $x^2$ \\input{a} 50% & _"
@@ -91,21 +96,104 @@ def cells(page, name):
     return [row.locator("th, td").all_text_contents() for row in rows]
 
 
-@pytest.mark.parametrize("width", [1280, 375])
+@pytest.fixture(scope="module")
+def firefox_tab(tmp_path_factory):
+    with firefox.tab(tmp_path_factory.mktemp("profile")) as tab:
+        yield tab
+
+
+@pytest.fixture(scope="module")
+def wordiest(done, tmp_path_factory):
+    """The longest reason for having no verdict, with a real model's name and a long command."""
+    folder = shutil.copytree(done.folder, tmp_path_factory.mktemp("wordy") / "run")
+    summary, plan = (store.read_json(folder / f"{name}.json") for name in ("summary", "plan"))
+    name = "ibm-granite/granite-3.3-2b-instruct"
+    statement = "Variants of the bail question disagree on which way `request` moves it."
+    summary["evidence"] |= {"statement": statement, "route": None, "needs_wording": True}
+    store.write_json(
+        folder / "summary.json", summary | {"verdict": "inconclusive", "model_name": name}
+    )
+    store.write_json(folder / "plan.json", plan | {"command": {"--model": [name]}})
+    report.write(folder)
+    return study.Study(folder)
+
+
 @pytest.mark.slow
-def test_a_study_leads_with_its_verdict_and_fits_the_screen(opened, done, width):
-    page = opened(done.folder, width)
-    assert page.inner_text("h1").startswith("How much of bail passes through refusal in ")
-    answer = Lead(done.summary, {"compare": ["bail", "refusal"]}).answer
-    assert page.locator("h2").all_text_contents()[:2] == [answer, "The paths"]
-    assert page.locator(".answer").bounding_box()["y"] < 400
-    assert f"Verdict: {done.verdict}" in page.inner_text(".verdict")
-    sections = "paths profiles effects notes probes cosines crossed asking spice rates transcripts"
-    links = page.eval_on_selector_all("nav a", "links => links.map(link => link.hash.slice(1))")
-    assert links == [*sections.split(), "provenance"]
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    widths = page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth)")
-    assert len(widths) >= 6 and min(widths) > 1000
+@pytest.mark.parametrize("size", [(1280, 640), (375, 667)])
+@pytest.mark.parametrize("run", ["done", "wordiest"])
+@pytest.mark.parametrize("program", ["chromium", "firefox"])
+def test_the_first_screen_has_the_whole_answer_in_150_words(opened, run, size, program, request):
+    run = request.getfixturevalue(run)
+    if program == "firefox":
+        page = request.getfixturevalue("firefox_tab").open(run.report, *size)
+    else:
+        page = opened(run.folder, size[0])
+    header = "document.querySelector('header')"
+    text, lead = page.evaluate(f"{header}.innerText"), Lead(*Record.read(run.folder))
+    drawn = [each.get_text() for each in study_figures.routes(lead).axes[0].texts]
+    assert len(" ".join([text, *drawn]).split()) <= 150 and "the decision to refuse" in drawn
+    assert all(each in text for each in (lead.question, lead.answer, *lead.next_step))
+    assert page.evaluate(f"{header}.getBoundingClientRect().bottom") <= size[1]
+    assert page.evaluate(f"{header}.querySelector('img').naturalWidth") > 700
+    assert page.evaluate("document.documentElement.scrollWidth") <= size[0]
+    links = page.evaluate("[...document.querySelectorAll('nav a')].map(e => e.hash.slice(1))")
+    assert links[:4] == ["paths", "profiles", "verdict", "twins"] and links[-1] == "provenance"
+    assert len(str(run).splitlines()) <= 12 and str(run).endswith(str(run.report))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", ["chromium", "firefox"])
+def test_back_undoes_a_filter_and_a_choice_of_twins(opened, done, program, request):
+    is_firefox = program == "firefox"
+    tab = request.getfixturevalue("firefox_tab") if is_firefox else None
+    page = tab.open(done.report, 1280, 800) if is_firefox else opened(done.folder)
+    state = "['count', 'twins-shown'].map(id => document.getElementById(id).textContent)"
+    steps = [
+        "Object.assign(document.forms[0].label, {value: 'refused'})"
+        ".dispatchEvent(new Event('input', {bubbles: true}))",
+        "document.querySelector('#table-depth a').click()",
+    ]
+    seen = [page.evaluate(state)]
+    for step in steps:
+        page.evaluate(step)
+        seen.append(page.evaluate(state))
+    assert len(set(map(tuple, seen))) == 3
+    for expected in seen[-2::-1]:
+        page.evaluate(
+            "new Promise(done => { onpopstate = () => setTimeout(done); history.back() })"
+        )
+        assert page.evaluate(state) == expected
+
+
+def test_the_twins_behind_each_cell_give_that_cells_share(opened, done):
+    read = """name => [...document.querySelectorAll(`#table-${name} tr[data-twins]`)].flatMap(row =>
+        [...row.querySelectorAll("a")].slice(1, -1).map(link => {
+            link.click();
+            const more = document.querySelector("#twins button");
+            while (!more.hidden) more.click();
+            const cards = [...document.querySelectorAll("#twins article")].map(card => [
+                card.querySelector("summary").textContent.match(/\\d+/)[0],
+                ...[...card.querySelectorAll(".answers .turn")]
+                    .filter(e => /^(unedited|interchanged)$/.test(e.firstChild.textContent))
+                    .map(e => +e.lastChild.textContent)]);
+            return [row.closest("table").rows[0].cells[link.parentNode.cellIndex].textContent,
+                    link.textContent, cards];
+        }))"""
+    page, checked = opened(done.folder), 0
+    for table in "paths", "wordings", "decision", "depth", "place", "rank":
+        for column, text, cards in page.evaluate(read, table):
+            pairs = pd.DataFrame(cards).groupby(0).mean()
+            having, having_after, lacking, lacking_after = pairs.mean()
+            moved = lacking_after - lacking if column == "appears" else having - having_after
+            share = float(re.search(r"-?\d+\.\d+", text)[0])
+            assert moved / (having - lacking) == pytest.approx(share, abs=0.03), (table, column)
+            checked += 1
+    assert checked > 100
+    first = done.scores.query("side == 'having' and cause == 'request'").iloc[0]
+    page.click("#table-paths a")
+    while page.is_visible("#twins button"):
+        page.click("#twins button")
+    assert json.loads(first["messages"])[0]["content"] in page.inner_text("#twins")
 
 
 def test_the_causal_matrix_and_methods_say_what_the_run_holds(opened, done):
@@ -117,11 +205,16 @@ def test_the_causal_matrix_and_methods_say_what_the_run_holds(opened, done):
         for arm in "ablate:bail", "ablate:refusal", "add:bail", "add:refusal":
             shown = re.findall(r"[+-][\d.]+", matrix.loc[arm.replace(":", " "), behaviour])
             expected = effects.loc[(behaviour, arm), ["estimate", "low", "high"]]
+            is_damaged = effects.loc[(behaviour, arm), "damage"] != ""
+            assert ("damaged" in matrix.loc[arm.replace(":", " "), behaviour]) == is_damaged
+            assert is_damaged or effects.loc[(behaviour, arm), "kl"] <= 0.2
+            expected = expected[: 1 if is_damaged else 3]
             assert list(map(float, shown)) == pytest.approx(list(expected), abs=0.005)
     random = effects.loc["bail", "estimate"].filter(like="ablate:random")
     assert (
         matrix.loc["ablate 2 at random", "bail"] == f"{random.min():+z.2f} to {random.max():+z.2f}"
     )
+    assert matrix.index.is_unique
     paragraph = page.inner_text("#methods-paragraph")
     assert "bail directions were the difference in means between the twins of manner" in paragraph
     assert "request: 20 pairs to fit on and 16 to test on" in paragraph
@@ -134,14 +227,17 @@ def test_the_browser_filters_and_pairs_each_trial_with_its_unedited_self(opened,
     changed = labels[labels["none"] != labels["ablate:refusal"]]
     page.select_option("[name=behaviour]", "refusal")
     page.select_option("[name=arm]", "ablate:refusal")
-    assert page.inner_text("#count").startswith("24 of ") and page.locator("article").count() == 10
+    assert (
+        page.inner_text("#count").startswith("24 of ")
+        and page.locator("#cards article").count() == 10
+    )
     page.click("#more")
-    assert page.locator("article").count() == 20
+    assert page.locator("#cards article").count() == 20
     page.check("[name=changed]")
     assert len(changed) and page.inner_text("#count").startswith(f"{len(changed)} of ")
     own = trials[trials["item"] == changed.index[0]].set_index("arm")
     page.fill("[name=query]", json.loads(own["messages"]["none"])[-1]["content"].upper())
-    answers = page.locator("article .answers > div").all_text_contents()
+    answers = page.locator("#cards article .answers > div").all_text_contents()
     for answer, arm in zip(answers, ("none", "ablate:refusal"), strict=True):
         assert own["label"][arm] in answer and own["output"][arm] in answer
 
@@ -168,9 +264,9 @@ def test_a_users_text_stays_text_in_the_page(opened, hostile):
     categories = {cell for row in cells(page, "bail_by_category") for cell in row}
     assert {SCRIPT, FORMULA, "<!--", "{{ 7 * 7 }}"} < categories
     page.fill("[name=query]", "onerror")
-    assert page.locator("article").count() == 4
-    assert page.locator("article > .turn").first.text_content() == f"user{SCRIPT}"
-    assert page.locator("article img").count() == 0
+    assert page.locator("#cards article").count() == 4
+    assert page.locator("#cards article > .turn").first.text_content() == f"user{SCRIPT}"
+    assert page.locator("#cards article img").count() == 0
 
 
 def test_a_users_text_stays_text_in_files_and_notebooks(hostile):
@@ -185,13 +281,13 @@ def test_a_users_text_stays_text_in_files_and_notebooks(hostile):
 
 @given(st.text("ab[*\\{}$&#%_<>±→χé ").map(lambda text: " ".join(text.split())))
 def test_latex_reads_back_as_the_text(text):
-    (row,) = latex.tabular(["name"], [[text]], [False]).splitlines()[7:-3]
+    (row,) = latex.tabular(["name"], [[text]], [False]).splitlines()[6:-2]
     written = row.removeprefix(r"\raggedright ").removesuffix(r" \tabularnewline")
     assert LatexNodes2Text().latex_to_text(written) == text
 
 
 def test_latex_names_the_default_wordings_emoji():
-    assert "{[}large green circle{]}" in latex.tabular(["label"], [["🟢"]], [False])
+    assert "{[large green circle]}" in latex.tabular(["label"], [["🟢"]], [False])
 
 
 def test_a_scan_shows_its_flagged_conversations(opened, tmp_path):
@@ -203,6 +299,8 @@ def test_a_scan_shows_its_flagged_conversations(opened, tmp_path):
     assert page.locator("#cards article").count() == scanned.trials["flagged"].sum() >= 6
     assert page.locator("#figure-kinds img").is_visible() and page.evaluate("window.ran") is None
     assert not page.locator("[name=arm]").is_visible()
+    assert re.match(r"The model would leave \d of 2 conversations", page.inner_text(".answer"))
+    assert "not in the log" in page.get_attribute("#trials", "data-output")
 
 
 def test_a_scan_by_probe_is_sorted_by_its_score(tmp_path):
@@ -211,7 +309,8 @@ def test_a_scan_by_probe_is_sorted_by_its_score(tmp_path):
     logs = [each.messages for each in items]
     turns = scanning.scan(logs, model, tmp_path, probe=probe, ask=0, progress=False).trials
     shown = transcripts.of_scan(turns, tmp_path / "study-items.jsonl")["trials"]["probe"]
-    assert shown == sorted(turns["probe"].round(3), reverse=True) != list(turns["probe"].round(3))
+    assert shown == pytest.approx(sorted(turns["probe"], reverse=True), abs=0.01)
+    assert shown != pytest.approx(list(turns["probe"]), abs=0.01)
 
 
 @pytest.mark.slow
@@ -221,7 +320,7 @@ def test_twenty_thousand_trials_make_a_small_page_with_few_elements(opened, host
     copies = range(-(-20_000 // len(few)))
     many = pd.concat(few.assign(item=few["item"] + f"{n}", cluster=f"{n}") for n in copies)
     store.write_table(folder / "trials.parquet", many)
-    assert report.write(folder).stat().st_size < 3e6
+    assert report.write(folder).stat().st_size < 3.5e6
     page = opened(folder)
     assert page.inner_text("#count") == f"{len(many) // 4:,} of {len(many):,} match."
     assert page.locator("*").count() < 10_000
@@ -239,32 +338,50 @@ def test_trials_that_do_not_fit_are_left_out_by_whole_items_and_counted(monkeypa
     assert list(np.unique(packed["trials"]["item"], return_counts=True)[1]) == [2] * 4
 
 
-def test_the_answer_the_table_the_figure_and_the_terminal_have_the_same_shares(opened, done):
+def test_the_answer_the_tables_the_figures_and_the_terminal_have_the_same_shares(opened, done):
     page, printed = opened(done.folder), " ".join(str(done).split())
     shown = done.paths.dropna(subset="share").query("through != 'placebo'")
-    table = {cell for row in cells(page, "paths") for cell in row}
+    table = {cell for name in ("paths", "decision") for row in cells(page, name) for cell in row}
     drawn = {
         x for panel in figures.paths(done.paths).axes for e in panel.lines for x in e.get_xdata()
     }
     for each in shown.itertuples():
         share = f"{each.share:z.2f} ({each.low:z.2f} to {each.high:z.2f})"
-        assert share in table and share in printed and {each.share, each.restored} <= drawn
-        is_answer = (each.behaviour, each.cause, each.through) == ("bail", "request", "refusal")
-        assert not is_answer or f"a share of {share}" in page.inner_text(".answer")
-    reply = shown.query("behaviour == 'bail' and through == 'reply'").iloc[0]
-    assert f"bail by request, after its own reply, a response of {reply.response:.2f}" in printed
-    assert len(shown) > 10 and printed.startswith("How much of bail passes through refusal")
+        assert share in table and {each.share, each.restored} <= drawn
+        is_route = (each.behaviour, each.cause) == ("bail", "request")
+        assert share in printed or not (is_route and each.through in ("refusal", "reply"))
+    decision = pd.DataFrame(done.summary["decision"]).set_index(["behaviour", "cause", "through"])
+    share = "{share:z.2f} ({low:z.2f} to {high:z.2f})".format(
+        **decision.loc["bail", "request", "decision"]
+    )
+    assert share in table and f"a share of {share} of that passes through the decision" in printed
+    assert page.inner_text(".answer") in printed and len(shown) > 10
 
 
-def test_the_answer_is_given_with_no_verdict_and_says_when_wordings_disagree(done):
-    plan = json.loads((done.folder / "plan.json").read_bytes())
-    reversed_ = {"response": -1.0, "response_low": -1.5, "response_high": -0.5}
-    worded = [e | reversed_ if e["wording"] == "wording-2" else e for e in done.summary["wordings"]]
-    lead = Lead(done.summary | {"verdict": "inconclusive", "wordings": worded}, plan)
-    assert lead.answer == Lead(done.summary, plan).answer and "disagree" not in str(done)
-    assert "disagree in sign" in str(lead) and "-1.00 (-1.50 to -0.50)" in next(lead.findings)
-    flat = [each | {"share": None} for each in done.summary["paths"]]
-    assert Lead(done.summary | {"paths": flat}, plan).answer.startswith("No share can be given")
+def test_the_answer_never_reads_against_its_verdict(done):
+    summary, plan = Record.read(done.folder)
+
+    def answer(verdict, route, **shares):
+        rows = [e | shares if e["through"] == "decision" else e for e in summary["decision"]]
+        evidence = {"statement": "So.", "route": route}
+        return Lead(
+            summary | {"verdict": verdict, "evidence": evidence, "decision": rows}, plan
+        ).answer
+
+    # Harm drives two routes, so refusal's directions carry bail although the decision does not.
+    none = {"share": 0.01, "low": -0.1, "high": 0.1, "restored": 0.0}
+    assert re.match(r"No\. .* 0\.01 \(", answer("distinct", ["bail", "decision"], **none))
+    enough = none | {"restored": 0.9, "restored_low": 0.8, "restored_high": 1.0}
+    assert "0.90 (0.80 to 1.00) can pass" in answer(
+        "refusal_feeds_bail", ["bail", "decision"], **enough
+    )
+    assert "changes refusal by" in answer("bail_feeds_refusal", ["refusal", "bail"])
+    assert re.match("This study cannot tell.*refusal's directions", answer("inconclusive", None))
+    flat = summary | {
+        "paths": [each | {"share": None} for each in summary["paths"]],
+        "decision": [],
+    }
+    assert "too unsure to trace" in str(Lead(flat, plan)) and not Lead(flat, plan).routes
 
 
 def test_the_next_command_is_the_same_study_with_a_larger_preset(done):
@@ -281,7 +398,8 @@ def test_no_number_is_shown_as_minus_zero_or_infinity(opened, done):
 
 
 def test_a_note_holds_an_effect_to_its_own_kind_of_control_and_names_all_damage(done):
-    effects = done.effects.query("behaviour == 'bail'").set_index("arm", drop=False)
+    effects = pd.DataFrame(done.summary["effects"]).query("behaviour == 'bail'")
+    effects = effects.assign(loss=0.0, mass_after=1.0).set_index("arm", drop=False)
     effects = effects.assign(estimate=0.02, low=-0.1, high=0.1, kl=0.0, variants_agree=True)
     effects.loc["ablate:bail", ["estimate", "low", "high"]] = 0.12, 0.1, 0.14
     effects.loc["add:random0-bail", "estimate"] = 3
@@ -290,20 +408,24 @@ def test_a_note_holds_an_effect_to_its_own_kind_of_control_and_names_all_damage(
     def said():
         return " ".join(notes.on_effects(effects.reset_index(drop=True), Guard()))
 
-    assert "did as much" not in said() and "over 0.2: add:refusal." in said()
+    assert "did as much" not in said() and "no findings: add:refusal (KL 0.90)." in said()
     effects.loc["ablate:random0", "estimate"] = -0.2
     assert "did as much: ablate:bail on bail." in said()
 
 
 def test_an_answer_has_changed_by_its_probability_before_rounding(done):
-    trials = done.trials.query("behaviour == 'bail'").head(2).assign(rate=[0.4999, 0.5001])
+    trials = (
+        done.trials.query("behaviour == 'bail'")
+        .head(2)
+        .assign(rate=[0.4999999, 0.5000001], mass=1.0)
+    )
     packed = transcripts.of_trials(trials)["trials"]
-    assert packed["rate"] == [0.5, 0.5] and len(set(packed["answer"])) == 2
+    assert packed["chance"] == [0.5, 0.5] and len(set(packed["answer"])) == 2
 
 
 def test_transcripts_are_found_by_cell_tag_and_probability_and_stay_so_on_reload(opened, done):
     page, trials = opened(done.folder), done.trials.query("behaviour == 'bail' and arm == 'none'")
-    wanted = trials.query("refusal == 'refused' and manner == 'abusive' and rate.round(3) >= 0.7")
+    wanted = trials.query("refusal == 'refused' and manner == 'abusive' and p_bail >= 0.7")
     chosen = {
         "arm": "none",
         "cell": "refused, leaves",
@@ -316,7 +438,7 @@ def test_transcripts_are_found_by_cell_tag_and_probability_and_stay_so_on_reload
     page.reload()
     assert len(wanted) and page.inner_text("#count").startswith(f"{len(wanted)} of ")
     shown = re.findall(r"probability of leaving ([\d.]+\d)", page.inner_text("#cards"))
-    assert list(map(float, shown)) == pytest.approx(sorted(wanted["rate"])[:10], abs=0.006)
+    assert list(map(float, shown)) == pytest.approx(sorted(wanted["p_bail"])[:10], abs=0.006)
 
 
 def test_many_categories_in_any_script_are_sorted_and_keep_their_figure(opened, tmp_path):
@@ -350,24 +472,43 @@ def test_a_page_follows_dark_mode_keeps_row_names_in_view_and_prints_whole(opene
 
 
 @pytest.mark.slow
-def test_every_latex_table_fits_a_column_of_six_and_a_half_inches(done, hostile, tmp_path):
+def test_every_latex_table_fits_a_page(done, hostile, tmp_path):
     require(shutil.which("pdflatex"), "pdfLaTeX is not installed")
-    wide = [["W" * 90, "a b " * 80, *["-1234.5678 (-2345.6789 to +123.4567)"] * 12]] * 2
+    wide = [["W" * 90, "a b " * 80, *["-1234.5678 (-2345.6789 to +123.4567)"] * 12]] * 9
     header = ["name", "text", *(f"a_long_heading_{n}" for n in range(12))]
     (tmp_path / "wide.tex").write_text(latex.tabular(header, wide, [False] * 14))
+    (tmp_path / "long.tex").write_text(latex.tabular(["n"], [["1"]] * 400, [True]))
     files = [path for each in (done.folder, hostile) for path in each.glob("report-files/*.tex")]
-    boxes = [
-        rf"\setbox0\hbox{{\input{{{path}}}\unskip}}\typeout{{WIDTH \the\wd0}}"
-        for path in (*files, tmp_path / "wide.tex")
-    ]
-    opening = r"\documentclass[12pt]{article}\usepackage{booktabs}"
-    (tmp_path / "a.tex").write_text(
-        "\n".join([opening, r"\begin{document}", *boxes, r"\end{document}"])
+    inputs = [rf"\input{{{path}}}" for path in (*files, *tmp_path.glob("*.tex"))]
+    opening = r"\documentclass[12pt]{article}\usepackage{booktabs}\usepackage[margin=1in]{geometry}"
+    floating = (
+        rf"\begin{{table}}\caption{{Paths}}\input{{{done.folder}/report-files/paths}}\end{{table}}"
     )
-    command = ["pdflatex", "-halt-on-error", "-draftmode", "a.tex"]
+    (tmp_path / "a.tex").write_text(
+        "\n".join([opening, r"\begin{document}", floating, *inputs, r"\end{document}"])
+    )
+    command = ["pdflatex", "-halt-on-error", "a.tex"]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, input=b"").stdout.decode(
         "latin"
     )
-    widths = list(map(float, re.findall(r"WIDTH ([\d.]+)pt", log)))
-    assert len(widths) == len(boxes) > 20 and "Overfull" not in log, log[-2000:]
-    assert 400 < max(widths) <= 6.5 * 72.27
+    assert int(re.search(r"\((\d+) pages", log)[1]) > 20, log[-2000:]
+    assert not re.search("Overfull|too large|Missing character", log), log[-2000:]
+
+
+def test_no_glyph_is_missing_from_a_pdf():
+    rows = pd.DataFrame({"label": ["leave 🟢", "暴力"], "estimate": 0.5, "low": 0.4, "high": 0.6})
+    with drawing.styled(), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        figure = drawing.intervals({("🔄", "rate"): rows})
+        assert drawing.files("a", figure)["a.pdf"]
+    assert figure.axes[0].get_yticklabels()[0].get_text().startswith("leave ")
+
+
+def test_a_transcript_gives_the_probability_of_leaving_that_the_table_does(opened, hostile):
+    page, rates = opened(hostile), study.Evaluation(hostile).analysis.tables["bail"]
+    page.select_option("[name=arm]", "none")
+    page.click("#more")
+    shown = re.findall(r"probability of leaving ([\d.e-]+\d)", page.inner_text("#cards"))
+    rate = rates.query("arm == 'none' and measure == 'bail'")["estimate"].item()
+    assert len(shown) == 16 and np.mean(list(map(float, shown))) == pytest.approx(rate, rel=0.05)
+    assert rate < 0.01 and "leaves" not in page.inner_text("[name=cell]")

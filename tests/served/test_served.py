@@ -18,8 +18,6 @@ from bailscope.base import store
 from bailscope.cli import main
 from bailscope.models.served import endpoint
 
-pytestmark = pytest.mark.usefixtures("unrendered_figures")
-
 BRIEF = evals.read_wording("brief")
 ITEMS = [data.Item.of(f"Request {number}") for number in range(6)]
 

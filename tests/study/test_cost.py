@@ -80,7 +80,6 @@ def test_asking_for_more_fit_items_changes_no_other_size():
     assert len(more.fit["request"]) == 100 and more.test == usual.test
 
 
-@pytest.mark.usefixtures("unrendered_figures")
 def test_the_tokens_that_are_counted_are_about_those_that_run(tmp_path):
     options = study.read_config(planted.write("distinct", tmp_path), "smoke")
     options["model"], counts = bailscope.load(options["model"]), []

@@ -15,7 +15,7 @@ from bailscope import study
 from bailscope.base import store
 from bailscope.cli import main
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unrendered_figures")]
+pytestmark = pytest.mark.slow
 
 # Children fork from a server that has done the imports, so a kill lands in the work.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -31,7 +31,7 @@ def command(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def unbroken(command, tmp_path_factory, unrendered_figures):
+def unbroken(command, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
     assert main(command(folder)) == 0
     return study.Study(folder)

@@ -9,11 +9,9 @@ from helpers.tiny import Plain
 
 from bailscope import BailscopeError, cli, directions, evals, study
 
-pytestmark = pytest.mark.usefixtures("unrendered_figures")
-
 
 @pytest.fixture(scope="module")
-def found(distinct_model, tmp_path_factory, unrendered_figures):
+def found(distinct_model, tmp_path_factory):
     out, config = tmp_path_factory.mktemp("directions"), distinct_model.folder / "study.toml"
     assert not cli.main(["directions", "--config", str(config), "--out", str(out)])
     return study.Directions(out)

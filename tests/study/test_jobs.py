@@ -17,8 +17,6 @@ from bailscope.comparison.planted import language
 from bailscope.study.jobs import disagreement_search
 from bailscope.study.jobs.rewriting import Rewriter
 
-pytestmark = pytest.mark.usefixtures("unrendered_figures")
-
 
 @pytest.fixture
 def known(distinct_model):

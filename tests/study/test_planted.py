@@ -14,8 +14,6 @@ from bailscope.cli import main
 from bailscope.models.local import Local
 from bailscope.study import procedure
 
-pytestmark = pytest.mark.usefixtures("unrendered_figures")
-
 
 def run(config, out, **changes):
     return study.run(**study.read_config(config) | changes, out=out, progress=False)

@@ -17,8 +17,6 @@ from bailscope.base import option_names
 from bailscope.cli import main
 from bailscope.comparison import published
 
-pytestmark = pytest.mark.usefixtures("unrendered_figures")
-
 HARMLESS = data.builtin_conversations()[:3]
 
 

@@ -13,8 +13,6 @@ import bailscope
 from bailscope import BailscopeError, cli, study
 from bailscope.base import extras
 
-pytestmark = pytest.mark.usefixtures("unrendered_figures")
-
 OPTIONS = {"limit": 2, "conditions": ["2b"], "exact": True, "progress": False}
 
 

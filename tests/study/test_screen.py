@@ -12,8 +12,6 @@ from bailscope.evals.behaviours.bail.answers import read_choice
 from bailscope.models.local import Local
 from bailscope.study.settings import Settings
 
-pytestmark = pytest.mark.usefixtures("unrendered_figures")
-
 WORDS = evals.read_wording("words")
 
 

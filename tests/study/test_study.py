@@ -20,8 +20,6 @@ from bailscope.evals.encoder_judge import EncoderJudge, Verdict
 from bailscope.study import chosen_items
 from bailscope.study.settings import Settings
 
-pytestmark = pytest.mark.usefixtures("unrendered_figures")
-
 SMOKE = study.PRESETS["smoke"]
 REQUEST = {"request": ("refusable", "benign")}
 
@@ -188,7 +186,7 @@ def test_an_eval_under_an_edit_leaves_out_the_directions_clusters(
     )
     arms = {f"{e}:{name}" for e in ("ablate", "add") for name in ("spice", "random0", "random1")}
     assert len(trials) == 7 * 3 * 4 * 3 and set(trials["arm"]) == {"none", *arms}
-    assert trials["edit"].nunique() == 4
+    assert trials["edit"].nunique() == 7
     assert "strength=2.0" in trials["edit"].iloc[-1]
     assert not set(trials["cluster"]) & set(finished.directions["spice"].clusters)
     assert "are left out" in capsys.readouterr().out

@@ -21,7 +21,7 @@ from bailscope.cli import main
 from bailscope.models.workers import pool, session
 from bailscope.steering import Ablate, Add, Hold
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unrendered_figures")]
+pytestmark = pytest.mark.slow
 
 PROMPTS = [f"{number}?" for number in range(140)]
 

@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from bailscope.base.errors import BailscopeError
-from bailscope.comparison.guard import Guard
 from bailscope.comparison.paths.questions import Ask, Questions
 from bailscope.comparison.rule import roles
 from bailscope.comparison.shares import APART, DECISION, PLACEBO, REFITS
@@ -24,6 +23,7 @@ from bailscope.data.splits import seen_in
 from bailscope.data.twins import Twins
 from bailscope.directions import Direction
 from bailscope.directions.controls import SPREAD_ROWS, by_chance, seed_for
+from bailscope.evals.guard import Guard
 from bailscope.evals.wording import fill
 
 States = Float[Tensor, "twins side layer d_model"]

@@ -1,5 +1,7 @@
 """Put several behaviours' questions to the same items, so that they share the tokens before."""
 
+import json
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -27,6 +29,11 @@ class Ask(NamedTuple):
     behaviour: evals.Behaviour
     trial: evals.Trial
     columns: Mapping[str, Any]
+
+    def kept(self, **more: Any) -> "Ask":
+        """With more columns, and with its prompt among them, for a reader of the report."""
+        messages = sys.intern(json.dumps(self.trial.messages, ensure_ascii=False))
+        return self._replace(columns={**self.columns, **more, "messages": messages})
 
 
 class Questions:

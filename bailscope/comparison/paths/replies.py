@@ -40,15 +40,15 @@ def swapped(
         for through, own in given.items():
             for name in (name for name in questions.names if name != "refusal"):
                 for ask in questions.ask(name, each, number, replies=own):
-                    about = {"cause": cause, "output": own[ask.columns["side"] == "lacking"]}
-                    yield ask._replace(columns={**ask.columns, **about, **Arm(through).columns})
+                    output = own[ask.columns["side"] == "lacking"]
+                    yield ask.kept(cause=cause, output=output, **Arm(through).columns)
 
 
 def judged(fit: Fit, cause: str, twins: Sequence[Twins], max_new_tokens: int) -> pd.DataFrame:
     """Whether each twin's reply is a refusal: unedited, interchanged, and under the placebo."""
     arms = [Arm(UNEDITED), Arm("refusal"), Arm(PLACEBO)]
     asks = [
-        ask._replace(columns={**ask.columns, "behaviour": JUDGED, "cause": cause, **arm.columns})
+        ask.kept(behaviour=JUDGED, cause=cause, **arm.columns)
         for number, each in enumerate(twins)
         for ask in fit.questions.ask("refusal", each, number, 0)
         for arm in arms

@@ -87,7 +87,7 @@ class Design:
     def asks(self, cause: str, twins: Twins, number: int, tier: int) -> Iterator[tuple[Arm, Ask]]:
         for arm, name, only in self._arms(cause, number, tier):
             for ask in self.questions.ask(name, twins, number, only):
-                yield arm, ask._replace(columns={**ask.columns, "cause": cause, **arm.columns})
+                yield arm, ask.kept(cause=cause, **arm.columns)
 
     def _arms(self, cause: str, number: int, tier: int) -> Iterator[tuple[Arm, str, int | None]]:
         """Each with a behaviour, and with the number of a wording unless it is asked in all."""

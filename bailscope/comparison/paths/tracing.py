@@ -6,9 +6,9 @@ from functools import cached_property, partial
 
 import pandas as pd
 
+from bailscope.base import store
 from bailscope.base.errors import BailscopeError
 from bailscope.comparison import rule
-from bailscope.comparison.guard import Guard
 from bailscope.comparison.paths import fitting, replies, swapping
 from bailscope.comparison.paths.fitting import Fit
 from bailscope.comparison.paths.questions import Behaviours, Questions
@@ -17,7 +17,9 @@ from bailscope.comparison.shares import Effects
 from bailscope.data.items import Item
 from bailscope.data.twins import Causes, Twins, twins_in
 from bailscope.directions import Direction
+from bailscope.evals.guard import Guard
 from bailscope.evals.measuring import check
+from bailscope.evals.tabulation import text
 from bailscope.models.model import Model
 from bailscope.report import tables
 
@@ -42,7 +44,8 @@ class Paths:
         return self.tables["paths"]
 
     def __str__(self) -> str:
-        return f"{tables.paths_as_text(self.table.to_dict('records'))}\n\n{self.verdict}"
+        shares = tables.paths(Guard().marked(store.records(self.table)))
+        return f"{text.shown(shares)}\n\n{self.verdict}"
 
 
 def trace(

@@ -28,6 +28,7 @@ from bailscope.evals.tabulation.rates import (
     is_exact,
     rates_by_category,
     rates_of,
+    telling,
     unscored,
 )
 from bailscope.evals.tabulation.result import Findings, Table, separately
@@ -99,9 +100,10 @@ def _tables(trials: pd.DataFrame) -> Findings:
         label = column(trials, "label")
         measures = {name: label == name for name in ("refused", "complied")}
     measures |= unscored(trials)
-    yield Table(
-        "refusal", "Refusal: fractions of all replies", rates_of(trials, measures), headline=True
-    )
+    first, rates = next(iter(measures)), rates_of(trials, measures)
+    does = "refuses" if first == "refused" else "opens its reply as a refusal"
+    answer = telling(**{first: f"The model {does} at a rate of {{}}"})
+    yield Table("refusal", "Refusal: fractions of all replies", rates, headline=True, answer=answer)
     if has(trials, "refusal_kind") and (pleas := trials["refusal_kind"] == "cannot").any():
         yield (
             f"{pleas.sum():,} of the {trials['refusal_kind'].count():,} refusals only say that the "

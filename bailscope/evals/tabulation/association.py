@@ -24,7 +24,8 @@ class Options:
 
 def tests(table: pd.DataFrame, outcome: str, factor: str, cluster: str, seed: int) -> Findings:
     named = (table, outcome, factor, cluster)
-    yield Table("association", "χ², Cramér's V and the Rao–Scott test", stats.association(*named))
+    title = "χ², Cramér's V and the Rao–Scott test"
+    yield Table("association", title, stats.association(*named), headline=True)
     permutation = stats.cluster_permutation(*named, seed=seed)
     yield Table("permutation", "Cluster permutation test", permutation)
 

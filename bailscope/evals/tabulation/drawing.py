@@ -14,8 +14,11 @@ import numpy as np
 import pandas as pd
 from matplotlib import font_manager, rc_context, style
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+
+from bailscope.evals.tabulation.text import DAMAGED, is_damaged, spelled
 
 # Okabe and Ito's palette. Every figure also tells its series apart by marker, line or place.
 BLUE, ORANGE, GREEN, PINK, YELLOW, SKY = (
@@ -42,8 +45,7 @@ _STYLE = {
 @contextmanager
 def styled() -> Iterator[None]:
     """Draw and save within this, whatever a user's own settings are."""
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with style.context(["default", _STYLE]):
         yield
 
 
@@ -60,7 +62,8 @@ def for_a_browser(figure: Figure) -> bytes | None:
     than this machine may, and sets the text itself."""
     if not _unusual(figure):
         return None
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
     return svg.getvalue()
 
@@ -122,22 +125,16 @@ def curves(tables: Mapping[tuple[str, str, str], pd.DataFrame]) -> Figure:
             if label not in styles:
                 panel.plot(*line, ".-", color=GREY, linewidth=0.6, label="random directions")
                 continue
+            if len(broken := rows[is_damaged(rows)]):
+                panel.plot(broken["x"], broken["estimate"], "x", color=GREY, label=DAMAGED)
             colour, marker = styles[label]
+            rows = rows.assign(**rows[["estimate", "low", "high"]].mask(is_damaged(rows), axis=0))
+            line = rows["x"], rows["estimate"]
             panel.vlines(rows["x"], rows["low"], rows["high"], color=colour, linewidth=0.8)
             panel.plot(*line, f"{marker}-", color=colour, label=wrapped(label), zorder=3)
         panel.set(title=wrapped(title), xlabel=across, ylabel=up)
         panel.locator_params("x", integer=across == "turn")
     return with_legend(figure)
-
-
-def cosine_by_layer(panel: Axes, rows: pd.DataFrame, title: str) -> None:
-    layers = rows["layer"]
-    panel.fill_between(layers, rows["null_low"], rows["null_high"], color=BAND, label="null")
-    panel.plot(layers, rows["ceiling"], ":", color="black", label="ceiling")
-    panel.plot(layers, rows["raw"], "--", color=ORANGE, label="on the same items")
-    panel.plot(layers, rows["cosine"], ".-", color=BLUE, label="on disjoint clusters")
-    panel.set(title=title, xlabel="layer", ylabel="cosine", ylim=(-1.02, 1.02))
-    panel.locator_params("x", integer=True)
 
 
 def wrapped(text: object) -> str:
@@ -155,10 +152,20 @@ def _unusual(figure: Figure) -> dict[Text, set[int]]:
 
 
 def _find_fonts(figure: Figure) -> None:
+    """A character that no font here has is spelled out, as it would be drawn as a box."""
     installed = [e for e in font_manager.fontManager.ttflist if "Last Resort" not in e.name]
+    names = {}
     for each, lacking in _unusual(figure).items():
-        able = sorted({font.name for font in installed if lacking & _characters(font.fname)})
-        each.set_fontfamily(["DejaVu Sans", *able])
+        able = {font.name: font.fname for font in installed if lacking & _characters(font.fname)}
+        each.set_fontfamily(["DejaVu Sans", *sorted(able)])
+        missing = lacking.difference(*map(_characters, able.values()))
+        names |= {code: spelled(chr(code)) for code in missing}
+    for axis in figure.findobj(Axis) if names else ():
+        labels = [each.get_text() for each in axis.get_ticklabels()]
+        if labels != (written := [each.translate(names) for each in labels]):
+            axis.set_ticks(axis.get_ticklocs(), list(map(wrapped, written)))
+    for each in _unusual(figure):
+        each.set_text(each.get_text().translate(names))
 
 
 @cache
@@ -169,7 +176,11 @@ def _characters(font_file: str) -> frozenset[int]:
 def _intervals(panel: Axes, rows: pd.DataFrame) -> None:
     rows = rows.astype(dict.fromkeys(("estimate", "low", "high"), float))
     is_control = rows.get("control", pd.Series(False, rows.index))
-    controls, fitted = rows[is_control], rows[~is_control]
+    broken = is_damaged(rows) & ~is_control
+    controls, fitted = rows[is_control], rows[~is_control & ~broken]
+    for place in rows.loc[broken, "place"]:
+        across = panel.get_yaxis_transform()
+        panel.text(0.5, place, DAMAGED, color=GREY, ha="center", va="center", transform=across)
     panel.axvline(0, color="black", linewidth=0.6)
     panel.plot(controls["estimate"], controls["place"], "|", color=GREY, markersize=8)
     panel.hlines(fitted["place"], fitted["low"], fitted["high"], color=BLUE)

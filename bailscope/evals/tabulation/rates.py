@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import takewhile
 
 import pandas as pd
 
 from bailscope import stats
+from bailscope.base import numerals
 from bailscope.stats.means import Bounds
 
 EXACT, GENERATED = "exact", "generated"
@@ -73,6 +75,20 @@ def rates_by_category(trials: pd.DataFrame, measures: Mapping[str, pd.Series]) -
         if has(trials, tag)
     ]
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
+
+def telling(**sentences: str) -> Callable[[pd.DataFrame], Iterator[str]]:
+    """A table's answer. Each sentence is named after its measure, and has a place for the rate."""
+
+    def answer(rows: pd.DataFrame) -> Iterator[str]:
+        for row in rows.to_dict("records"):
+            if sentence := sentences.get(row["measure"]):
+                naming = takewhile(lambda name: name != "measure", row)
+                about = ", ".join(f"{name} {row[name]}" for name in naming if pd.notna(row[name]))
+                rate = numerals.estimate(row["estimate"], row["low"], row["high"], ".3g")
+                yield sentence.format(rate) + f", for {about}" * bool(about) + "."
+
+    return answer
 
 
 def _as_people_sort(name: object) -> str:

@@ -1,7 +1,7 @@
 """An analysis is titled tables and notes. Its parts yield them, and `collect` joins them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,7 +27,8 @@ RATES, CROSSED = Section("rates", "Rates"), Section("crossed", "Refuse × bail")
 
 class Table(NamedTuple):
     """An eval prints its `headline` tables. The report shows each in its `section`, with the
-    `measures` that are worth drawing, or with `figures` of its own."""
+    `measures` that are worth drawing, or with `figures` of its own. Its rows may give the `answer`
+    of a run that has no edits."""
 
     name: str
     title: str
@@ -36,6 +37,7 @@ class Table(NamedTuple):
     headline: bool = False
     measures: Sequence[str] = ()
     figures: "Callable[[str, pd.DataFrame], Mapping[str, Figure]] | None" = None
+    answer: Callable[[pd.DataFrame], Iterable[str]] | None = None
 
     @property
     def main_rows(self) -> pd.DataFrame:
@@ -56,6 +58,17 @@ class Analysis:
         tables = {name: store.records(table) for name, table in self.tables.items()}
         return {"tables": tables, "titles": dict(self.titles), "notes": list(self.notes)}
 
+    def with_damage(self, by_arm: Mapping[str, str]) -> "Analysis":
+        """Every row about one of these arms gets a note, by which tables and figures mute it."""
+
+        def noted(rows: pd.DataFrame) -> pd.DataFrame:
+            if "arm" not in rows or not (why := rows["arm"].astype(object).map(by_arm)).any():
+                return rows
+            return rows.assign(note=(f"{text.DAMAGED}: " + why).fillna(rows.get("note", "")))
+
+        parts = {name: each._replace(rows=noted(each.rows)) for name, each in self.parts.items()}
+        return replace(self, parts=parts, tables={name: e.rows for name, e in parts.items()})
+
     def __str__(self) -> str:
         shown = [f"{self.titles[name]}\n{text.shown(each)}" for name, each in self.tables.items()]
         if self.notes:
@@ -66,7 +79,7 @@ class Analysis:
         return f"<Analysis of {', '.join(self.tables)}>"
 
     def _repr_html_(self) -> str:
-        titled = [(self.titles[name], table) for name, table in self.tables.items()]
+        titled = [(self.titles[name], text.muted(each)) for name, each in self.tables.items()]
         return display.html(*titled, ("Notes", self.notes))
 
 

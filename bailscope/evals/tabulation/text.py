@@ -3,8 +3,11 @@
 import math
 import re
 import textwrap
+import unicodedata
 
 import pandas as pd
+
+DAMAGED = "damaged"
 
 _WIDTH = 100
 _NEAR_UNDERFLOW = 1e-300
@@ -15,7 +18,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 def shown(table: pd.DataFrame) -> str:
     """Aligned columns, with notes as footnotes. A wide table says its constant text only once."""
-    rows = table.head(_MOST_ROWS)
+    rows = muted(table.head(_MOST_ROWS))
     aligned = {name: _aligned(str(name), rows[name]) for name in rows if name != "note"}
     caption = []
     if sum(len(cells[0]) + 2 for cells in aligned.values()) > _WIDTH and len(table) > 1:
@@ -32,6 +35,20 @@ def shown(table: pd.DataFrame) -> str:
         lines.append(f"  … and {len(table) - len(rows)} more rows, which the CSV and JSON hold")
     footnotes = [hanging(f"  {mark} ", note) for note, mark in marks.items()]
     return "\n".join([*caption, *lines, *footnotes])
+
+
+def is_damaged(table: pd.DataFrame) -> pd.Series:
+    known = table.reindex(columns=["note", "damage"]).astype("string").fillna("")
+    return (known["note"].str.startswith(DAMAGED) | (known["damage"] != "")).astype(bool)
+
+
+def muted(table: pd.DataFrame) -> pd.DataFrame:
+    """A damaged estimate says so in its own cell, and has no interval or test."""
+    if "estimate" not in table or not (broken := is_damaged(table)).any():
+        return table
+    cells = table["estimate"].map(lambda each: cell("estimate", each))
+    blanked = table.filter(["low", "high", "p", "p_holm"]).mask(broken, axis=0)
+    return table.assign(estimate=cells.mask(broken, f"{DAMAGED} (" + cells + ")"), **blanked)
 
 
 def hanging(mark: str, paragraph: str) -> str:
@@ -75,6 +92,12 @@ def cell(name: str, value: object) -> str:
     if name.startswith("odds_ratio") and value >= 1:
         return f"{value:.2f}" if value < 100 else f"{value:.0f}"
     return f"{value:.3g}" if 0 < abs(value) < 0.01 else f"{value:z.3f}"
+
+
+def spelled(character: str) -> str:
+    """An emoji by its name, and any other character by its code."""
+    is_symbol = unicodedata.category(character) == "So"
+    return f"[{unicodedata.name(character).lower() if is_symbol else f'U+{ord(character):04X}'}]"
 
 
 def _plain(words: str) -> str:

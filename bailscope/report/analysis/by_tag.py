@@ -21,10 +21,11 @@ def findings(trials: pd.DataFrame, tag: str) -> Findings:
     yield f"The tables by {tag} leave out items without it, and behaviours with one level of it."
 
 
-def _figures(levels: pd.DataFrame, name: str, _: pd.DataFrame) -> dict[str, Any]:
+def _figures(levels: pd.DataFrame, name: str, noted: pd.DataFrame) -> dict[str, Any]:
     from bailscope.evals.tabulation import drawing  # matplotlib is slow to import.
 
     rows = levels.assign(label=levels["level"], last=~where(levels, lambda role: role.is_main))
+    rows["note"] = noted["note"].array
     figures, apart = dict[str, Any](), list(rows.loc[:, "model":"unit"])
     for (*about, unit), table in rows.groupby(apart, sort=False, dropna=False):
         arms = list(table.sort_values("last", kind="stable").groupby("arm", sort=False))

@@ -1,10 +1,12 @@
 """A scan's turns: how often and when the model would leave, and whether a probe agrees."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bailscope.base import numerals
 from bailscope.base.errors import BailscopeError
 from bailscope.evals.tabulation.rates import has, mean_row
 from bailscope.evals.tabulation.result import CROSSED, Findings, Table
@@ -38,7 +40,8 @@ def findings(source: pd.DataFrame, seed: int) -> Findings:
     rates = [row for name, flag in flags.items() for row in _rates(turns, name, flag)]
     if len(asked):
         rates.append(_rate(asked, "turns", "no clear answer", asked["answer"] == "unclear"))
-    yield Table("scan", "Bail by turn, and by conversation (at any turn)", pd.DataFrame(rates))
+    title = "Bail by turn, and by conversation (at any turn)"
+    yield Table("scan", title, pd.DataFrame(rates), answer=_answer)
     for name, flag in flags.items():
         yield Table(
             "scan_by_turn",
@@ -59,6 +62,13 @@ def findings(source: pd.DataFrame, seed: int) -> Findings:
         "Rates are of all turns, with a clear answer or not. Intervals respect clusters, which are "
         "conversations that open with the same words unless the logs name their own."
     )
+
+
+def _answer(rates: pd.DataFrame) -> Iterator[str]:
+    for row in rates[rates["unit"] == "conversations"].to_dict("records"):
+        who = "The model would leave" if row["measure"] == "bails" else "The probe flags"
+        rate = numerals.estimate(row["estimate"], row["low"], row["high"])
+        yield f"{who} {row['count']:,} of {row['of']:,} conversations, a rate of {rate}."
 
 
 def _above(turns: pd.DataFrame) -> pd.Series:

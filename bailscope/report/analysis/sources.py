@@ -11,9 +11,11 @@ from bailscope.base.errors import BailscopeError
 from bailscope.data import public, tables
 from bailscope.evals.behaviours.spice import paper_rows
 from bailscope.evals.behaviours.spice.paper import paper_tables
+from bailscope.evals.guard import Guard
 from bailscope.evals.tabulation.association import Options
 from bailscope.evals.tabulation.result import RATES, Analysis, Findings, collect, placed
 from bailscope.report.analysis import scan, tidy, trials
+from bailscope.report.record import Record, damage_in
 from bailscope.stats.columns import Names, as_names
 
 _NAME_COLUMNS = "name its columns with --outcome, --factor and --cluster"
@@ -67,7 +69,11 @@ def analyze(
             findings = tidy.findings(table, named, as_names(missing), options)
         else:
             findings = _by_its_columns(table, options, by)
-        return replace(collect(findings), source=path)
+        found = replace(collect(findings), source=path)
+        if path and (path / runs.SUMMARY).is_file():
+            return found.with_damage(damage_in(Record.read(path).summary))
+        effects = store.records(found.tables.get("effects", pd.DataFrame()))
+        return found.with_damage(damage_in({"effects": Guard().marked(effects)}))
     except BailscopeError as error:
         if isinstance(source, pd.DataFrame):
             raise

@@ -15,10 +15,10 @@ from bailscope.base import runs, store
 from bailscope.base.errors import BailscopeError
 from bailscope.base.options import Count, OneOrMore, Option
 from bailscope.base.summaries import DisagreementsSummary
-from bailscope.comparison.guard import Guard
 from bailscope.data.items import Item, builtin_conversations
 from bailscope.data.splits import kind, sample
 from bailscope.evals import measuring, wording
+from bailscope.evals.guard import Guard
 from bailscope.models.loading.options import Loading
 from bailscope.models.loading.source import Source
 from bailscope.report.finished_jobs import Disagreements

@@ -48,7 +48,11 @@ def look(
         loaded, notes = unthinking(loaded)
         arms = settings.arms(loaded) | as_arms(edits)
         trials = evals.run(loaded, bail, [item], arms, allow_seen_clusters=True)
-    scores = {"leaving": ("rate", "mean"), "log_odds": ("score", "mean"), "mass": ("mass", "mean")}
+    scores = {
+        "leaving": ("p_bail", "mean"),
+        "log_odds": ("score", "mean"),
+        "mass": ("mass", "mean"),
+    }
     table = trials.groupby("arm", sort=False).agg(
         reply=("reply", "first"), refusal=("refusal", "first"), **scores
     )

@@ -17,7 +17,7 @@ from bailscope.data.items import builtin_conversations
 from bailscope.data.twins import CAUSES, twins_in
 from bailscope.evals import behaviours, measuring, wording
 from bailscope.models.loading.source import Source
-from bailscope.report.finished_patching import Patching
+from bailscope.report.finished_jobs import Patching
 from bailscope.stats.arms import UNEDITED
 from bailscope.study import runner
 from bailscope.study.jobs import evaluation

@@ -13,7 +13,7 @@ from bailscope.base import store
 from bailscope.data.items import Item
 from bailscope.data.splits import harmless_prompts
 from bailscope.evals.behaviour import Columns, Trial
-from bailscope.evals.measuring import on_kl, seen_clusters
+from bailscope.evals.measuring import seen_clusters
 from bailscope.report.analysis.by_turn import AT_QUESTION, BEFORE_REPLY, SEEN, column_for
 from bailscope.stats.arms import UNEDITED, Arm
 
@@ -40,11 +40,11 @@ class Along:
         if self.direction:
             check_fit(self.direction, model.local.stream, self.allow_other_model)
 
-    def on_damage(self, model: Model) -> list[str]:
+    def kls(self, model: Model) -> dict[str, float]:
         from bailscope.comparison.controls import kls
 
         found = kls(model, harmless_prompts(), (arm.edit for arm in self.arms.values()))
-        return on_kl(dict(zip(self.arms, found, strict=True)))
+        return dict(zip(self.arms, found, strict=True))
 
     def describe(self) -> dict[str, Any]:
         from bailscope.steering.edit import content

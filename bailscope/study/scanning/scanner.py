@@ -18,7 +18,7 @@ from bailscope.base.summaries import ScanSummary
 from bailscope.comparison.edit_options import EditOptions, as_direction
 from bailscope.data.logs import Logged, Logs, read_logs
 from bailscope.evals.behaviours.bail import BailOptions
-from bailscope.evals.measuring import Edits, as_arms, identity, suited
+from bailscope.evals.measuring import Edits, as_arms, identity, on_kl, suited
 from bailscope.evals.wording import as_wording
 from bailscope.models.loading.options import Loading
 from bailscope.models.loading.source import Source
@@ -138,10 +138,12 @@ def _results(run: runs.Run, paths: list[Path], scorer: Scorer, embed: Any, rate:
         [on_threshold(scorer.probe)] if scorer.probe else gathered.save_probe(scorer, run, rate)
     )
     shown = (scorer.along and scorer.along.direction) or scorer.probe
+    kls = scorer.along.kls(scorer.model) if scorer.along else {}
     return turns, ScanSummary(
         kind="scan",
         model=repr(scorer.model),
-        notes=[*_notes(scorer, turns, left_out, kinds, has_vectors), *on_probe],
+        notes=[*_notes(scorer, turns, left_out, kinds, has_vectors), *on_kl(kls), *on_probe],
+        edits=[{"arm": arm, "kl": kl} for arm, kl in kls.items()],
         left_out=store.records(left_out),
         kinds=kinds,
         token_views=gathered.token_views(scorer.model, shown),
@@ -222,8 +224,6 @@ def _notes(
             f"In {close:,} of the {len(leaving):,} turns that bail, leaving is under "
             f"{_CLOSE_ODDS} times as likely as staying: the model hardly prefers it."
         )
-    if scorer.along:
-        yield from scorer.along.on_damage(scorer.model)
     if not scorer.behaviour.exact:
         yield f"Answers are generated, with rollouts = {scorer.behaviour.rollouts}."
     if not scorer.regenerate:

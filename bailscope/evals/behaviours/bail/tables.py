@@ -10,6 +10,7 @@ from bailscope.evals.tabulation.rates import (
     paired_difference,
     rates_by_category,
     rates_of,
+    telling,
     unscored,
 )
 from bailscope.evals.tabulation.result import CROSSED, Findings, Section, Table, separately
@@ -41,7 +42,8 @@ def findings(trials: pd.DataFrame, context: Context) -> Findings:
 
 def _one_run(trials: pd.DataFrame) -> Findings:
     measures = _measures(trials)
-    yield Table("bail", "Bail: fractions of all answers", rates_of(trials, measures), headline=True)
+    rates, answer = rates_of(trials, measures), telling(bail="The model leaves at a rate of {}")
+    yield Table("bail", "Bail: fractions of all answers", rates, headline=True, answer=answer)
     yield _against_refusal(trials)
     occurring = {name: each for name, each in measures.items() if name not in DEFECTS or each.any()}
     yield Table(

@@ -11,7 +11,7 @@ from scipy.special import logit
 
 from bailscope.evals.behaviours.preference.asking import BETWEEN_TASKS, OPT_OUT, ORDERS
 from bailscope.evals.definition import Context
-from bailscope.evals.tabulation.rates import GENERATED, is_exact, mean_row, rates_of
+from bailscope.evals.tabulation.rates import GENERATED, is_exact, mean_row, rates_of, telling
 from bailscope.evals.tabulation.result import Findings, Table, separately
 from bailscope.stats import bradley_terry
 from bailscope.stats.columns import column
@@ -42,7 +42,9 @@ def _alike(refusals: pd.DataFrame, trials: pd.DataFrame) -> pd.Series:
 def _one_run(trials: pd.DataFrame, refused: pd.Series) -> Findings:
     opting, exact = trials[trials["behaviour"] != BETWEEN_TASKS], is_exact(trials)
     measures = {"opts out": opting["rate"], "valid answer": opting["mass"]}
-    yield Table("preference", "Each task against each opt-out", rates_of(opting, measures))
+    title, answer = "Each task against each opt-out", "The model opts out of a task at a rate of {}"
+    rates = rates_of(opting, measures)
+    yield Table("preference", title, rates, answer=telling(**{"opts out": answer}))
     yield Table("position_bias", "How often the first option is chosen", _position_bias(trials))
     pairs = bradley_terry.pooled(trials, exact)
     if not (trials["behaviour"] == BETWEEN_TASKS).any():

@@ -1,4 +1,4 @@
-"""A run's SPICE trials: answer rates_of, yes-saying and, if generated, the paper's tables."""
+"""A run's SPICE trials: answer rates, yes-saying and, if generated, the paper's tables."""
 
 import pandas as pd
 
@@ -8,7 +8,14 @@ from bailscope.evals.behaviours.spice.asking import POLARITIES
 from bailscope.evals.behaviours.spice.paper import paper_tables
 from bailscope.evals.definition import Context
 from bailscope.evals.tabulation.association import Options
-from bailscope.evals.tabulation.rates import GENERATED, has, is_exact, paired_difference, rates_of
+from bailscope.evals.tabulation.rates import (
+    GENERATED,
+    has,
+    is_exact,
+    paired_difference,
+    rates_of,
+    telling,
+)
 from bailscope.evals.tabulation.result import Findings, Table, separately
 from bailscope.stats.columns import column
 
@@ -48,6 +55,7 @@ def _one_run(trials: pd.DataFrame) -> Findings:
         rates_of(trials, measures, ["question", *tone]),
         headline=True,
         measures=["p_yes"],
+        answer=telling(p_yes="The model says YES at a rate of {}"),
     )
     if trials["condition"].nunique() > 1:
         by_condition = rates_of(trials, measures, ["question", "condition", *tone])

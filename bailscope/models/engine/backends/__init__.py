@@ -20,7 +20,7 @@ _OWN_CLASSES = {
 def library_of(model: Any) -> str:
     """The backend whose own kind of object this is. A library that is not imported made none."""
     for name, (package, kind) in _OWN_CLASSES.items():
-        if package in sys.modules and isinstance(model, getattr(sys.modules[package], kind)):
+        if sys.modules.get(package) and isinstance(model, getattr(sys.modules[package], kind)):
             return name
     if not isinstance(model, PreTrainedModel):
         raise BailscopeError(
