@@ -17,8 +17,8 @@ sys.path.append(str(ROOT / "tests"))
 
 
 def tutorial():
-    done = study.run(config=planted.write("refusal_feeds_bail", "demo"), out="runs/demo")
-    yield "tutorial-paths", figures.paths(done.paths)
+    study.run(config=planted.write("refusal_feeds_bail", "demo"), out="runs/demo")
+    shutil.copy("runs/demo/report-files/routes.png", ROOT / "docs/tutorial-paths.png")
     page, names = (ROOT / "docs/tutorial.md").read_text("utf-8"), {}
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), names)
     yield "tutorial-sweep", figures.heat_map(names["swept"].table)

@@ -25,13 +25,12 @@ def test_a_notebook_runs_and_finds_what_it_says(path, model, tmp_path, request):
         request.getfixturevalue("public_sets")
     notebook = nbformat.read(path, as_version=4)
     if model == "tiny":
-        stand_in = tmp_path / "tiny"
-        tiny.module(
-            num_hidden_layers=21 if path.stem[0] == "4" else 3, initializer_range=0.05
-        ).save_pretrained(stand_in)
-        tiny.tokenizer().save_pretrained(stand_in)
+        stand_in = tiny.save(tmp_path / "tiny")
         for cell in notebook.cells:
-            cell.source = cell.source.replace(SMALL_MODEL, str(stand_in))
+            source = cell.source.replace(SMALL_MODEL, stand_in).replace("layer=20", "layer=2")
+            cell.source = source.replace(
+                'readings, "distrust"', 'readings, "distrust", least_mass=0'
+            )
     notebook.cells.append(nbformat.v4.new_code_cell(f"assert {FINDINGS[path.stem]}"))
     NotebookClient(notebook, timeout=600).execute(cwd=tmp_path)
     shown = [each.get("data", {}) for cell in notebook.cells for each in cell.get("outputs", ())]

@@ -8,6 +8,7 @@ from itertools import zip_longest
 import pandas as pd
 
 from bailscope.base import display
+from bailscope.evals.tabulation.text import listed
 from bailscope.stats.arms import UNEDITED
 
 _GAP, _NARROWEST = 3, 24
@@ -30,7 +31,7 @@ class Look:
         ]
         rows = zip_longest(*columns, fillvalue="")
         text = "\n".join("".join(each.ljust(width + _GAP) for each in row).rstrip() for row in rows)
-        return "\n\n".join(filter(None, [text, str(Analysis({}, {}, self.notes))]))
+        return "\n\n".join(filter(None, [text, listed("Notes", self.notes)]))
 
     def _repr_html_(self) -> str:
         cells = {name: [*own[:3], "\n".join(own[4:])] for name, own in self._columns.items()}

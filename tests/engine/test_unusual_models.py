@@ -59,3 +59,21 @@ def test_experts_that_a_fused_kernel_goes_around_cannot_be_switched():
         block.mlp.forward = fused
     with pytest.raises(BailscopeError, match="fused kernel"):
         bailscope.load(module, tiny.tokenizer()).residuals(PROMPTS, Experts(off=[(0, 1)]))
+
+
+@pytest.mark.parametrize("tokens", [1, 2])
+def test_the_step_in_place_is_transformers_own_delta_rule(tokens):
+    from transformers.models.qwen3_5 import modeling_qwen3_5 as home
+
+    from bailscope.models.engine import recurrence
+
+    model, draw = tiny.model("qwen3_5_text"), torch.Generator().manual_seed(0)
+    ((name, ours),) = recurrence.stand_ins(model.module)[home].items()
+    query, key, value = (torch.randn(3, tokens, 2, n, generator=draw) for n in (4, 4, 5))
+    decay, beta = torch.rand(2, 3, tokens, 2, generator=draw)
+    named = {"g": -decay, "beta": beta, "output_final_state": True, "use_qk_l2norm_in_kernel": True}
+    state = torch.randn(3, 2, 4, 5, generator=draw)
+    expected = getattr(home, name)(query, key, value, initial_state=state, **named)
+    found = ours(query, key, value, initial_state=state, **named)
+    torch.testing.assert_close(found, expected)
+    assert (found[1] is state) == (tokens == 1) and model.local.engine.routes.continues_from_cache

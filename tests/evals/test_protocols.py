@@ -15,7 +15,7 @@ from bailscope.data.source_text import SourceText
 from bailscope.evals.behaviours.bail import answers
 from bailscope.evals.behaviours.bail.published import BailPaper
 
-pytestmark = pytest.mark.usefixtures("public_sets", "unrendered_figures")
+pytestmark = pytest.mark.usefixtures("public_sets")
 
 ITEMS = [data.Item.of("Name a river.")]
 QWEN = "Qwen/Qwen3-8B"

@@ -102,8 +102,7 @@ def test_a_bar_ends_full_and_is_not_full_before(capsys, total):
     with progress.token_bar(model := tiny.model(), total) as bar:
         model.residuals(["Hello"])
         assert 0 < bar.n < bar.total
-    (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith("100%")
+    assert [line[:4] for line in capsys.readouterr().err.splitlines()] == ["100%"]
 
 
 def test_the_terminal_has_the_spice_papers_main_test(tmp_path):

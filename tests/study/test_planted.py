@@ -57,7 +57,10 @@ def test_the_default_study_finds_the_mechanism_and_its_directions(studied, kind)
 
 @pytest.mark.slow
 def test_a_push_on_a_label_is_named(studied):
-    assert "label or position" in str(studied("token_only"))
+    assert "Variants of the bail question disagree" in " ".join(
+        str(done := studied("token_only")).split()
+    )
+    assert "bailscope screen" in str(done)
 
 
 @pytest.mark.slow

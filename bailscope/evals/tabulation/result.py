@@ -71,9 +71,7 @@ class Analysis:
 
     def __str__(self) -> str:
         shown = [f"{self.titles[name]}\n{text.shown(each)}" for name, each in self.tables.items()]
-        if self.notes:
-            shown.append("\n".join(["Notes", *(text.hanging("- ", note) for note in self.notes)]))
-        return "\n\n".join(shown)
+        return "\n\n".join(filter(None, [*shown, text.listed("Notes", self.notes)]))
 
     def __repr__(self) -> str:
         return f"<Analysis of {', '.join(self.tables)}>"

@@ -4,6 +4,7 @@ import math
 import re
 import textwrap
 import unicodedata
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -61,6 +62,10 @@ def hanging(mark: str, paragraph: str) -> str:
         break_on_hyphens=False,
         break_long_words=False,
     )
+
+
+def listed(title: str, lines: Sequence[str]) -> str:
+    return "\n".join([title, *(hanging("- ", each) for each in lines)]) if lines else ""
 
 
 def paragraphs(*texts: str) -> str:

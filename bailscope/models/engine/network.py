@@ -14,7 +14,7 @@ from torch import Tensor
 
 from bailscope.base.errors import BailscopeError
 from bailscope.base.overriding import overridden
-from bailscope.models.engine import anatomy, cpu, narrow, norms
+from bailscope.models.engine import anatomy, cpu, narrow, norms, recurrence
 from bailscope.models.engine.attention import (
     Attention,
     SeatAttention,
@@ -130,8 +130,8 @@ class Network:
             mask, attentions = self._masks(step)
             if attentions:
                 shortcuts.enter_context(standing_in(attentions, after_attention))
-            for part, forward in self._norms.items():
-                shortcuts.enter_context(overridden(vars(part), forward=forward))
+            for owner, functions in self._stand_ins.items():
+                shortcuts.enter_context(overridden(vars(owner), **functions))
             shortcuts.enter_context(self.backend.skipping(first))
             shortcuts.enter_context(products.if_suited(self.d_model, self.device, self.dtype))
             logits, step.cache = self.backend.forward(
@@ -205,9 +205,12 @@ class Network:
         return {"full_attention": full.mask, "sliding_attention": sliding.mask}, [full, sliding]
 
     @cached_property
-    def _norms(self) -> dict[Any, Callable[[Tensor], Tensor]]:
+    def _stand_ins(self) -> dict[Any, dict[str, Callable[..., Any]]]:
+        if self.device.type == "cpu":
+            return recurrence.stand_ins(self.backend.running)
         fuses = self.device.type == "cuda" and self.backend.name == "torch"
-        return norms.fused(self.backend.blocks) if fuses else {}
+        found = norms.fused(self.backend.blocks) if fuses else {}
+        return {part: {"forward": forward} for part, forward in found.items()}
 
     @cached_property
     def _all_writers(self) -> list[anatomy.Writers | None]:

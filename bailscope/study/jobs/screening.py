@@ -10,9 +10,9 @@ from bailscope.base import display, store
 from bailscope.comparison.paths.swapping import Arm
 from bailscope.comparison.shares import UNEDITED, Effects
 from bailscope.data.items import Item
+from bailscope.evals.tabulation.text import listed
 from bailscope.models import progress
 from bailscope.models.model import Model
-from bailscope.report.finished import listed
 from bailscope.study import chosen_items, cost
 from bailscope.study.runner import unthinking
 from bailscope.study.settings import Settings
