@@ -98,7 +98,7 @@ def probes(records: Records) -> Figure:
             for level in rows.get(f"{baseline}_auc", ())[:1]:
                 label = f"{baseline} alone"
                 panel.axhline(level, color="black", linewidth=0.8, linestyle=line, label=label)
-        title = f"{behaviour} ({rows['pairs'].iloc[0]:,} pairs)"
+        title = f"{behaviour} ({rows['pairs'].iloc[0]:,} comparisons)"
         panel.set(title=title, xlabel="layer", ylim=(-0.02, 1.02))
         panel.locator_params("x", integer=True)
     panels[0].set_ylabel("held-out AUC")

@@ -189,12 +189,14 @@ def fit(
     twins: Mapping[str, Sequence[Twins]],
     guard: Guard,
     seed: int = 0,
+    decision: bool = True,
 ) -> Fit:
     """Wordings that give too few valid answers are dropped from the `questions`, and the pairs that
-    were asked in them are asked again."""
+    were asked in them are asked again. Only a verdict needs the `decision` to refuse."""
     if not twins:
         raise BailscopeError("No two of the items to fit on are twins.")
-    twins, read = with_orders(questions, twins), dict[tuple[str, str, int], _Pair]()
+    twins = with_orders(questions, twins) if decision else twins
+    read = dict[tuple[str, str, int], _Pair]()
 
     def fitted_on(counts: Mapping[str, int]) -> Fit:
         """Reads whatever has not been read."""

@@ -84,8 +84,14 @@ class Products(TorchFunctionMode):
             return result if bias is None else result.add_(bias)
         result = rows.new_empty(*rows.shape[:-1], len(weight))
         step = max(1, _WIDENED_AT_ONCE // weight.shape[1])
-        for part, made in zip(weight.split(step), result.split(step, -1), strict=True):
-            made.copy_(self._multiply_part(rows, part.float(), None))
+        flat, is_blas = rows.flatten(0, -2), self._multiply is _blas
+        for part, made in zip(
+            weight.split(step), result.flatten(0, -2).split(step, 1), strict=True
+        ):
+            if is_blas and len(flat) >= 2 * _FEW_ROWS:  # Turning the result round would cost more.
+                torch.mm(flat, part.float().T, out=made)
+            else:
+                made.copy_(self._multiply_part(flat, part.float(), None))
         return result if bias is None else result.add_(bias)
 
 

@@ -33,7 +33,7 @@ def of_behaviours(
 ) -> Results:
     """They are a study's own directions, so its test items stay unseen."""
     chosen, questions = chosen_items.for_a_study(model, items, settings), settings.questions(model)
-    twins = fitting.with_orders(questions, chosen.fit)
+    twins, guard = chosen.fit, settings.preset.guard
     batches = (
         asks
         for cause, count in fitting.at_first(twins).items()
@@ -41,8 +41,7 @@ def of_behaviours(
     )
     tokens = sum(model.count_tokens([each.trial.messages for each in asks]) for asks in batches)
     with progress.token_bar(model, tokens, settings.progress):
-        guard = settings.preset.guard
-        fit = fitting.fit(questions, settings.compare, chosen.fit, guard, settings.seed)
+        fit = fitting.fit(questions, settings.compare, twins, guard, settings.seed, decision=False)
     job.notes += chosen.notes
     found = dict(_usable(fit, job.notes))
     cosines = [
