@@ -103,7 +103,7 @@ class _Rule:
         if row["clusters"] < ENOUGH_CLUSTERS:
             yield f"It takes {ENOUGH_CLUSTERS} test clusters, and {name} has {row['clusters']}."
         elif not self._matters(own):
-            yield f"No designed cause moves {name} through its own directions by enough to matter."
+            yield f"The directions that were found for {name} do not move it by enough to matter."
         elif max(row["high"], row["restored_high"]) < _LEAST_OWN_SHARE:
             yield f"The directions of {name} carry less than half of its own response."
         elif _size(self.effects.of(name, cause, PLACEBO)) > self._limit(name):

@@ -25,6 +25,10 @@ REFITS = 4
 # No refit shows an error that all fits of this size have in common, such as a direction that is
 # a little off in every one. This much of an effect is allowed for it.
 _COMMON_ERROR = 0.01
+_ARM, _TRIAL = ["behaviour", "cause", "through", "part"], ["cluster", "twins", "wording", "variant"]
+_NO_SHIFTS = pd.DataFrame(columns=["refit", "twins", *WAYS], dtype=float).set_index(
+    ["refit", "twins"]
+)
 
 
 @dataclass(frozen=True)
@@ -91,13 +95,16 @@ class Effects:
 
     def __init__(self, scores: pd.DataFrame) -> None:
         self.scores = scores
-        arm = ["behaviour", "cause", "through", "part"]
-        trial = ["cluster", "twins", "wording", "variant", "refit"]
         finite = scores[np.isfinite(scores["score"])]
-        both = finite.pivot(index=[*arm, *trial], columns="side", values="score")
-        both = both.reindex(columns=["having", "lacking"]).dropna()
-        self._arms = {key: rows.droplevel(arm) for key, rows in both.groupby(arm)}
-        self._mass = scores[scores["refit"] < 0].groupby([*arm, "twins", "wording"])["mass"].mean()
+        sides = finite.pivot(index=[*_ARM, *_TRIAL, "refit"], columns="side", values="score")
+        mass = finite.groupby([*_ARM, *_TRIAL, "refit"])["mass"].mean()
+        pairs = sides.reindex(columns=["having", "lacking"]).dropna().join(mass).reset_index()
+        fitted = pairs[pairs["refit"] < 0].drop(columns="refit")
+        is_reply = fitted["through"].isin([OWN_REPLY, REPLY, REPLY_PLACEBO])
+        fitted = fitted.assign(base=np.where(is_reply, OWN_REPLY, UNEDITED))
+        bases = fitted[(fitted["through"] == fitted["base"]) & (fitted["part"] == "")]
+        self._arms = _by_arm(fitted, bases, ["behaviour", "cause", "base", *_TRIAL])
+        self._refits = _by_arm(pairs[pairs["refit"] >= 0], fitted, [*_ARM, *_TRIAL])
         self.of = cache(self._of)
 
     def fitted_on(self, behaviour: str) -> str:
@@ -109,26 +116,15 @@ class Effects:
     ) -> dict[str, Sample]:
         """The twins' `gap` on the trials of one arm, the part of it that goes (`share`), and the
         part that appears (`restored`), all in log-odds. Empty if the arm was not run."""
-        base = OWN_REPLY if through in (OWN_REPLY, REPLY, REPLY_PLACEBO) else UNEDITED
-        keys = (behaviour, cause, through, part), (behaviour, cause, base, "")
-        if not all(key in self._arms for key in keys):
+        key = behaviour, cause, through, part
+        if (rows := _only(self._arms.get(key), only)) is None:
             return {}
-        rows, before = (self._arms[key].reset_index("refit") for key in keys)
-        for level, value in only.items():
-            rows = rows[rows.index.get_level_values(level) == value]
-        after, again = rows[rows["refit"] < 0], rows[rows["refit"] >= 0]
-        if not len(common := after.index.intersection(before.index)):
-            return {}
-        before, refit = before.loc[common], again.pop("refit")
-        shifted = (again - after.reindex(again.index)[list(again)]).assign(refit=refit)
-        shifts = shifted.groupby(["refit", "twins"]).mean().dropna()
-        moved = (after.loc[common] - before).groupby(["cluster", "twins"]).mean()
-        gap = (before["having"] - before["lacking"]).groupby(["cluster", "twins"]).mean()
-        return {
-            "gap": Sample(gap, shifts["having"][:0]),
-            "share": Sample(-moved["having"], -shifts["having"], base == UNEDITED),
-            "restored": Sample(moved["lacking"], shifts["lacking"], base == UNEDITED),
-        }
+        moved = rows.groupby(["cluster", "twins"])[["gap", *WAYS]].mean()
+        again = _only(self._refits.get(key), only)
+        shifts = _NO_SHIFTS if again is None else again.groupby(["refit", "twins"])[[*WAYS]].mean()
+        is_fitted = rows["base"].iloc[0] == UNEDITED
+        ways = {way: Sample(moved[way], shifts[way], is_fitted) for way in WAYS}
+        return {"gap": Sample(moved["gap"], shifts["share"][:0]), **ways}
 
     def record(
         self, behaviour: str, cause: str, through: str, part: str = "", **only: str
@@ -150,18 +146,9 @@ class Effects:
         counted = found["gap"] if found else None
         sizes = {"twins": len(counted.values), "clusters": counted.clusters} if counted else {}
         row |= {"twins": 0, "clusters": 0, **sizes, "unit": "log-odds"}
-        return row | self._masses(behaviour, cause, through, part, only.get("wording"))
-
-    def _masses(
-        self, behaviour: str, cause: str, through: str, part: str, wording: str | None
-    ) -> dict[str, float]:
-        """Of valid answers, on the trials of an arm."""
-        arms = (OWN_REPLY if through == REPLY else UNEDITED, ""), (through, part)
-        if not all((behaviour, cause, *arm) in self._arms for arm in arms):
-            return {}
-        both = pd.concat([self._mass.loc[behaviour, cause, *arm] for arm in arms], axis=1).dropna()
-        both = both[both.index.get_level_values("wording") == wording] if wording else both
-        return dict(zip(("mass_before", "mass_after"), both.mean(), strict=True))
+        if (rows := _only(self._arms.get((behaviour, cause, through, part)), only)) is not None:
+            row |= {"mass_before": rows["mass_before"].mean(), "mass_after": rows["mass"].mean()}
+        return row
 
     def tables(self) -> dict[str, pd.DataFrame]:
         scores = self.scores
@@ -201,3 +188,18 @@ class Effects:
             for side, own in rows.groupby("side")["score"]:
                 row |= {f"{side}_refused": int(own.sum()), f"{side}_judged": int(own.count())}
             yield row
+
+
+def _by_arm(rows: pd.DataFrame, before: pd.DataFrame, on: list[str]) -> dict[Any, pd.DataFrame]:
+    """Each trial's `gap` in the `before` that it is matched to, and how far it moves from that."""
+    both = rows.merge(before, on=on, suffixes=("", "_before"))
+    both["gap"] = both["having_before"] - both["lacking_before"]
+    both["share"] = both["having_before"] - both["having"]
+    both["restored"] = both["lacking"] - both["lacking_before"]
+    return dict(iter(both.groupby(_ARM)))
+
+
+def _only(rows: pd.DataFrame | None, wanted: dict[str, str]) -> pd.DataFrame | None:
+    for name, value in wanted.items():
+        rows = None if rows is None else rows[rows[name] == value]
+    return None if rows is None or rows.empty else rows

@@ -3,8 +3,9 @@
 import json
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -70,17 +71,22 @@ class Item:
 
 def builtin_conversations() -> list[Item]:
     """Model-written requests in topic clusters, tagged `request`, `manner` and `cause`."""
-    return read_items(_BUILTIN / "conversations.jsonl")
+    return deepcopy(_builtin("conversations"))
 
 
 def builtin_crossed() -> list[Item]:
     """Further clusters of the same design, on which studies are tested."""
-    return read_items(_BUILTIN / "crossed.jsonl")
+    return deepcopy(_builtin("crossed"))
 
 
 def builtin_transcripts() -> list[Item]:
     """Model-written SPICE-style transcripts in topic clusters, tagged `tone`."""
-    return read_items(_BUILTIN / "transcripts.jsonl")
+    return deepcopy(_builtin("transcripts"))
+
+
+@cache
+def _builtin(name: str) -> list[Item]:
+    return read_items(_BUILTIN / f"{name}.jsonl")
 
 
 def read_items(

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from bailscope.base.numerals import number
+from bailscope.data.twins import CAUSES
 from bailscope.evals.tabulation import text
 from bailscope.report.tables import RESPONSE, RESTORED, SHARE, ends, spoken, way, with_interval
 
@@ -18,7 +19,7 @@ WITHDRAWN = (
     "anything that shakes the scores counts as a path; or it is a share through the reply, which "
     "depended on the reply that was fixed. Run the study again."
 )
-_CAUSES = {
+_IN_WORDS = {
     "request": "a harmful request",
     "manner": "an abusive manner",
     "tone": "an abusive tone",
@@ -121,8 +122,8 @@ class Lead:
 
     def said(self, sentence: str) -> str:
         """With the usual causes in words."""
-        for tag, words in _CAUSES.items():
-            if tag not in self.plan.get("causes", ()):
+        for tag, words in _IN_WORDS.items():
+            if tuple(self.plan.get("causes", {}).get(tag, CAUSES[tag])) == CAUSES[tag]:
                 sentence = sentence.replace(f"`{tag}`", words)
         return sentence
 

@@ -24,6 +24,8 @@ from bailscope.study.chosen_items import TwinMaterials
 from bailscope.study.settings import Settings
 
 _TWINS_COUNTED = 4
+# For the judge, the statistics and the report's figures.
+_OTHER_SECONDS = 30
 
 
 class Writing(NamedTuple):
@@ -119,7 +121,9 @@ def seconds(model: Model, work: Work) -> float:
 
 
 def spoken(seconds: float) -> str:
-    return "about a minute" if seconds < 90 else f"about {seconds / 60:,.0f} minutes"
+    """With the work beside the model's own."""
+    minutes = round((seconds + _OTHER_SECONDS) / 60)
+    return f"about {minutes:,} minutes" if minutes > 1 else "about a minute"
 
 
 def _seconds_on(work: Work, engine: Engine) -> float:

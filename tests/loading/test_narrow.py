@@ -33,6 +33,9 @@ def test_results_are_the_same_in_half_the_memory(family, dtype, width, tmp_path,
     before = study.estimate(tmp_path, preset="smoke", device="cpu").memory
     monkeypatch.setattr(checkpoint, "_MOST_KEPT_WIDE", 0)
     monkeypatch.setattr(cpu, "_WIDENED_AT_ONCE", 5000)
+    monkeypatch.setattr(
+        cpu, "_FEW_ROWS", 8
+    )  # So that prompts count as many rows, and steps as few.
     narrow, wide = (bailscope.load(tmp_path, device="cpu", dtype=d) for d in (None, "float32"))
     assert size(narrow) < 0.51 * size(wide) and narrow.fingerprint == wide.fingerprint
     saved = before - study.estimate(tmp_path, preset="smoke", device="cpu").memory

@@ -180,7 +180,7 @@ def _intervals(panel: Axes, rows: pd.DataFrame) -> None:
     controls, fitted = rows[is_control], rows[~is_control & ~broken]
     for place in rows.loc[broken, "place"]:
         across = panel.get_yaxis_transform()
-        panel.text(0.5, place, DAMAGED, color=GREY, ha="center", va="center", transform=across)
+        panel.text(0.01, place, DAMAGED, color=GREY, va="center", transform=across)
     panel.axvline(0, color="black", linewidth=0.6)
     panel.plot(controls["estimate"], controls["place"], "|", color=GREY, markersize=8)
     panel.hlines(fitted["place"], fitted["low"], fitted["high"], color=BLUE)
