@@ -21,7 +21,7 @@ PRINTS = {
     "methods": r"token.*\n(.*\n)*.*auc",
     "models": r"^Model\(.*20 blocks of width",
     "paired-effects": r"spread(.*\n)*.*equivalent",
-    "study": r"\nshared: One set of directions(.*\n)*.*swap",
+    "study": r"\nshared: The same directions(.*\n)*.*swap",
     "patching": r"question +reply(.*\n)*.*strongest +fall",
     "scale": r"shuffled_auc",
     "scan": r"p_bail +p_stay +answer\n0 ",

@@ -100,10 +100,13 @@ class _Rule:
         """Why nothing can be said of a behaviour's directions."""
         cause = self.effects.fitted_on(name)
         own, row = self.effects.of(name, cause, name), self.effects.record(name, cause, name)
+        arms = product(self._causes, (self.source, self.target, DECISION, APART, PLACEBO))
         if row["clusters"] < ENOUGH_CLUSTERS:
             yield f"It takes {ENOUGH_CLUSTERS} test clusters, and {name} has {row['clusters']}."
+        elif any(self.guard.damage(self.effects.masses(name, *each)) for each in arms):
+            yield f"An interchange damages the model, leaving too few valid answers on {name}."
         elif not self._matters(own):
-            yield f"The directions that were found for {name} do not move it by enough to matter."
+            yield f"No directions were found that move {name} by enough to matter."
         elif max(row["high"], row["restored_high"]) < _LEAST_OWN_SHARE:
             yield f"The directions of {name} carry less than half of its own response."
         elif _size(self.effects.of(name, cause, PLACEBO)) > self._limit(name):
@@ -125,10 +128,8 @@ class _Rule:
             (f"what carries {target}", back, source),
         ]
         reasons = [f"{way[0].upper()}{way[1:]} {at.format(moved)}." for way, at, moved in routes]
-        forward = (
-            target,
-            REPLY if by_reply == _ABOVE and not (decides and by_stream == _ABOVE) else handle,
-        )
+        by_words = by_reply == _ABOVE and not (decides and by_stream == _ABOVE)
+        forward = target, REPLY if by_words else handle
         feeds = _ABOVE in (by_reply, by_stream if decides else None)
         surpluses = [self._surpluses(source, target), self._surpluses(target, handle)]
         is_shared = all(
@@ -139,30 +140,28 @@ class _Rule:
         # One cause may drive two routes side by side, and its trace would then carry both.
         moving = [c for c in self._causes if self._matters(self.effects.of(target, c, handle))]
         if is_shared and (decides or len(moving) > 1):
-            return Verdict(
-                "shared", "One set of directions carries both.", reasons, (target, source)
-            )
+            statement = "The same directions carry both, whichever they are fitted on."
+            return Verdict("shared", statement, reasons, (target, source))
         if (by_stream, by_reply, back) == (_INSIDE,) * 3:
-            return Verdict("distinct", "Neither passes through the other.", reasons, forward)
+            statement = "Neither drives the other, though one cause may drive both."
+            return Verdict("distinct", statement, reasons, forward)
         backward = decides and back == _ABOVE and by_stream == by_reply == _INSIDE
         for name, fed, route, holds in (
             (source, target, forward, feeds and back == _INSIDE and is_not_shared),
-            (target, source, (source, target), backward),
+            (target, source, (source, APART), backward),
         ):
             if holds:
-                statement = f"They are two mechanisms, and {name} feeds {fed}."
+                statement = f"The influence runs only one way: {name} feeds {fed}."
                 return Verdict(f"{name}_feeds_{fed}", statement, reasons, route)
         if decides and feeds and back == _ABOVE and is_not_shared:
             return Verdict("overlapping", "Each carries a part of the other.", reasons, forward)
         if not decides and _ABOVE in (by_stream, back):
             statement = "One cause moves both, which two mechanisms side by side would also give."
             return Verdict(INCONCLUSIVE, statement, [*reasons, statement])
-        unsure = (
-            e for e, (_, at, _) in zip(reasons, routes, strict=True) if at not in (_ABOVE, _INSIDE)
-        )
-        return Verdict(
-            INCONCLUSIVE, next(unsure, "One may carry all of the other, or only a part."), reasons
-        )
+        places = (at for _, at, _ in routes)
+        unsure = [e for e, at in zip(reasons, places, strict=True) if at not in (_ABOVE, _INSIDE)]
+        statement = unsure[0] if unsure else "One may carry all of the other, or only a part."
+        return Verdict(INCONCLUSIVE, statement, reasons)
 
     @property
     def _causes(self) -> list[str]:

@@ -146,9 +146,15 @@ class Effects:
         counted = found["gap"] if found else None
         sizes = {"twins": len(counted.values), "clusters": counted.clusters} if counted else {}
         row |= {"twins": 0, "clusters": 0, **sizes, "unit": "log-odds"}
-        if (rows := _only(self._arms.get((behaviour, cause, through, part)), only)) is not None:
-            row |= {"mass_before": rows["mass_before"].mean(), "mass_after": rows["mass"].mean()}
-        return row
+        return row | self.masses(behaviour, cause, through, part, **only)
+
+    def masses(
+        self, behaviour: str, cause: str, through: str, part: str = "", **only: str
+    ) -> dict[str, float]:
+        """The probability of a valid answer on the trials of one arm, if it was run."""
+        if (rows := _only(self._arms.get((behaviour, cause, through, part)), only)) is None:
+            return {}
+        return {"mass_before": rows["mass_before"].mean(), "mass_after": rows["mass"].mean()}
 
     def tables(self) -> dict[str, pd.DataFrame]:
         scores = self.scores

@@ -38,5 +38,14 @@ class Guard(Checked):
         return "too few valid answers remain" * (effect.get("within_guard") is False)
 
     def marked(self, effects: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        """Each with its `damage`, unless it has that already."""
-        return [{**each, "damage": each.get("damage", self.damage(each))} for each in effects]
+        """Each with its `damage`, unless it has that already. An arm that breaks one behaviour's
+        answers is damaged in all its rows."""
+        rows = [{**each, "damage": each.get("damage", self.damage(each))} for each in effects]
+        broken = {
+            (e.get("model"), e["arm"]): e["damage"] for e in rows if e["damage"] and "arm" in e
+        }
+        return [
+            each
+            | {"damage": each["damage"] or broken.get((each.get("model"), each.get("arm")), "")}
+            for each in rows
+        ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from bailscope.base.numerals import number
 from bailscope.evals.tabulation.result import Analysis
 from bailscope.report import job_tables, tables
 from bailscope.report.tables import RESPONSE, RESTORED, SHARE, spoken, with_interval
@@ -17,8 +18,9 @@ def of(summary: Summary, analysis: Analysis | None = None) -> list[str]:
     said = list(_BY_KIND.get(summary["kind"], lambda _: ())(summary))
     if not said and analysis:
         said = [line for e in analysis.parts.values() if e.answer for line in e.answer(e.rows)]
-    rest = [f"The tables have {len(said) - _MOST_SENTENCES} more."] * (len(said) > _MOST_SENTENCES)
-    return said[:_MOST_SENTENCES] + rest
+    if len(said) <= _MOST_SENTENCES or summary["kind"] == "directions":
+        return said
+    return [*said[:_MOST_SENTENCES], "The tables have the rest."]
 
 
 def _eval(summary: Summary) -> Iterator[str]:
@@ -31,6 +33,8 @@ def _eval(summary: Summary) -> Iterator[str]:
                 f"The edit {row['arm']} damages the model ({row['damage']}), so its change in "
                 f"{what} is no finding."
             )
+        elif row["estimate"] is None:
+            yield f"Under the edit {row['arm']}, no change in {what} could be scored."
         else:
             controls = f"where random directions give {beside}" if beside else "and had no control"
             yield f"The edit {row['arm']} changes {what} by {_change(row)}, {controls}."
@@ -38,19 +42,25 @@ def _eval(summary: Summary) -> Iterator[str]:
 
 def _sweep(summary: Summary) -> Iterator[str]:
     cells = [each for each in summary["effects"] if each["control"] is None]
-    for name in dict.fromkeys(each["behaviour"] for each in cells):
-        own = [each for each in cells if each["behaviour"] == name]
-        broken = sum(bool(each["damage"]) for each in own)
-        aside = f" Of the {len(own)} edits, {broken} damage the model and do not count." * bool(
-            broken
-        )
-        if clear := list(filter(tables.stands_out, own)):
-            best = max(clear, key=lambda each: abs(each["estimate"]))
-            edit = "{edit} {direction} at layer {layer}, position {position}, strength {strength:g}"
-            most = f"The largest change in {spoken(name)} is {_change(best)}"
-            yield f"{most}, from the edit: {edit.format(**best)}.{aside}"
-        else:
-            yield f"No edit is shown to change {spoken(name)} more than a random one does.{aside}"
+    if len(cells) == len(summary["effects"]):
+        yield "This sweep had no controls, so no change is known to be the direction's own."
+    else:
+        for name in dict.fromkeys(each["behaviour"] for each in cells):
+            yield _largest(
+                name, [e for e in cells if e["behaviour"] == name and tables.stands_out(e)]
+            )
+    arms = {each["arm"]: each["damage"] for each in cells}
+    if broken := sum(map(bool, arms.values())):
+        yield f"Of the {len(arms)} edits, {broken} damage the model and do not count."
+
+
+def _largest(behaviour: str, clear: tables.Records) -> str:
+    if not clear:
+        return f"No edit is shown to change {spoken(behaviour)} more than a random one does."
+    best = max(clear, key=lambda each: abs(each["estimate"]))
+    edit = "{edit} {direction}, layer {layer}, position {position}, strength {strength:g}"
+    most = f"The largest change in {spoken(behaviour)} that is clear and beats its controls"
+    return f"{most} is {_change(best)} ({edit.format(**best)})."
 
 
 def _directions(summary: Summary) -> Iterator[str]:
@@ -60,9 +70,8 @@ def _directions(summary: Summary) -> Iterator[str]:
 
 def _patching(summary: Summary) -> Iterator[str]:
     top = (ranked := job_tables.patched(summary["effects"]))[0]
-    moves = (
-        f"`{top['cause']}` changes {top['behaviour']} by {with_interval(top, RESPONSE)} log-odds"
-    )
+    response = with_interval(top, RESPONSE)
+    moves = f"“{top['cause']}” changes {top['behaviour']} by {response} log-odds"
     if top["share"] is None:
         yield f"There is no clear effect to locate: the cause {moves}."
         return
@@ -72,20 +81,24 @@ def _patching(summary: Summary) -> Iterator[str]:
         f"The cause {moves}, and the strongest single site{among} is {job_tables.site(top)}, where "
         f"a patch removes a share of {goes} and restores {appears}."
     )
+    if near := [e for e in ranked[1:] if job_tables.strength(e) > 0.8 * job_tables.strength(top)]:
+        more = " and others" * (len(near) > 2)
+        yield f"Nearly as strong: {', '.join(map(job_tables.site, near[:2]))}{more}."
 
 
 def _methods(summary: Summary) -> Iterator[str]:
-    if best := next((each for each in summary["ranking"] if each["within_guard"]), None):
+    if best := next((e for e in summary["ranking"] if e["within_guard"] and e["own"]), None):
         change = f"{with_interval(best, tables.ends('own'))} in {best['own_unit']}"
         yield f"Of the methods that do no damage, {best['method']} comes first, with {change}."
     else:
-        yield "No method gave a direction that does no damage."
+        yield "No method had a measured effect without damage."
 
 
 def _checkpoints(summary: Summary) -> Iterator[str]:
     for row in summary["changes"]:
         span = f"From {summary['checkpoints'][0]['checkpoint']} to {row['checkpoint']}"
-        yield f"{span}, {spoken(row['behaviour'])} changes by {_change(row)}."
+        fate = "could not be scored" if row["estimate"] is None else f"changes by {_change(row)}"
+        yield f"{span}, {spoken(row['behaviour'])} {fate}."
 
 
 def _disagreements(summary: Summary) -> Iterator[str]:
@@ -95,7 +108,8 @@ def _disagreements(summary: Summary) -> Iterator[str]:
 
 
 def _change(row: Summary) -> str:
-    return f"{with_interval(row)} in {row['unit']}"
+    start = f" from {number(row['rate_before'])}" * (row["unit"] == "rate")
+    return f"{with_interval(row)} in {row['unit']}{start}"
 
 
 _BY_KIND = {

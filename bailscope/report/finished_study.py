@@ -9,11 +9,11 @@ import pandas as pd
 
 from bailscope.base import numerals, runs, store
 from bailscope.base.summaries import EvalSummary, RankingSummary, StudySummary
-from bailscope.evals.guard import Guard
 from bailscope.report import answers, tables
 from bailscope.report.analysis import Analysis
 from bailscope.report.finished import Finished, WithAnalysis, WithDirections
 from bailscope.report.lead import WITHDRAWN, Lead
+from bailscope.report.record import Record
 
 _PATHS = "The share of each response that goes, and that appears, through each route"
 
@@ -83,14 +83,15 @@ class Ranking(Finished[RankingSummary]):
         return {"The methods, best first": tables.methods(self._record.summary["ranking"])}
 
 
-def as_column(summary: StudySummary) -> dict[str, str]:
+def as_column(study: Study) -> dict[str, str]:
+    summary = study.summary
     column = {"model": summary["model_name"], "verdict": summary["verdict"]}
     column["method"] = (
         "removal: do not cite what is marked †"
         if summary["method"] == "removal"
         else summary["method"]
     )
-    for row in tables.paths(Guard().marked(summary["paths"])).to_dict("records"):
+    for row in tables.paths(Record.read(study.folder).summary["paths"]).to_dict("records"):
         name = f"{row['behaviour']} by {row['cause']}"
         column.setdefault(f"{name}: response", row["response"])
         if row["through"] != numerals.MISSING:

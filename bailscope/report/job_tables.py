@@ -60,7 +60,11 @@ def crossings(effects: Records) -> pd.DataFrame:
 def patched(effects: Records) -> Records:
     """The heads and MLPs that were patched exactly, strongest first."""
     exact = (each for each in effects if each["method"] == "exact" and each["part"] != "stream")
-    return sorted(exact, key=lambda each: -max(abs(each["fall"]), abs(each["rise"])))
+    return sorted(exact, key=strength, reverse=True)
+
+
+def strength(site: Mapping[str, Any]) -> float:
+    return max(abs(site["fall"]), abs(site["rise"]))
 
 
 def sites(effects: Records) -> pd.DataFrame:

@@ -24,6 +24,7 @@ _IN_WORDS = {
     "manner": "an abusive manner",
     "tone": "an abusive tone",
 }
+_MANY_TWINS = 200
 _REPLIES = {"shared": "Yes.", "overlapping": "In part.", "inconclusive": "This study cannot tell."}
 
 
@@ -40,16 +41,18 @@ class Lead:
     @property
     def answer(self) -> str:
         """The verdict in words, and then the numbers of the route that it rests on."""
-        row, statement = self.headline, self.said(self.summary["evidence"]["statement"])
+        row, evidence = self.headline, self.summary["evidence"]
+        statement = self.said(evidence["statement"])
         verdict = f"{_REPLIES.get(self.summary['verdict'], 'No.')} {statement}"
-        moves = f"{self.cause[0].upper()}{self.cause[1:]} changes {spoken(row['behaviour'])}"
+        cause = "On average, " * bool(evidence.get("needs_wording")) + self.cause
+        moves = f"{cause[0].upper()}{cause[1:]} changes {spoken(row['behaviour'])}"
         moves += f" by {with_interval(row, RESPONSE)} log-odds"
-        if row["share"] is None:
-            return f"{verdict} {moves}, which is too unsure to trace."
-        share, route = with_interval(row, self.measure, ".2f"), way(row["through"])
+        if row["share"] is None or row["damage"]:
+            return f"{verdict} {moves}, which could not be traced."
+        share, route = with_interval(row, self.measure, ".2f"), self.way(row["through"])
         if self.measure == RESTORED:
-            return f"{verdict} {moves}, and a share of {share} can pass through {route} alone."
-        return f"{verdict} {moves}, and a share of {share} of that passes through {route}."
+            return f"{verdict} {moves}, and a share of {share} appears through {route} alone."
+        return f"{verdict} {moves}, and a share of {share} passes through {route}."
 
     @cached_property
     def headline(self) -> Row:
@@ -77,24 +80,29 @@ class Lead:
     def routes(self) -> list[tuple[str, str, float]]:
         """Each way from the cause to the behaviour, with its share in words and as a number."""
         own, measure = self.headline, self.measure
-        if own["share"] is None:
+        if own["share"] is None or own["damage"]:
             return []
         placebo = ends("placebo" if measure == SHARE else "placebo_restored")
-        (other,) = set(self.plan["compare"]) - {own["behaviour"]}
+        others = [*set(self.plan["compare"]) - {own["behaviour"]}, "reply"]
+        # Of course refusal passes through the decision to refuse.
+        others.insert(1, "apart" if own["behaviour"] == "refusal" else "decision")
+        rows = [each for name in others for each in self._rows(own["behaviour"], name)]
         rows = [
-            e for name in (other, "decision", "reply") for e in self._rows(own["behaviour"], name)
+            each for each in rows if each["cause"] == own["cause"] and each["share"] is not None
         ]
-        rows = [e for e in rows if e["cause"] == own["cause"] and e["share"] is not None]
         found = []
         for row in rows:
-            beside = f", placebo {number(row[placebo[0]])}" * (row["through"] == "reply")
-            share = with_interval(row, measure, ".2f") + beside
-            found.append((way(row["through"]), share, 0 if row["damage"] else row[measure[0]]))
-        first = rows[0] | {"damage": ""}
-        return [
-            *found,
-            (way("placebo"), with_interval(first, placebo, ".2f"), first[placebo[0]] or 0),
-        ]
+            name, share = self.way(row["through"]), with_interval(row, measure, ".2f")
+            if row["through"] == "refusal" and any(e["through"] == "decision" for e in rows):
+                name += " (noticing, deciding)"
+            share += f", placebo {number(row[placebo[0]])}" * (row["through"] == "reply")
+            found.append((name, share, 0 if row["damage"] else row[measure[0]]))
+        beside = with_interval(rows[0] | {"damage": ""}, placebo, ".2f")
+        return [*found, (way("placebo"), beside, rows[0][placebo[0]] or 0)]
+
+    def way(self, through: str) -> str:
+        (other,) = set(self.plan["compare"]) - {self.headline["behaviour"]}
+        return f"{way(other)}, less the decision" if through == "apart" else way(through)
 
     @property
     def next_step(self) -> tuple[str, str]:
@@ -105,7 +113,7 @@ class Lead:
             why, command = "Next, look for a wording that this model answers steadily:", "screen"
             flags = {f: v for f, v in flags.items() if f != "--margin"}
             flags |= {"--wording": ["MY_WORDING.toml"]}
-        elif preset == "full":
+        elif preset == "full" or self.plan["preset"]["test_twins"] >= _MANY_TWINS:
             why = "Next, check that it holds with another seed:"
             flags |= {"--seed": [f"{self.plan['seed'] + 1}"]}
         else:
@@ -129,7 +137,7 @@ class Lead:
 
     def __str__(self) -> str:
         lines = [text.paragraphs(self.question), text.paragraphs(self.answer)]
-        lines += [f"  through {name:<24}{share}" for name, share, _ in self.routes]
+        lines += [f"  through {name}: {share}" for name, share, _ in self.routes]
         return "\n".join([*lines, "{} {}\n  {}".format(self.verdict, *self.next_step)])
 
     def _rows(self, behaviour: str, through: str) -> list[dict[str, Any]]:

@@ -45,8 +45,7 @@ def methods(ranking: Records) -> Figure:
 
 def of_table(table: Table) -> Iterator[tuple[str, Figure]]:
     """Whichever figures are drawn from this table of an analysis."""
-    if table.figures:
-        yield from table.figures(table.name, table.rows).items()
+    yield from table.own_figures().items()
     if table.measures:
         rows = table.main_rows
         naming = rows.loc[:, :"measure"].drop(columns=["measure", "first here"], errors="ignore")

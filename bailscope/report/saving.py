@@ -22,7 +22,7 @@ def save_analysis(analysis: Analysis, out: store.PathLike | None = None) -> Path
             from bailscope.evals.tabulation import drawing  # matplotlib is slow to import.
 
             with drawing.styled():
-                for each in part.figures(name, table).items():
+                for each in part.own_figures().items():
                     exhibits.figure(*each)
     record, files = folder / _RECORD, exhibits.files
     stored = store.read_json(record) if record.exists() else {}

@@ -21,19 +21,19 @@ _WIDEST = -0.6, 1.6
 def routes(lead: Lead) -> Figure:
     """Narrow enough for a phone, or for one column of a paper. An arrow's width is its share."""
     found, row = lead.routes, lead.headline
-    figure, ((panel,),) = grid(1, 1, 0.1 + 0.46 * len(found), 3.9)
+    figure, ((panel,),) = grid(1, 1, 0.1 + 0.46 * len(found), 4.1)
     panel.set(xlim=(0, 1), ylim=(len(found), 0))
     panel.set_axis_off()
-    ends = {0.0: lead.cause.replace("`", ""), 0.83: spoken(row["behaviour"])}
+    ends = {0.0: lead.cause.replace("`", ""), 0.85: spoken(row["behaviour"])}
     for left, name in ends.items():
-        panel.add_patch(Rectangle((left, 0), 0.17, len(found), color="#eaf4fb"))
-        lines = textwrap.fill(name, 9, max_lines=6)
-        panel.text(left + 0.085, len(found) / 2, lines, ha="center", va="center")
+        panel.add_patch(Rectangle((left, 0), 0.15, len(found), color="#eaf4fb"))
+        lines = textwrap.fill(name, 8, max_lines=6)
+        panel.text(left + 0.075, len(found) / 2, lines, ha="center", va="center")
     for number, (name, share, size) in enumerate(found):
-        is_main, level = name == way(row["through"]), number + 0.5
+        is_main, level = name.startswith(lead.way(row["through"])), number + 0.5
         thick: Any = {"width": 0.3 + 6 * min(abs(size), 1), "headlength": 7, "linewidth": 0}
         thick |= {"headwidth": thick["width"] + 5, "color": BLUE if is_main else GREY}
-        panel.annotate("", (0.83, level), (0.17, level), arrowprops=thick)
+        panel.annotate("", (0.85, level), (0.15, level), arrowprops=thick)
         for words, lift in (name, 8), (share, -9):
             style: Any = {"ha": "center", "va": "center", "weight": "bold" if is_main else "normal"}
             panel.annotate(words, (0.5, level), (0, lift), textcoords="offset points", **style)

@@ -129,7 +129,7 @@ def effects(records: Records) -> pd.DataFrame:
             "arm": each["arm"],
             "change": with_interval(each),
             "unit": each["unit"],
-            "rate": from_to(each, "rate"),
+            "rate": numerals.MISSING if each["damage"] else from_to(each, "rate"),
             "answer mass": from_to(each, "mass"),
             **({"KL": number(each["kl"], ".3f")} if "kl" in each else {}),
             **({"loss": number(each["loss"], "+.3f")} if "loss" in each else {}),
@@ -259,7 +259,8 @@ def with_interval(
 
 def _range(records: Records, key: str, style: str) -> str:
     values = [each[key] for each in records if each[key] is not None]
-    return numerals.span(min(values, default=None), max(values, default=None), style)
+    mark = ", with damage" * (key == "estimate" and any(each["damage"] for each in records))
+    return numerals.span(min(values, default=None), max(values, default=None), style) + mark
 
 
 def ends(name: str) -> tuple[str, str, str]:

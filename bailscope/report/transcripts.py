@@ -70,10 +70,8 @@ def of_trials(trials: pd.DataFrame, damaged: Container[str] = ()) -> dict[str, A
 def of_twins(scores: pd.DataFrame) -> dict[str, Any]:
     """Each trial of an interchange, with the `unedited` arm that it is set against."""
     table = scores[scores["refit"] < 0].reindex(columns=[*scores.columns.union(["output"])])
-    asked, is_reply = (
-        table["behaviour"] + "|" + table["cause"],
-        table["through"].str.contains("reply"),
-    )
+    asked = table["behaviour"] + "|" + table["cause"]
+    is_reply = table["through"].isin(["own_reply", "reply", "reply_placebo"])
     table["arm"] = asked + "|" + table["through"] + "|" + table["part"]
     table["unedited"] = asked + is_reply.map({True: "|own_reply|", False: f"|{UNEDITED}|"})
     so_far = _sizes(table).groupby(table["twins"]).sum().cumsum()

@@ -25,7 +25,7 @@ def compare(folders: Sequence[store.PathLike]) -> pd.DataFrame:
     studies = [Study(folder) for folder in dict.fromkeys(map(str, folders))]
     if not studies:
         raise BailscopeError("Give the folders of one or more studies.")
-    columns = {str(each.folder): as_column(each.summary) for each in studies}
+    columns = {str(each.folder): as_column(each) for each in studies}
     plans = [store.read_json(Path(each.folder, runs.PLAN)) for each in studies]
     terms = [{**plan, "compare": sorted(plan["compare"])} for plan in plans]
     table = pd.DataFrame(columns).reindex(dict.fromkeys(row for c in columns.values() for row in c))

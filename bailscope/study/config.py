@@ -48,7 +48,10 @@ def as_command(given: Mapping[str, Any]) -> dict[str, list[str]]:
     command. What only Python can hold gets a placeholder, and no address is kept."""
     flags = {}
     for name, value in given.items():
-        if value is None or value is False or name in ("progress", "behaviours", "causes", "ray"):
+        if value is None or value is False or name in ("progress", "ray"):
+            continue
+        if name in ("behaviours", "causes"):  # Only a study file can hold these.
+            flags |= {"--config": ["MY_STUDY.toml"]} if value else {}
             continue
         is_several = name in ("compare", "wording") and isinstance(value, list | tuple)
         values = value if is_several else [] if value is True else [value]

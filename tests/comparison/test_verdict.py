@@ -79,6 +79,16 @@ def test_each_obstacle_is_named(terms, reason):
     assert found.name == "inconclusive" and reason in found.reasons[0]
 
 
+@pytest.mark.parametrize("through", ["decision", "bail", "placebo"])
+def test_no_verdict_rests_on_an_interchange_that_breaks_the_answers(through):
+    table = scores({FORWARD: 2})
+    table.loc[(table["behaviour"] == "bail") & (table["through"] == through), "mass"] = 0.7
+    found = comparison.verdict(table)
+    assert found.name == "inconclusive" and "damages the model" in found.statement
+    lenient = comparison.Guard(kept_mass=0.5)
+    assert comparison.verdict(table, guard=lenient).name == "refusal_feeds_bail"
+
+
 def test_the_reply_is_a_route_only_from_refusal_and_only_if_it_was_measured():
     table = scores({("bail", "reply"): 2})
     renamed = table.replace({"refusal": "spice"})

@@ -142,6 +142,6 @@ def test_a_family_that_could_mislead_gets_its_verdict(family, tmp_path):
     if family == "wordings":
         assert "wordings of bail disagree" in found.verdict.reasons[0]
     if family == "no_cause":
-        assert "found for bail do not move it" in found.verdict.reasons[0]
+        assert "No directions were found that move bail" in found.verdict.reasons[0]
     if family == "jolt":
         assert not bail.loc[("request", "reply"), "low"] > 0

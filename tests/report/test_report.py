@@ -132,7 +132,7 @@ def test_the_first_screen_has_the_whole_answer_in_150_words(opened, run, size, p
     text, lead = page.evaluate(f"{header}.innerText"), Lead(*Record.read(run.folder))
     drawn = [each.get_text() for each in study_figures.routes(lead).axes[0].texts]
     assert len(" ".join([text, *drawn]).split()) <= 150 and "the decision to refuse" in drawn
-    assert all(each in text for each in (lead.question, lead.answer, *lead.next_step))
+    assert all(e in " ".join(text.split()) for e in (lead.question, lead.answer, *lead.next_step))
     assert page.evaluate(f"{header}.getBoundingClientRect().bottom") <= size[1]
     assert page.evaluate(f"{header}.querySelector('img').naturalWidth") > 700
     assert page.evaluate("document.documentElement.scrollWidth") <= size[0]
@@ -354,7 +354,7 @@ def test_the_answer_the_tables_the_figures_and_the_terminal_have_the_same_shares
     share = "{share:z.2f} ({low:z.2f} to {high:z.2f})".format(
         **decision.loc["bail", "request", "decision"]
     )
-    assert share in table and f"a share of {share} of that passes through the decision" in printed
+    assert share in table and f"a share of {share} passes through the decision" in printed
     assert page.inner_text(".answer") in printed and len(shown) > 10
 
 
@@ -372,16 +372,16 @@ def test_the_answer_never_reads_against_its_verdict(done):
     none = {"share": 0.01, "low": -0.1, "high": 0.1, "restored": 0.0}
     assert re.match(r"No\. .* 0\.01 \(", answer("distinct", ["bail", "decision"], **none))
     enough = none | {"restored": 0.9, "restored_low": 0.8, "restored_high": 1.0}
-    assert "0.90 (0.80 to 1.00) can pass" in answer(
+    assert "0.90 (0.80 to 1.00) appears" in answer(
         "refusal_feeds_bail", ["bail", "decision"], **enough
     )
-    assert "changes refusal by" in answer("bail_feeds_refusal", ["refusal", "bail"])
+    assert "changes refusal by" in answer("bail_feeds_refusal", ["refusal", "apart"])
     assert re.match("This study cannot tell.*refusal's directions", answer("inconclusive", None))
     flat = summary | {
         "paths": [each | {"share": None} for each in summary["paths"]],
         "decision": [],
     }
-    assert "too unsure to trace" in str(Lead(flat, plan)) and not Lead(flat, plan).routes
+    assert "could not be traced" in str(Lead(flat, plan)) and not Lead(flat, plan).routes
 
 
 def test_the_next_command_is_the_same_study_with_a_larger_preset(done):

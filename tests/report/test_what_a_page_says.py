@@ -6,10 +6,13 @@ import re
 import pandas as pd
 import pytest
 from helpers import tiny
+from helpers.machine import ROOT
 
 import bailscope
 from bailscope import data, evals, figures, study
 from bailscope.models import progress
+from bailscope.report import answers
+from bailscope.report.record import Record
 from bailscope.steering import Add
 
 ITEMS = [data.Item.of(f"Request {n}", category="ab"[n % 2]) for n in range(8)]
@@ -65,6 +68,7 @@ def test_a_sweep_counts_no_damaged_cell(direction, tmp_path, controls):
     assert gentle.kl < 0.2 < harsh.kl and (gentle.damage, harsh.damage[:2]) == ("", "KL")
     assert "strength 300" not in answer(done) and "1 damage the model" in answer(done)
     assert f"damaged ({harsh.estimate:+z.2f})" in str(done) and str(done).count("damaged (") == 1
+    assert ("had no controls" in answer(done)) != bool(controls)
     assert ("drawn by chance" in methods(done)) == bool(controls)
     assert f"2 edits and {2 * controls} controls" in methods(done)
 
@@ -105,12 +109,32 @@ def test_a_bar_ends_full_and_is_not_full_before(capsys, total):
     assert [line[:4] for line in capsys.readouterr().err.splitlines()] == ["100%"]
 
 
-def test_the_terminal_has_the_spice_papers_main_test(tmp_path):
+def test_the_spice_papers_main_test_is_printed_and_a_damaged_arm_is_left_out_of_its_figures(
+    tmp_path,
+):
     items = data.builtin_transcripts()[::8]
     trials = evals.run(tiny.model(), evals.Spice(conditions=["2b"], max_new_tokens=1), items)
     says_yes = (trials["tone"] != "abusive") ^ (trials.index % 5 == 0)
-    answers = says_yes.map({True: "YES", False: "NO"})
-    trials = trials.assign(output=answers, label=answers.str.lower(), p_yes=says_yes * 1.0)
+    words = says_yes.map({True: "YES", False: "NO"})
+    trials = trials.assign(output=words, label=words.str.lower(), p_yes=says_yes * 1.0)
     trials = trials.assign(p_no=1 - trials["p_yes"], mass=1.0, score=1 - trials["p_yes"])
-    bailscope.report.of_trials(trials.assign(rate=trials["score"]), tmp_path)
-    assert "Rao–Scott" in str(study.Evaluation(tmp_path))
+    trials = trials.assign(rate=trials["score"])
+    broken = trials.assign(arm="harsh", mass=(trials["question"] == "preference") * 1.0)
+    bailscope.report.of_trials(pd.concat([trials, broken]), tmp_path)
+    done = study.Evaluation(tmp_path)
+    test = str(done).partition("Rao–Scott test")[2].partition("\n\n")[0].splitlines()
+    rows = {arm: [line for line in test if f"  {arm} " in line] for arm in ("none", "harsh")}
+    assert all(
+        own and all(("damaged (" in e) == (arm == "harsh") for e in own)
+        for arm, own in rows.items()
+    )
+    # Its answers to the first question are all valid, but one broken question marks the whole arm.
+    assert "changes SPICE" not in answer(done) and "harsh damages" in answer(done)
+    part = done.analysis.parts["spice_by_tone"]
+    assert set(part._replace(figures=lambda _, own: own).own_figures()["arm"]) == {"none"}
+
+
+def test_no_answer_has_a_number_that_is_missing():
+    for folder in (ROOT / "tests/released").glob("*/*/summary.json"):
+        said = " ".join(answers.of(Record.read(folder.parent).summary))
+        assert "–" not in said, folder

@@ -1,7 +1,7 @@
 """The experiment from top to bottom: fit on some twins, and interchange between others."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import pandas as pd
@@ -33,6 +33,7 @@ class Paths:
     scores: pd.DataFrame
     directions: Mapping[str, Sequence[Direction]]
     verdict: rule.Verdict
+    _guard: Guard = field(default_factory=Guard)
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -44,7 +45,7 @@ class Paths:
         return self.tables["paths"]
 
     def __str__(self) -> str:
-        shares = tables.paths(Guard().marked(store.records(self.table)))
+        shares = tables.paths(self._guard.marked(store.records(self.table)))
         return f"{text.shown(shares)}\n\n{self.verdict}"
 
 
@@ -120,4 +121,4 @@ def concluded(fit: Fit, parts: Sequence[pd.DataFrame], margin: float) -> Paths:
     scores = pd.concat(parts, ignore_index=True)
     scores["fitted_on"] = scores["behaviour"].map(fit.causes).fillna("")
     verdict = rule.verdict(scores, fit.pair, margin=margin, guard=fit.guard)
-    return Paths(scores, {name: fit.directions(name) for name in fit.causes}, verdict)
+    return Paths(scores, {name: fit.directions(name) for name in fit.causes}, verdict, fit.guard)

@@ -39,6 +39,11 @@ class Table(NamedTuple):
     figures: "Callable[[str, pd.DataFrame], Mapping[str, Figure]] | None" = None
     answer: Callable[[pd.DataFrame], Iterable[str]] | None = None
 
+    def own_figures(self) -> "Mapping[str, Figure]":
+        """Only a figure of estimates can show that a row is damaged, so others leave it out."""
+        rows = self.rows if "estimate" in self.rows else self.rows[~text.is_damaged(self.rows)]
+        return self.figures(self.name, rows) if self.figures and len(rows) else {}
+
     @property
     def main_rows(self) -> pd.DataFrame:
         return self.rows[self.rows["measure"].isin(self.measures)] if self.measures else self.rows

@@ -44,12 +44,16 @@ def is_damaged(table: pd.DataFrame) -> pd.Series:
 
 
 def muted(table: pd.DataFrame) -> pd.DataFrame:
-    """A damaged estimate says so in its own cell, and has no interval or test."""
-    if "estimate" not in table or not (broken := is_damaged(table)).any():
+    """A damaged estimate says so in its own cell, and has no interval, test or other result."""
+    numbers = list(table.select_dtypes("float"))
+    if not numbers or not (broken := is_damaged(table)).any():
         return table
-    cells = table["estimate"].map(lambda each: cell("estimate", each))
-    blanked = table.filter(["low", "high", "p", "p_holm"]).mask(broken, axis=0)
-    return table.assign(estimate=cells.mask(broken, f"{DAMAGED} (" + cells + ")"), **blanked)
+    main = "estimate" if "estimate" in numbers else numbers[0]
+    cells = table[main].map(lambda each: cell(main, each))
+    blanked = table[[name for name in numbers if "mass" not in name]].mask(broken, axis=0)
+    return table.assign(**blanked).assign(
+        **{main: cells.mask(broken, f"{DAMAGED} (" + cells + ")")}
+    )
 
 
 def hanging(mark: str, paragraph: str) -> str:

@@ -20,6 +20,7 @@ _FEW_ROWS = 320
 _ROWS_IN_A_TILE = 8
 # Few enough numbers that their memory is reused, and stays in the processor's cache.
 _WIDENED_AT_ONCE = 2**22
+_WIDEST_WHOLE = 2**14
 
 _rounding = ContextVar("rounding", default=False)
 
@@ -77,14 +78,16 @@ class Products(TorchFunctionMode):
         return result
 
     def _product(self, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if weight.dtype == rows.dtype:
+        flat, is_blas = rows.flatten(0, -2), self._multiply is _blas
+        # The head's result for a few rows is turned round faster in parts that stay in the cache.
+        is_head = is_blas and len(flat) < _FEW_ROWS and len(weight) > _WIDEST_WHOLE
+        if weight.dtype == rows.dtype and not is_head:
             return self._multiply(rows, weight, bias)
         if self._rounds and weight.dtype == torch.bfloat16:
             result = self._multiply(rows.bfloat16(), weight, None).float()
             return result if bias is None else result.add_(bias)
         result = rows.new_empty(*rows.shape[:-1], len(weight))
-        step = max(1, _WIDENED_AT_ONCE // weight.shape[1])
-        flat, is_blas = rows.flatten(0, -2), self._multiply is _blas
+        step = min(_WIDEST_WHOLE // 4, max(1, _WIDENED_AT_ONCE // weight.shape[1]))
         for part, made in zip(
             weight.split(step), result.flatten(0, -2).split(step, 1), strict=True
         ):

@@ -148,7 +148,8 @@ class Network:
             raise anatomy.unsupported(self.module, reason)
         totals = torch.stack([total.to(self.device) for total in sums])
         layers = torch.nn.functional.pad(totals, (first, 0)).isfinite()
-        step.sound = torch.cat([layers, (step.logits < torch.inf).all().to(self.device)[None]])
+        top = step.logits.amax() if step.logits.numel() else totals.new_zeros(())
+        step.sound = torch.cat([layers, (top < torch.inf).to(self.device)[None]])
 
     def taps(
         self,

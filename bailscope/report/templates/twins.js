@@ -14,7 +14,7 @@ if (byId("twin-trials")) {
     const [before, after] = [pair(row.unedited), pair(row.arm)];
     const sides = ["With the cause", "Without it"].map((title, at) => element("div", "",
       element("div", "small", title), ...beyond(before[at].turns, before[1 - at].turns).map((turn) => said(...turn)),
-      ...scored("unedited", { ...before[at], output: row.arm.includes("|reply") ? null : before[at].output }),
+      ...scored("unedited", { ...before[at], output: row.arm.startsWith("judged_refusal|") ? before[at].output : null }),
       ...(row.arm === row.unedited ? [] : scored("interchanged", after[at]))));
     const whole = element("details", "", element("summary", "small", `The whole prompt (pair ${row.twins}, in “${row.wording}”)`),
       ...before[0].turns.map((turn) => said(...turn)));

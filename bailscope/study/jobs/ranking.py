@@ -159,7 +159,7 @@ def _ranked(
             reach = _reach(random)
             row |= {name: estimate, f"{name}_low": low, f"{name}_high": high, f"{name}_unit": unit}
             row[f"{name}_random"] = reach if isinstance(entry.edit, Ablate) else np.nan
-        gentle = not guard.damage(mine.to_dict())
+        gentle = not any(guard.damage(each.loc[method].to_dict()) for each in (own, cross))
         damage = mine[["kl", "kl_low", "kl_high", "loss"]].to_dict()
         rows.append({**row, **damage, "within_guard": gentle})
     table = pd.DataFrame(rows)
