@@ -91,7 +91,7 @@ def _methods(summary: Summary) -> Iterator[str]:
         change = f"{with_interval(best, tables.ends('own'))} in {best['own_unit']}"
         yield f"Of the methods that do no damage, {best['method']} comes first, with {change}."
     else:
-        yield "No method had a measured effect without damage."
+        yield "No method gave a direction with a measured effect and no damage."
 
 
 def _checkpoints(summary: Summary) -> Iterator[str]:

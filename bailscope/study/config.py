@@ -46,7 +46,7 @@ def read_config(path: store.PathLike, preset: str | Preset | None = None) -> dic
 def as_command(given: Mapping[str, Any]) -> dict[str, list[str]]:
     """The arguments of `study.run` as flags and their values, from which a report makes the next
     command. What only Python can hold gets a placeholder, and no address is kept."""
-    flags = {}
+    flags: dict[str, list[str]] = {}
     for name, value in given.items():
         if value is None or value is False or name in ("progress", "ray"):
             continue

@@ -154,7 +154,7 @@ def _unusual(figure: Figure) -> dict[Text, set[int]]:
 def _find_fonts(figure: Figure) -> None:
     """A character that no font here has is spelled out, as it would be drawn as a box."""
     installed = [e for e in font_manager.fontManager.ttflist if "Last Resort" not in e.name]
-    names = {}
+    names: dict[int, str] = {}
     for each, lacking in _unusual(figure).items():
         able = {font.name: font.fname for font in installed if lacking & _characters(font.fname)}
         each.set_fontfamily(["DejaVu Sans", *sorted(able)])
