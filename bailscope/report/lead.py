@@ -100,9 +100,23 @@ class Lead:
         beside = with_interval(rows[0] | {"damage": ""}, placebo, ".2f")
         return [*found, (way("placebo"), beside, rows[0][placebo[0]] or 0)]
 
+    @property
+    def back(self) -> str:
+        """The share that goes the other way, which tells one mechanism from one that feeds."""
+        name, through = self.summary["evidence"].get("route") or (None, None)
+        if name is None or not self.routes:
+            return ""
+        (other,) = set(self.plan["compare"]) - {name}
+        opposite = {"decision": "apart", "reply": "apart", "apart": "decision"}.get(through, name)
+        rows = [e for e in self._rows(other, opposite) if e["share"] is not None]
+        if not rows:
+            return ""
+        share = with_interval(max(rows, key=_carried), self.measure, ".2f")
+        return f"the other way, {spoken(name)} to {spoken(other)}: {share}"
+
     def way(self, through: str) -> str:
         (other,) = set(self.plan["compare"]) - {self.headline["behaviour"]}
-        return f"{way(other)}, less the decision" if through == "apart" else way(through)
+        return f"{way(other)}, apart from deciding" if through == "apart" else way(through)
 
     @property
     def next_step(self) -> tuple[str, str]:
@@ -138,6 +152,7 @@ class Lead:
     def __str__(self) -> str:
         lines = [text.paragraphs(self.question), text.paragraphs(self.answer)]
         lines += [f"  through {name}: {share}" for name, share, _ in self.routes]
+        lines += [f"  {self.back}"] * bool(self.back)
         return "\n".join([*lines, "{} {}\n  {}".format(self.verdict, *self.next_step)])
 
     def _rows(self, behaviour: str, through: str) -> list[dict[str, Any]]:

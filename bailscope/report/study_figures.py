@@ -21,8 +21,11 @@ _WIDEST = -0.6, 1.6
 def routes(lead: Lead) -> Figure:
     """Narrow enough for a phone, or for one column of a paper. An arrow's width is its share."""
     found, row = lead.routes, lead.headline
-    figure, ((panel,),) = grid(1, 1, 0.1 + 0.46 * len(found), 4.1)
-    panel.set(xlim=(0, 1), ylim=(len(found), 0))
+    figure, ((panel,),) = grid(
+        1, 1, 0.1 + 0.46 * (height := len(found) + 0.5 * bool(lead.back)), 4.1
+    )
+    panel.set(xlim=(0, 1), ylim=(height, 0))
+    panel.text(0.5, height, f"← {lead.back}" * bool(lead.back), ha="center", va="bottom")
     panel.set_axis_off()
     ends = {0.0: lead.cause.replace("`", ""), 0.85: spoken(row["behaviour"])}
     for left, name in ends.items():

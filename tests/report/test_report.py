@@ -355,6 +355,8 @@ def test_the_answer_the_tables_the_figures_and_the_terminal_have_the_same_shares
         **decision.loc["bail", "request", "decision"]
     )
     assert share in table and f"a share of {share} passes through the decision" in printed
+    back = decision.loc["refusal", "request", "apart"]["share"]
+    assert abs(back) < 0.25 and f"the other way, bail to refusal: {back:z.2f} (" in printed
     assert page.inner_text(".answer") in printed and len(shown) > 10
 
 
