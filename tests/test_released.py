@@ -34,6 +34,7 @@ def release(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "release")
 
 
+@pytest.mark.slow
 def test_its_script_runs_with_the_changelogs_upgrade_steps(release, tmp_path, monkeypatch, capsys):
     script = (release / "script.py").read_text()
     for old, new in UPGRADES.items():

@@ -31,7 +31,7 @@ from bailscope.report.lead import Lead
 from bailscope.report.record import Record
 from bailscope.study import notes
 
-pytestmark = pytest.mark.rendered
+pytestmark = [pytest.mark.rendered, pytest.mark.slow]
 
 SCRIPT = "</script><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 FORMULA = "=SUM(A1:A9) $x^2$ \\input{a} 50% & _"
@@ -118,7 +118,6 @@ def wordiest(done, tmp_path_factory):
     return study.Study(folder)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("size", [(1280, 640), (375, 667)])
 @pytest.mark.parametrize("run", ["done", "wordiest"])
 @pytest.mark.parametrize("program", ["chromium", "firefox"])
@@ -141,7 +140,6 @@ def test_the_first_screen_has_the_whole_answer_in_150_words(opened, run, size, p
     assert len(str(run).splitlines()) <= 12 and str(run).endswith(str(run.report))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("program", ["chromium", "firefox"])
 def test_back_undoes_a_filter_and_a_choice_of_twins(opened, done, program, request):
     is_firefox = program == "firefox"
@@ -313,7 +311,6 @@ def test_a_scan_by_probe_is_sorted_by_its_score(tmp_path):
     assert shown != pytest.approx(list(turns["probe"]), abs=0.01)
 
 
-@pytest.mark.slow
 def test_twenty_thousand_trials_make_a_small_page_with_few_elements(opened, hostile, tmp_path):
     folder = shutil.copytree(hostile, tmp_path / "run")
     few = store.read_table(folder / "trials.parquet")
@@ -457,7 +454,6 @@ def test_many_categories_in_any_script_are_sorted_and_keep_their_figure(opened, 
     assert "暴力的内容" in drawn and drawn.count("one line") == 44 and "…" not in drawn
 
 
-@pytest.mark.slow
 def test_a_page_follows_dark_mode_keeps_row_names_in_view_and_prints_whole(opened, done):
     page = opened(done.folder, width=375)
     page.emulate_media(color_scheme="dark")
@@ -473,7 +469,6 @@ def test_a_page_follows_dark_mode_keeps_row_names_in_view_and_prints_whole(opene
     )
 
 
-@pytest.mark.slow
 def test_every_latex_table_fits_a_page(done, hostile, tmp_path):
     require(shutil.which("pdflatex"), "pdfLaTeX is not installed")
     wide = [["W" * 90, "a b " * 80, *["-1234.5678 (-2345.6789 to +123.4567)"] * 12]] * 9

@@ -28,6 +28,7 @@ def common(known, tmp_path):
     return {"wording": known.wording, "out": tmp_path / "run", "progress": False}
 
 
+@pytest.mark.slow
 def test_a_sweep_finds_the_planted_layers_and_scales_with_the_part_removed(
     known, common, monkeypatch
 ):
