@@ -103,8 +103,8 @@ class Lead:
     @property
     def back(self) -> str:
         """The share that goes the other way, which tells one mechanism from one that feeds."""
-        name, through = self.summary["evidence"].get("route") or (None, None)
-        if name is None or not self.routes:
+        name, through = self.summary["evidence"].get("route") or ("", "")
+        if not name or not self.routes:
             return ""
         (other,) = set(self.plan["compare"]) - {name}
         opposite = {"decision": "apart", "reply": "apart", "apart": "decision"}.get(through, name)
