@@ -22,6 +22,10 @@ from bailscope.base.errors import BailscopeError
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 Count = Annotated[int, Field(gt=0)]
+# A flag gives every position or place as text, and some of them are numbers.
+NameOrNumber = Annotated[
+    int | str, BeforeValidator(lambda e: int(e) if str(e).removeprefix("-").isdecimal() else e)
+]
 # For a field that is a tuple, and may be given one value alone.
 OneOrMore = BeforeValidator(
     lambda given: (

@@ -83,7 +83,7 @@ class Lead:
         if own["share"] is None or own["damage"]:
             return []
         placebo = ends("placebo" if measure == SHARE else "placebo_restored")
-        others = [*set(self.plan["compare"]) - {own["behaviour"]}, "reply"]
+        others = [self._other, "reply"]
         # Of course refusal passes through the decision to refuse.
         others.insert(1, "apart" if own["behaviour"] == "refusal" else "decision")
         rows = [each for name in others for each in self._rows(own["behaviour"], name)]
@@ -104,19 +104,17 @@ class Lead:
     def back(self) -> str:
         """The share that goes the other way, which tells one mechanism from one that feeds."""
         name, through = self.summary["evidence"].get("route") or ("", "")
-        if not name or not self.routes:
+        if name != self.headline["behaviour"] or not self.routes:
             return ""
-        (other,) = set(self.plan["compare"]) - {name}
         opposite = {"decision": "apart", "reply": "apart", "apart": "decision"}.get(through, name)
-        rows = [e for e in self._rows(other, opposite) if e["share"] is not None]
+        rows = [e for e in self._rows(self._other, opposite) if e["share"] is not None]
         if not rows:
             return ""
         share = with_interval(max(rows, key=_carried), self.measure, ".2f")
-        return f"the other way, {spoken(name)} to {spoken(other)}: {share}"
+        return f"the other way, {spoken(name)} to {spoken(self._other)}: {share}"
 
     def way(self, through: str) -> str:
-        (other,) = set(self.plan["compare"]) - {self.headline["behaviour"]}
-        return f"{way(other)}, apart from deciding" if through == "apart" else way(through)
+        return f"{way(self._other)}, apart from deciding" if through == "apart" else way(through)
 
     @property
     def next_step(self) -> tuple[str, str]:
@@ -154,6 +152,12 @@ class Lead:
         lines += [f"  through {name}: {share}" for name, share, _ in self.routes]
         lines += [f"  {self.back}"] * bool(self.back)
         return "\n".join([*lines, "{} {}\n  {}".format(self.verdict, *self.next_step)])
+
+    @property
+    def _other(self) -> str:
+        """The compared behaviour that the headline is not about."""
+        (other,) = set(self.plan["compare"]) - {self.headline["behaviour"]}
+        return other
 
     def _rows(self, behaviour: str, through: str) -> list[dict[str, Any]]:
         every = (*self.summary["paths"], *self.summary["decision"])

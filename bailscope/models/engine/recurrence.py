@@ -19,9 +19,9 @@ _NAME = "torch_recurrent_gated_delta_rule"
 State = Float[Tensor, "row head d_key d_value"]
 
 
-def stand_ins(blocks: nn.Module) -> dict[ModuleType, dict[str, Callable[..., Any]]]:
+def stand_ins(model: nn.Module) -> dict[ModuleType, dict[str, Callable[..., Any]]]:
     """By the Python module that defines it, a function to call in place of transformers' own."""
-    homes = {sys.modules.get(type(part).__module__) for part in blocks.modules()}
+    homes = {sys.modules.get(type(part).__module__) for part in model.modules()}
     return {
         home: {_NAME: partial(_step, getattr(home, _NAME))}
         for home in homes

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 import bailscope
 from bailscope import evals
 from bailscope.base import option_names, runs, store
 from bailscope.base.errors import BailscopeError
-from bailscope.base.options import Count, OneOrMore, Option
+from bailscope.base.options import Count, NameOrNumber, OneOrMore, Option
 from bailscope.base.summaries import PatchingSummary
 from bailscope.data.items import builtin_conversations
 from bailscope.data.twins import CAUSES, twins_in
@@ -26,8 +26,7 @@ from bailscope.study.settings import Run
 if TYPE_CHECKING:
     from bailscope.models.model import Model
 
-_NUMBERED = BeforeValidator(lambda e: int(e) if str(e).removeprefix("-").isdecimal() else e)
-_Places = Annotated[tuple[Annotated[int | str, _NUMBERED], ...], OneOrMore, Field(min_length=1)]
+_Places = Annotated[tuple[NameOrNumber, ...], OneOrMore, Field(min_length=1)]
 
 
 class PatchSettings(Run):

@@ -10,13 +10,13 @@ from itertools import product
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 
 import pandas as pd
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 import bailscope
 from bailscope import evals, stats
 from bailscope.base import option_names, runs, store
 from bailscope.base.errors import BailscopeError
-from bailscope.base.options import Count, OneOrMore, Option
+from bailscope.base.options import Count, NameOrNumber, OneOrMore, Option
 from bailscope.base.summaries import SweepSummary
 from bailscope.comparison.edit_options import Controlled, as_direction
 from bailscope.data.items import Item, builtin_conversations
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 
 _MOST_ARMS = 100_000
 _SEVERAL: dict[str, Any] = {"nargs": "+", "group": "the grid"}
-_NUMBERED = BeforeValidator(lambda each: int(each) if str(each).lstrip("-").isdigit() else each)
 
 
 class SweepSettings(Controlled, Sampled):
@@ -58,7 +57,7 @@ class SweepSettings(Controlled, Sampled):
         Option("where to edit (default: the direction's own)", **_SEVERAL),
     ] = ()
     positions: Annotated[
-        tuple[Annotated[int | str, _NUMBERED], ...],
+        tuple[NameOrNumber, ...],
         OneOrMore,
         Field(min_length=1),
         Option("such as all (default) or prompt_end", type=str, metavar="NAME", **_SEVERAL),
