@@ -87,7 +87,8 @@ def _patching(summary: Summary) -> Iterator[str]:
 
 
 def _methods(summary: Summary) -> Iterator[str]:
-    if best := next((e for e in summary["ranking"] if e["within_guard"] and e["own"]), None):
+    sound = (e for e in summary["ranking"] if e["within_guard"] and e["own"] is not None)
+    if best := next(sound, None):
         change = f"{with_interval(best, tables.ends('own'))} in {best['own_unit']}"
         yield f"Of the methods that do no damage, {best['method']} comes first, with {change}."
     else:

@@ -153,7 +153,7 @@ def methods(ranking: Records) -> pd.DataFrame:
                 for label, text in {
                     f"{name} effect ({each[f'{name}_unit']})": with_interval(each, ends(name)),
                     f"{name}, at random": "±" + number(each[f"{name}_random"])
-                    if each[f"{name}_random"]
+                    if each[f"{name}_random"] is not None
                     else numerals.MISSING,
                 }.items()
             },

@@ -11,7 +11,7 @@ from helpers.machine import ROOT
 import bailscope
 from bailscope import data, evals, figures, study
 from bailscope.models import progress
-from bailscope.report import answers
+from bailscope.report import answers, tables
 from bailscope.report.record import Record
 from bailscope.steering import Add
 
@@ -138,3 +138,11 @@ def test_no_answer_has_a_number_that_is_missing():
     for folder in (ROOT / "tests/released").glob("*/*/summary.json"):
         said = " ".join(answers.of(Record.read(folder.parent).summary))
         assert "–" not in said, folder
+
+
+def test_an_effect_of_exactly_zero_is_not_taken_for_a_missing_one():
+    summary = Record.read(ROOT / "tests/released/0.2.0/methods").summary
+    row = summary["ranking"][0] | {"within_guard": True, "damage": "", "own_random": 0.0}
+    ranking = [row | {"method": "first", "own": 0.0}, row | {"method": "second", "own": 0.5}]
+    assert "first comes first" in answers.of(summary | {"ranking": ranking})[0]
+    assert list(tables.methods(ranking)["own, at random"]) == ["±0.00"] * 2
