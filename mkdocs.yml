@@ -43,8 +43,6 @@ nav:
       - checkpoints.md
       - disagreements.md
       - scan.md
-      - logs.md
-      - monitors.md
       - methods.md
   - Your own work:
       - scripting.md
@@ -55,7 +53,6 @@ nav:
   - Reference:
       - statistics.md
       - paired-effects.md
-      - effects-by-tag.md
       - files.md
       - data.md
       - validation.md
