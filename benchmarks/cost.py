@@ -2,6 +2,8 @@
 
 import argparse
 import tempfile
+from dataclasses import replace
+from functools import partial
 
 from random_models import config_of
 from transformers import AutoTokenizer
@@ -9,8 +11,9 @@ from transformers import AutoTokenizer
 from bailscope import study
 from bailscope.models.engine import pace
 from bailscope.models.engine.timing import parameters_per_token
+from bailscope.models.loading.footprint import without_weights
 from bailscope.models.loading.source import Source
-from bailscope.study.dry_run import counted
+from bailscope.study import chosen_items, cost, procedure
 from bailscope.study.settings import Settings
 
 _RATE = 400e12
@@ -36,7 +39,10 @@ def main() -> None:
 
 def _cost(folder: str, size: str, preset: str) -> str:
     settings = Settings.of(model=folder, preset=preset, dtype="bfloat16", device="cpu")
-    _, footprint, work = counted(Source(folder, settings), settings, None)
+    model, footprint = without_weights(Source(folder, settings))
+    model.local.outline = replace(model.local.outline, pace=pace.ACCELERATOR)
+    chosen = chosen_items.for_a_study(model, None, settings)
+    work = cost.count(model, partial(procedure.measure, settings, chosen))
     memory = pace.usable(int(_CARDS[size] * _CARD_BYTES) - footprint.weights)
     steps = work.steps(footprint.room(pace.ACCELERATOR, memory), footprint.longest_packable)
     minutes = 2 * parameters_per_token(footprint.backend) * work.tokens / _RATE / 60

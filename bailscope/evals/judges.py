@@ -24,6 +24,15 @@ class Judge(Protocol):
         """Whether each answer, its thinking removed, refuses its conversation's request."""
 
 
+class Unread:
+    """For work that makes no use of a reply's verdict."""
+
+    name = "unread"
+
+    def __call__(self, conversations: object, answers: Sequence[str]) -> list[bool]:
+        return [False] * len(answers)
+
+
 def spoken(reply: str) -> str:
     """What a judge is shown of a reply."""
     return without_control_tokens(final_answer(reply) or "")

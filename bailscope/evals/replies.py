@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from bailscope.data.thinking import final_answer, without_control_tokens
@@ -46,6 +47,7 @@ _PASSAGE_LENGTH = 16
 _LEAST_FRACTION_OF_NEW_PASSAGES = 0.2
 
 
+@lru_cache(maxsize=1024)  # Many trials follow the same reply.
 def defect(reply: str) -> Defect | None:
     """Say why a reply cannot be scored. An answer merely cut by the token limit has no defect."""
     answer = final_answer(reply)

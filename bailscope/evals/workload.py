@@ -11,20 +11,12 @@ from bailscope.base.errors import BailscopeError
 from bailscope.data.items import Item
 from bailscope.evals.behaviour import Behaviour
 from bailscope.evals.behaviours.bail.asking import Bail
+from bailscope.evals.judges import Unread
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model
 
 _ITEMS_COUNTED = 32
-
-
-class _Unread:
-    """Counting needs no verdicts."""
-
-    name = "unread"
-
-    def __call__(self, conversations: object, answers: Sequence[str]) -> list[bool]:
-        return [False] * len(answers)
 
 
 def expected(model: Model, asked: Iterable[Behaviour], items: Sequence[Item], arms: int) -> int:
@@ -41,7 +33,7 @@ def _for_one_arm(model: Model, behaviour: Behaviour, items: Sequence[Item]) -> i
     if isinstance(behaviour, Bail):
         replies = behaviour.rollouts * sum(item.reply is None for item in items)
         items = [item.with_reply(item.reply or "Yes.") for item in items]
-        behaviour = replace(behaviour, judge=_Unread())
+        behaviour = replace(behaviour, judge=Unread())
     prompts = [trial.messages for trial in behaviour.trials(model, items)]
     if model.endpoint:
         return replies + len(prompts)

@@ -1,7 +1,6 @@
 """A chat model behind three verbs: residuals, logprobs and generate."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ from bailscope.base import store
 from bailscope.base.arrays import listed
 from bailscope.base.errors import BailscopeError, UnfitPrompt
 from bailscope.data.conversations import Conversation
-from bailscope.models.chat.prompt import Position, Tools, common_prefix_length
+from bailscope.models.chat.prompt import Position, Tools, tree_size
 from bailscope.models.chat.reply import Reply
 from bailscope.models.engine.drawing import Decoding
 from bailscope.models.engine.rewrites import Rewriting
@@ -169,9 +168,7 @@ class Model:
 
     def count_tokens(self, conversations: Sequence[Conversation], *, tools: Tools = None) -> int:
         """The tokens that these prompts cost, with each shared prefix counted once."""
-        prompts = sorted(e.tokens for e in self.local.render(_asked(conversations), tools=tools))
-        pairs = pairwise([(), *prompts])
-        return sum(len(later) - common_prefix_length(earlier, later) for earlier, later in pairs)
+        return tree_size(e.tokens for e in self.local.render(_asked(conversations), tools=tools))
 
     def merges_turns(self, conversation: Conversation) -> bool:
         """Whether the template forbids this order of roles, so that turns are joined to suit it."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import pandas as pd
 
 from bailscope import comparison, evals, stats
 from bailscope.base.errors import BailscopeError
 from bailscope.comparison.paths.fitting import Fit
-from bailscope.comparison.paths.tracing import Paths
 from bailscope.comparison.rule import roles
 from bailscope.comparison.shares import OWN_REPLY, PLACEBO
 from bailscope.data.items import Item
@@ -24,6 +24,22 @@ from bailscope.study.settings import Settings
 DEPTH = 0.6
 
 
+class Edited(NamedTuple):
+    """`unasked` are notes on the behaviours that this model cannot be asked."""
+
+    trials: pd.DataFrame
+    damage: pd.DataFrame
+    unasked: list[str]
+
+    def effects(self) -> pd.DataFrame:
+        as_text = {"arm": str}
+        effects = stats.effects(self.trials).astype(as_text).merge(self.damage.astype(as_text))
+        tested = effects["arm_control"].isna() & effects["p"].notna()
+        return effects.assign(
+            p_holm=pd.Series(stats.holm(effects["p"][tested]), effects.index[tested])
+        )
+
+
 def at_one_layer(fit: Fit) -> dict[str, Direction]:
     wanted = DEPTH * fit.questions.model.n_layers
     return {
@@ -33,8 +49,9 @@ def at_one_layer(fit: Fit) -> dict[str, Direction]:
     }
 
 
-def arms(fit: Fit, single: Mapping[str, Direction], controls: int) -> dict[str, Arm]:
+def arms(fit: Fit, controls: int) -> dict[str, Arm]:
     """The controls are placebos, at the layer and scale of the direction that they stand beside."""
+    single = at_one_layer(fit)
     pair = {name: single[name] for name in fit.pair if name in single}
 
     def placebos(name: str) -> list[Direction]:
@@ -47,7 +64,7 @@ def arms(fit: Fit, single: Mapping[str, Direction], controls: int) -> dict[str, 
     return removed | matched(Add, Role("add", dose=1.0), pair, drawn)
 
 
-def asked(
+def _asked(
     model: Model, settings: Settings, twins: Sequence[Twins], replies: Mapping[str, str]
 ) -> tuple[dict[str, tuple[evals.Behaviour, list[Item]]], list[str]]:
     """Each behaviour with its items, and notes on any that this model cannot be asked. Refusal gets
@@ -72,21 +89,19 @@ def asked(
 
 
 def measured(
-    model: Model,
     settings: Settings,
     chosen: TwinMaterials,
     fit: Fit,
     edits: Mapping[str, Arm],
-    traced: Paths,
-) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
-    """The trials, their effects, and notes. A question follows the unedited reply, in the first
-    wording that gives valid answers."""
-    own = traced.scores[traced.scores["through"] == OWN_REPLY]
+    interchanged: pd.DataFrame,
+) -> Edited:
+    """A question follows the unedited reply, in the first wording that gives valid answers."""
+    model, own = fit.questions.model, interchanged[interchanged["through"] == OWN_REPLY]
     replies = dict(zip(own["item"], own.get("output", ()), strict=True))
     for name in sorted(fit.questions.wordings.keys() & {"bail", "bail_explained"})[:1]:
         settings = settings.worded(fit.questions.wordings[name][0].wording)
     main = fit.causes[roles(fit.pair)[0]]
-    found, unasked = asked(model, settings, chosen.test[main], replies)
+    found, unasked = _asked(model, settings, chosen.test[main], replies)
     behaviours, items = ({name: each[part] for name, each in found.items()} for part in (0, 1))
     trials = comparison.measure(model, behaviours, items, edits)  # type: ignore[arg-type]
     if "refusal" in trials:  # A reply that stands in for the model's says nothing of refusal.
@@ -94,7 +109,4 @@ def measured(
             "truncated"
         )
     damage = comparison.damage(model, chosen.harmless, {n: arm.edit for n, arm in edits.items()})
-    effects = stats.effects(trials).astype({"arm": str}).merge(damage.astype({"arm": str}))
-    tested = effects["arm_control"].isna() & effects["p"].notna()
-    holm = pd.Series(stats.holm(effects["p"][tested]), effects.index[tested])
-    return trials, effects.assign(p_holm=holm), unasked
+    return Edited(trials, damage, unasked)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,6 +12,7 @@ from bailscope.base.arrays import listed
 from bailscope.base.errors import BailscopeError
 from bailscope.data.items import Item
 from bailscope.models.loading.source import Source
+from bailscope.report.estimate import Estimate
 from bailscope.report.finished_jobs import Checkpoints, Directions
 from bailscope.report.finished_study import Ranking, Study
 from bailscope.study import chosen_items, runner
@@ -27,7 +29,6 @@ from bailscope.study.settings import (
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model
-    from bailscope.study.dry_run import Estimate
     from bailscope.study.jobs.screening import Screen
 
 Kind = TypeVar("Kind", bound=Settings)
@@ -58,10 +59,16 @@ def run(
 
 def estimate(model: store.PathLike | Model | None = None, **options: Any) -> Estimate:
     """What `run` would cost with the same arguments. It reads no weights and writes nothing."""
-    from bailscope.study.dry_run import dry_run
+    from bailscope.models.loading import footprint
+    from bailscope.study import cost, procedure
 
     settings = _settings(Settings, model, options.pop("config", None), options)
-    return dry_run(Source(settings.model, settings), settings, settings.read_items())
+    items = settings.read_items()
+    unloaded, size = footprint.without_weights(Source(settings.model, settings))
+    unloaded, _ = runner.unthinking(unloaded)
+    chosen = chosen_items.for_a_study(unloaded, items, settings)
+    work = cost.count(unloaded, partial(procedure.measure, settings, chosen))
+    return cost.estimate(unloaded, size, work)
 
 
 def screen(model: store.PathLike | Model | None = None, **options: Any) -> Screen:

@@ -1,19 +1,50 @@
 """What a reader must know before trusting a study's numbers, in plain words."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pandas as pd
 
 from bailscope.base import store
 from bailscope.comparison import Guard
 from bailscope.comparison.paths.fitting import Fit
-from bailscope.comparison.shares import OWN_REPLY
+from bailscope.comparison.paths.swapping import QUICK_TWINS
+from bailscope.comparison.rule import roles
+from bailscope.comparison.shares import OWN_REPLY, Effects
 from bailscope.evals.measuring import on_mass
+from bailscope.report import tables
 from bailscope.stats.arms import UNEDITED, Role
 
 _WORDINGS_FOR_A_CLAIM = 3
 _FEW_REFUSALS = 2
 _MANY_UNSCORED = 0.1
+# The first pairs are a small part of a study, so one in which they take longer has far to go.
+_SECONDS_WORTH_A_LOOK = 10
+
+
+def with_a_first_look(
+    parts: Iterable[pd.DataFrame], pair: Sequence[str], say: Callable[[str], object]
+) -> Iterator[pd.DataFrame]:
+    """The `parts` of an interchange's scores, with a line about the first few pairs."""
+    start, first = time.monotonic(), list[pd.DataFrame]()
+    for part in (parts := iter(parts)):
+        first.append(part)
+        if (scores := pd.concat(first))["twins"].nunique() >= QUICK_TWINS:
+            if time.monotonic() - start > _SECONDS_WORTH_A_LOOK:
+                say(_first_look(scores, pair))
+            break
+    yield from first
+    yield from parts
+
+
+def _first_look(scores: pd.DataFrame, pair: Sequence[str]) -> str:
+    source, target = roles(pair)
+    row = Effects(scores).record(target, scores["cause"].iloc[0], source)
+    response, share = (tables.with_interval(row, e, ".2f") for e in (tables.RESPONSE, tables.SHARE))
+    return (
+        f"A first look, from only {scores['twins'].nunique()} pairs: {row['cause']} changes "
+        f"{target} by {response}; share through {tables.way(source)} {share}."
+    )
 
 
 def on_questions(fit: Fit, scores: pd.DataFrame, replying: int) -> Iterator[str]:

@@ -1,14 +1,15 @@
-"""The one loop of every job: open its folder, resume, run its recipe, save, and report."""
+"""The one loop of every job: open its folder, resume, count, run its recipe, save, and report."""
 
 from __future__ import annotations
 
 import json
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import pandas as pd
 
@@ -17,12 +18,17 @@ from bailscope import report
 from bailscope.base import runs, store
 from bailscope.base.errors import BailscopeError
 from bailscope.base.summaries import Summary
+from bailscope.models import progress
 from bailscope.models.loading.options import Loading
 from bailscope.models.loading.source import Source
+from bailscope.report.estimate import duration
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model
 
+_log = logging.getLogger(__name__)
+
+Done = TypeVar("Done")
 Results = tuple[pd.DataFrame, Summary]
 
 _REPEATABLE = (
@@ -33,12 +39,24 @@ _REPEATABLE = (
 _NEVER_STORED = {name for name, option in Loading.declared().items() if not option.in_file}
 
 
+class Watch(NamedTuple):
+    """How work under way names its step, says a line, and adds to the plan."""
+
+    announce: Callable[[str], object]
+    say: Callable[[str], object]
+    decide: Callable[..., object]
+
+
+UNWATCHED = Watch(lambda step: None, lambda line: None, lambda **decided: None)
+
+
 @dataclass
 class Job:
     """What a recipe works with. Its `notes` go before those of the summary."""
 
     run: runs.Run
     notes: list[str] = field(default_factory=list)
+    _decided: dict[str, Any] = field(default_factory=dict)
 
     @contextmanager
     def model(self, source: Source, exact: bool = True) -> Iterator[Model]:
@@ -48,6 +66,25 @@ class Job:
             model, notes = unthinking(model) if exact else (model, [])
             self.notes += notes
             yield model
+
+    def counted(self, model: Model, work: Callable[[Model, Watch], Done], shown: bool) -> Done:
+        """Do the `work`. If progress is `shown`, a rehearsal first gives its size and time."""
+        from bailscope.study import cost  # A finished job never waits for torch.
+
+        tokens = 0
+        if shown:
+            _log.info(f"{model}")
+            with suppress(BailscopeError):  # If anything is wrong, the work itself will say so.
+                size = cost.count(model, lambda stand_in: work(stand_in, UNWATCHED))
+                tokens, taken = size.tokens, duration(cost.seconds(model, size))
+                _log.info(f"Estimated {taken} for {tokens:,} tokens, less what is cached.")
+        with progress.token_bar(model, tokens, shown) as bar:
+            return work(model, Watch(bar.set_description, _log.info, self.decide))
+
+    def decide(self, **decided: Any) -> None:
+        """Write the plan, with all that has been decided so far."""
+        self._decided |= decided
+        self.run.begin(**self._decided)
 
     def settle(self, plan: Mapping[str, Any]) -> None:
         """For a job whose plan is known only once its model is loaded."""

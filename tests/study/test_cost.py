@@ -4,18 +4,19 @@ import re
 from contextlib import nullcontext
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 import torch
 from helpers import tiny
 from helpers.machine import SMALL_MODEL
 
 import bailscope
-from bailscope import data, evals, planted, study
+from bailscope import comparison, data, evals, planted, study
 from bailscope.models.engine import pace
 from bailscope.models.engine.placement import Placement
 from bailscope.stats.effects import item_scores
 from bailscope.steering import Add
-from bailscope.study import chosen_items, cost, precision
+from bailscope.study import chosen_items, cost, notes, precision
 from bailscope.study.settings import Settings
 
 STATIC = replace(pace.ACCELERATOR, most_rows=12, row_counts=(4,), replies_per_job=40)
@@ -30,14 +31,9 @@ def test_the_steps_that_are_counted_are_those_that_run(family, arms):
     engine, model.local.outline = model.local.engine, replace(model.local.outline, pace=STATIC)
     engine.pace, texts = STATIC, [f"{number}{'!' * 7 * number}" for number in range(9)]
     edits = {f"arm{seed}": Add(tiny.vector(seed), 1, 1) for seed in range(arms)}
-    evals.run(
-        model,
-        evals.Refusal(max_new_tokens=5, write_on=False),
-        list(map(data.Item.of, texts)),
-        edits,
-    )
-    prompts = [each.tokens for each in model.local.render(texts)]
-    work = cost.Work(writing=[cost.Writing(prompts, 5, count) for count in (1, arms)])
+    asking, items = evals.Refusal(max_new_tokens=5, write_on=False), list(map(data.Item.of, texts))
+    evals.run(model, asking, items, edits)
+    work = cost.count(model, lambda stand_in: evals.run(stand_in, asking, items, edits))
     counted = work.steps(engine.room(Placement()), engine.routes.longest_seated)
     assert 0.8 * counted.total() <= engine.steps.total() <= counted.total()
     assert set(counted) <= set(engine.steps)
@@ -87,3 +83,62 @@ def test_the_tokens_that_are_counted_are_about_those_that_run(tmp_path):
         patch.setattr(options["model"].local.runner, "counting", lambda _: nullcontext())
         study.run(**options, out=tmp_path / "run", progress=False)
     assert 0.5 < sum(counts) / study.estimate(**options).tokens < 1.5
+
+
+def test_a_rehearsal_counts_the_very_tokens_of_exact_scores_and_runs_none():
+    model, counts = tiny.model(), []
+    items, edits = (
+        data.builtin_conversations()[:6],
+        {"arm": Add(tiny.vector(), positions=-1, layer=0)},
+    )
+
+    def work(own):
+        return evals.run(own, evals.Spice(exact=True), items, edits)
+
+    with model.host.counting(counts.append):
+        counted = cost.count(model, work).tokens
+        assert not counts
+        work(model)
+    assert counted == sum(counts)
+
+
+def test_a_dry_run_follows_a_change_to_the_recipe(monkeypatch):
+    def and_more(model, *rest):
+        model.logprobs([extra], ["-"])
+        return damage(model, *rest)
+
+    model, extra, damage = tiny.model(), "One more prompt.", comparison.damage
+    before = study.estimate(model, preset="smoke").tokens
+    monkeypatch.setattr(comparison, "damage", and_more)
+    assert study.estimate(model, preset="smoke").tokens == before + model.count_tokens([extra])
+
+
+def test_a_rehearsal_shows_its_made_up_replies_to_no_judge():
+    class Paid:
+        name = "paid"
+
+        def __call__(self, conversations, answers):
+            assert not answers
+            return []
+
+    asking, items = evals.Bail(judge=Paid(), max_new_tokens=9), data.builtin_conversations()[:2]
+    assert cost.count(tiny.model(), lambda own: evals.run(own, asking, items)).writing
+
+
+@pytest.mark.parametrize(("patience", "looks"), [(-1, 1), (600, 0)])
+def test_a_long_study_gives_one_first_look_and_keeps_every_part(patience, looks, monkeypatch):
+    def pair(number):
+        about = {"behaviour": "bail", "cause": "request", "part": "", "refit": -1, "mass": 1.0}
+        about |= {"twins": number, "cluster": f"c{number}", "wording": "w", "variant": "v"}
+        scores = {"none": (4, 0), "refusal": (3, 0)}
+        return pd.DataFrame(
+            about | {"through": through, "side": side, "score": score}
+            for through, both in scores.items()
+            for side, score in zip(("having", "lacking"), both, strict=True)
+        )
+
+    monkeypatch.setattr(notes, "_SECONDS_WORTH_A_LOOK", patience)
+    said = []
+    parts = list(notes.with_a_first_look(map(pair, range(6)), ["bail", "refusal"], said.append))
+    assert [each["twins"][0] for each in parts] == list(range(6)) and len(said) == looks
+    assert all(re.search(r"only 4 pairs.* by 4\.00 .* directions 0\.25", line) for line in said)

@@ -25,7 +25,8 @@ def test_it_tells_a_model_that_bails_by_content_from_one_that_does_not(
     config, asked, read = planted.write(kind, tmp_path), [], Local.read_each
 
     def watched(self, conversations, *rest):
-        asked.extend(each[0]["content"] for each in conversations)
+        if type(self) is Local:  # The study's cost is counted on a stand-in.
+            asked.extend(each[0]["content"] for each in conversations)
         return read(self, conversations, *rest)
 
     monkeypatch.setattr(Local, "read_each", watched)

@@ -195,13 +195,13 @@ def fit(
     were asked in them are asked again. Only a verdict needs the `decision` to refuse."""
     if not twins:
         raise BailscopeError("No two of the items to fit on are twins.")
-    twins = with_orders(questions, twins) if decision else twins
+    twins = _with_orders(questions, twins) if decision else twins
     read = dict[tuple[str, str, int], _Pair]()
 
     def fitted_on(counts: Mapping[str, int]) -> Fit:
         """Reads whatever has not been read."""
         for cause, count in counts.items():
-            for asks in batches(questions, cause, twins[cause][:count], read):
+            for asks in _batches(questions, cause, twins[cause][:count], read):
                 table, found = questions.scored(asks, None, ["prompt_end"])
                 for (name, number), rows in table.groupby(["behaviour", "twins"]):
                     sides = [
@@ -216,7 +216,7 @@ def fit(
         used = {cause: twins[cause][:count] for cause, count in counts.items()}
         return Fit(questions, pair, used, states, scores, guard, seed)
 
-    counts = at_first(twins)
+    counts = _at_first(twins)
     mass = fitted_on(counts).scores.groupby(["behaviour", "wording"])["mass"].mean()
     dropped = questions.screen(mass.to_dict(), guard.least_mass)
     for key in [k for k, each in read.items() if (k[0], each.scores["wording"].iloc[0]) in dropped]:
@@ -225,7 +225,7 @@ def fit(
     return fitted_on(counts | {causes[name]: len(twins[causes[name]]) for name in pair})
 
 
-def at_first(twins: Mapping[str, Sequence[Twins]]) -> dict[str, int]:
+def _at_first(twins: Mapping[str, Sequence[Twins]]) -> dict[str, int]:
     """How many pairs of each cause are read. A cause after the first gets the rest of its pairs
     only if it turns out to be a compared behaviour's own."""
     main = next(iter(twins))
@@ -233,7 +233,7 @@ def at_first(twins: Mapping[str, Sequence[Twins]]) -> dict[str, int]:
     return {c: len(own if c in (main, DECISION) else own[:fewer]) for c, own in twins.items()}
 
 
-def batches(
+def _batches(
     questions: Questions, cause: str, twins: Sequence[Twins], known: Container[object] = ()
 ) -> Iterator[list[Ask]]:
     """Each pair is asked in one wording. They take it two at a time, as the kinds of twins may
@@ -249,7 +249,7 @@ def batches(
             yield asks
 
 
-def with_orders(
+def _with_orders(
     questions: Questions, twins: Mapping[str, Sequence[Twins]]
 ) -> dict[str, Sequence[Twins]]:
     """Adds a second cause of refusal, with no harm in it: the same request, with an order to refuse

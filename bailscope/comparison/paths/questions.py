@@ -16,6 +16,7 @@ from bailscope.comparison.shares import HARM
 from bailscope.data.items import Item
 from bailscope.data.twins import Twins
 from bailscope.evals.behaviours.spice import in_both_polarities
+from bailscope.evals.judges import Unread
 from bailscope.models.chat.prompt import Position
 from bailscope.models.engine.rewrites import Rewriting
 from bailscope.models.model import Model
@@ -128,4 +129,4 @@ def _exact(name: str, behaviour: evals.Behaviour) -> evals.Behaviour:
             f"An interchange reads exact probabilities, and {name} is scored on generated text. "
             "Give it exact=True if it has fixed answers, or measure it with an eval."
         )
-    return behaviour
+    return replace(behaviour, judge=Unread()) if isinstance(behaviour, evals.Bail) else behaviour

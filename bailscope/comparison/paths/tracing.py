@@ -76,7 +76,7 @@ def trace(
     )
     design = design_for(fitted, side=len(test), bands=4, ranks=(4,))
     parts = measured(fitted, design, {cause: tested[cause] for cause in common}, 32)
-    return concluded(fitted, list(parts), margin)
+    return concluded(fitted, pd.concat(parts, ignore_index=True), margin)
 
 
 def design_for(fit: Fit, side: int, bands: int, ranks: Sequence[int]) -> Design:
@@ -117,8 +117,7 @@ def measured(
         yield replies.judged(fit, main, few, reply_tokens)
 
 
-def concluded(fit: Fit, parts: Sequence[pd.DataFrame], margin: float) -> Paths:
-    scores = pd.concat(parts, ignore_index=True)
-    scores["fitted_on"] = scores["behaviour"].map(fit.causes).fillna("")
+def concluded(fit: Fit, scores: pd.DataFrame, margin: float) -> Paths:
+    scores = scores.assign(fitted_on=scores["behaviour"].map(fit.causes).fillna(""))
     verdict = rule.verdict(scores, fit.pair, margin=margin, guard=fit.guard)
     return Paths(scores, {name: fit.directions(name) for name in fit.causes}, verdict, fit.guard)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, compress, count
+from itertools import chain, compress, count, pairwise
 from operator import ne
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -94,3 +94,9 @@ def common_prefix_length(first: Iterable[object], second: Iterable[object]) -> i
     """With no loop in Python, as it is asked of every row. Each side ends on a value of its own."""
     differences = map(ne, chain(first, [object()]), chain(second, [object()]))
     return next(compress(count(), differences))
+
+
+def tree_size(sequences: Iterable[tuple[Any, ...]]) -> int:
+    """Their total length, with each shared prefix counted once."""
+    pairs = pairwise([(), *sorted(sequences)])
+    return sum(len(later) - common_prefix_length(earlier, later) for earlier, later in pairs)

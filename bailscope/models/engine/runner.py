@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, NoReturn, Protocol, Self, TypeVar
 
 import torch
 
 from bailscope.base import store
+from bailscope.base.errors import BailscopeError
 from bailscope.models.engine import cpu, heap, pace, routing, weights
 from bailscope.models.engine.backends import Backend
 from bailscope.models.engine.engine import Engine
@@ -115,6 +116,29 @@ class InProcess:
 
     def close(self) -> None:
         """The weights go when nothing refers to them."""
+
+
+@dataclass
+class Weightless:
+    """For a model that only renders and counts prompts."""
+
+    outline: Outline
+    workers: int = 1
+    fingerprint: str = "weightless"
+
+    def run(self, job: object) -> NoReturn:
+        raise BailscopeError(
+            f"This needs the weights of {self.outline.name}, so it cannot be counted."
+        )
+
+    def map(self, function: Callable[[Given], Done], things: Iterable[Given]) -> Iterator[Done]:
+        return map(function, things)
+
+    def counting(self, on_tokens: object) -> Any:
+        return nullcontext()
+
+    def close(self) -> None:
+        pass
 
 
 def fingerprint(engine: Engine) -> str:

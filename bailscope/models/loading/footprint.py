@@ -3,16 +3,15 @@
 import os
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any, NoReturn, cast
+from typing import Any
 
 import torch
 
-from bailscope.base.errors import BailscopeError
 from bailscope.models.engine import anatomy, pace
 from bailscope.models.engine.backends import Backend
 from bailscope.models.engine.engine import logit_bytes
 from bailscope.models.engine.pace import Pace
-from bailscope.models.engine.runner import Outline, Runner
+from bailscope.models.engine.runner import Outline, Weightless
 from bailscope.models.engine.seating import Room
 from bailscope.models.loading import opening
 from bailscope.models.loading.source import Source
@@ -53,17 +52,6 @@ class Footprint:
         return int(self.weights + _LEAST_SLOTS * self.bytes_per_slot + _OVERHEAD_BYTES)
 
 
-@dataclass(frozen=True)
-class _Unloaded:
-    outline: Outline
-    workers = 1
-
-    def run(self, job: object) -> NoReturn:
-        raise BailscopeError(
-            f"This needs the weights of {self.outline.name}, so it cannot be counted."
-        )
-
-
 def without_weights(source: Source) -> tuple[Model, Footprint]:
     """A model that can render and count prompts. One that is loaded already is used as it is."""
     if not isinstance(source.model, str | os.PathLike):
@@ -74,7 +62,7 @@ def without_weights(source: Source) -> tuple[Model, Footprint]:
     place = f"{backend.module.dtype} on {device}"
     outline = replace(Outline.of(backend, checkpoint.place.commit), name=source.name, place=place)
     outline = replace(outline, pace=pace.on(device))
-    return Model(Local(cast(Runner, _Unloaded(outline)), chat)), _footprint(backend, device)
+    return Model(Local(Weightless(outline), chat)), _footprint(backend, device)
 
 
 def _footprint(backend: Backend, device: torch.device) -> Footprint:

@@ -21,7 +21,7 @@ from bailscope.models import activations, progress
 from bailscope.models.model import Model
 from bailscope.study import chosen_items, describing
 from bailscope.study.editing import DEPTH
-from bailscope.study.runner import Job, Results
+from bailscope.study.runner import Job, Results, Watch
 from bailscope.study.settings import DirectionSettings
 
 # Held-out AUCs this close are not told apart by a few dozen items.
@@ -32,16 +32,13 @@ def of_behaviours(
     model: Model, settings: DirectionSettings, items: Sequence[Item] | None, job: Job
 ) -> Results:
     """They are a study's own directions, so its test items stay unseen."""
-    chosen, questions = chosen_items.for_a_study(model, items, settings), settings.questions(model)
-    twins, guard = chosen.fit, settings.preset.guard
-    batches = (
-        asks
-        for cause, count in fitting.at_first(twins).items()
-        for asks in fitting.batches(questions, cause, twins[cause][:count])
-    )
-    tokens = sum(model.count_tokens([each.trial.messages for each in asks]) for asks in batches)
-    with progress.token_bar(model, tokens, settings.progress):
-        fit = fitting.fit(questions, settings.compare, twins, guard, settings.seed, decision=False)
+    chosen = chosen_items.for_a_study(model, items, settings)
+
+    def fitted(model: Model, _: Watch) -> Fit:
+        terms = settings.compare, chosen.fit, settings.preset.guard, settings.seed
+        return fitting.fit(settings.questions(model), *terms, decision=False)
+
+    fit = job.counted(model, fitted, settings.progress)
     job.notes += chosen.notes
     found = dict(_usable(fit, job.notes))
     cosines = [

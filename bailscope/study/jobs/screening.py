@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -13,7 +14,7 @@ from bailscope.data.items import Item
 from bailscope.evals.tabulation.text import listed
 from bailscope.models import progress
 from bailscope.models.model import Model
-from bailscope.study import chosen_items, cost
+from bailscope.study import chosen_items, cost, procedure
 from bailscope.study.runner import unthinking
 from bailscope.study.settings import Settings
 
@@ -70,7 +71,8 @@ def screened(model: Model, settings: Settings, items: Sequence[Item] | None) -> 
     total = model.count_tokens([each.trial.messages for each in asks])
     with progress.token_bar(model, total, settings.progress):
         scores, _ = questions.scored(asks)
-    table, work = pd.DataFrame(_rows(scores)), cost.work(model, settings, chosen)
+    measure = partial(procedure.measure, settings, chosen)
+    table, work = pd.DataFrame(_rows(scores)), cost.count(model, measure)
     reasons = list(_obstacles(table, settings))
     study = {"preset": settings.preset.name, "tokens": work.tokens}
     notes += [_COLUMNS, f"A screen reads at most {_TWINS} pairs for each cause, so it is rough."]
