@@ -1,17 +1,17 @@
-"""Run many token sequences through a network: choose the route, pack, and gather what is read."""
+"""Run many token sequences through a network: choose the route, pack, and run the packs."""
 
 from __future__ import annotations
 
 import logging
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from cachetools import LRUCache
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from torch import Tensor
 
 from bailscope.base import store
@@ -38,25 +38,6 @@ _LARGER_STAGES = 4
 # drawn, and two copies where a family scales or caps them.
 _BYTES_PER_LOGIT = 24
 _REMEMBERED_RESULTS = 256
-
-
-@dataclass(frozen=True)
-class Query:
-    """A sequence, the spans whose mean residual is wanted, and the tokens whose logits are."""
-
-    keys: tuple[Key, ...]
-    spans: Sequence[Sequence[int]] = ()
-    logits_at: Sequence[int] = ()
-
-    @property
-    def first_read(self) -> int:
-        return min([*(span[0] for span in self.spans), *self.logits_at[:1]])
-
-
-@dataclass(frozen=True)
-class Result:
-    residuals: Float[Tensor, "span layer d_model"]
-    logprobs: Float[Tensor, "read token"]
 
 
 class Wanted(NamedTuple):
@@ -108,61 +89,6 @@ class Engine:
         per_row, per_slot = (copies * each for each in self.routes.cache_bytes)
         per_row += logit_bytes(self.network.config)
         return Room(self.pace, self.cache_bytes, per_row, per_slot)
-
-    def read(
-        self,
-        queries: Sequence[Query],
-        placement: Placement,
-        layers: Sequence[int] = (),
-        scored: Sequence[int] | None = None,
-        earlier: Earlier | None = None,
-        pooled: bool = True,
-    ) -> Iterator[tuple[int, Result]]:
-        """Each query's result with its index. Log-probabilities are of the `scored` tokens, or of
-        the whole vocabulary. Unless they are `pooled` by span, residuals are those of each token,
-        and stay on the device."""
-        wanted, queries = len(queries), [*queries, *self._stops_on_the_way(queries, earlier)]
-        captures = [[index for span in query.spans for index in span] for query in queries]
-        reads = [[*capture, *q.logits_at] for capture, q in zip(captures, queries, strict=True)]
-        rows = [Row(q.keys[: max(read) + 1], read) for q, read in zip(queries, reads, strict=True)]
-        columns = self.indices(scored) if scored else slice(None)
-
-        def read_pack(pack: Pack, run: Callable[[Wanted], Pass]) -> Iterator[tuple[int, Result]]:
-            captured = {row: pack.new_tokens(row, captures[row]) for row in pack.paths}
-            weighed = {row: pack.new_tokens(row, queries[row].logits_at) for row in pack.paths}
-            capture_index, logit_index = _numbered(captured), _numbered(weighed)
-            step = run(Wanted(list(logit_index), list(capture_index), layers))
-            stream = torch.empty(0, 0, 0)
-            if layers:
-                stream = torch.stack([step.residuals[n].to(self.network.device) for n in layers], 1)
-            logprobs = step.logits.log_softmax(-1)[:, columns] if logit_index else step.logits
-
-            def results(
-                stream: Tensor, logprobs: Tensor, sound: Tensor
-            ) -> Iterator[tuple[int, Result]]:
-                self.network.require_sound(sound)
-                stream, logprobs = stream.cpu() if pooled else stream, logprobs.cpu()
-                for row in (row for row in captured if row < wanted):
-                    states = _taken(stream, [capture_index[token] for token in captured[row]])
-                    if pooled and (spans := queries[row].spans):
-                        parts = states.float().split([len(span) for span in spans])
-                        states = torch.stack([part.mean(0) for part in parts])
-                    own = _taken(logprobs, [logit_index[token] for token in weighed[row]])
-                    yield row, Result(states, own)
-
-            return results(stream, logprobs, step.sound)
-
-        # The last block to run is left out, as it works only on the tokens that are read.
-        last = (
-            self.network.n_layers if any(q.logits_at for q in queries) else max(layers, default=0)
-        )
-        placement = replace(placement, edit=None) if layers else placement
-        untouched = min(placement.first_layer, *layers, last - 1) if placement.weights else 0
-        by_row = dict(enumerate(rows))
-        done = self.over_packs(by_row, placement, read_pack, untouched, earlier=earlier)
-        # A few scores can wait on the device, which then runs a pack while the next is prepared.
-        for results in list(done) if scored and not layers else done:
-            yield from results
 
     def over_packs(
         self,
@@ -303,19 +229,6 @@ class Engine:
         step.logits_at = self.indices(wanted.logits_at) if wanted.logits_at else None
         return step
 
-    def _stops_on_the_way(self, queries: Sequence[Query], earlier: Earlier | None) -> list[Query]:
-        """Queries of a long sequence's prefixes, at which it is cut into packs. In one, its mask
-        would take memory by the square of its length."""
-        stride, stops = 2 * self.pack_tokens, {}
-        prefixes = earlier.prefixes if earlier else None
-        for query in queries:
-            if stride < len(query.keys) <= self.routes.longest_packable:
-                known = len(prefixes.known(query.keys, Placement())) if prefixes else 0
-                for end in range(stride * (1 + known // stride), query.first_read, stride):
-                    read = ((), [end - 1]) if query.logits_at else ([[end - 1]], ())
-                    stops[query.keys[:end]] = Query(query.keys[:end], *read)
-        return list(stops.values())
-
     def _starts(self, names: Sequence[object], most: int) -> Sequence[tuple[int, Tensor] | None]:
         """The deepest layer that is remembered for every pack. One pack cannot start alone, as the
         next needs its keys and values in each block that it runs."""
@@ -355,15 +268,3 @@ def _name_of(pack: Pack, rows: Mapping[int, Row], placement: Placement) -> str:
 
 def _size(tensor: Tensor) -> int:
     return tensor.nbytes
-
-
-def _taken(tensor: Tensor, rows: list[int]) -> Tensor:
-    """They are nearly always neighbours, which need no copy."""
-    first = rows[0] if rows else 0
-    are_neighbours = rows == list(range(first, first + len(rows)))
-    return tensor[first : first + len(rows)] if are_neighbours else tensor[rows]
-
-
-def _numbered(tokens_by_row: dict[int, list[int]]) -> dict[int, int]:
-    distinct = {token for tokens in tokens_by_row.values() for token in tokens}
-    return {token: number for number, token in enumerate(sorted(distinct))}

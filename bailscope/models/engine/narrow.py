@@ -25,10 +25,6 @@ class Widening(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
-def is_in(module: nn.Module) -> bool:
-    return any(type(each) is Widening for each in module.modules())
-
-
 def widen(module: nn.Module) -> None:
     """For a library that uses a matrix without calling its module."""
     for each in module.modules():

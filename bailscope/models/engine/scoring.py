@@ -12,9 +12,10 @@ from bailscope.base import store
 from bailscope.base.errors import BailscopeError
 from bailscope.models.chat.prompt import Position, Prompt, Tokens
 from bailscope.models.engine import twins
-from bailscope.models.engine.engine import Engine, Query, Tensors
+from bailscope.models.engine.engine import Engine, Tensors
 from bailscope.models.engine.packing import Key
 from bailscope.models.engine.placement import Placement
+from bailscope.models.engine.reading import Query
 
 Asked = Mapping[Tokens, Query]
 

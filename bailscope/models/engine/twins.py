@@ -18,11 +18,12 @@ import torch
 from torch import Tensor
 
 from bailscope.models.chat.prompt import Tokens, common_prefix_length
-from bailscope.models.engine import anatomy
-from bailscope.models.engine.engine import Earlier, Engine, Query, Result
+from bailscope.models.engine import anatomy, reading
+from bailscope.models.engine.engine import Earlier, Engine
 from bailscope.models.engine.packing import Key, Mark, Pack, Row
 from bailscope.models.engine.placement import Placement
 from bailscope.models.engine.prefixes import Prefixes
+from bailscope.models.engine.reading import Query, Result
 from bailscope.models.engine.rewrites import Rewrite
 from bailscope.models.engine.sending import sent
 from bailscope.models.engine.swap import Swap
@@ -51,9 +52,9 @@ def read(
     layers: Sequence[int] = (),
     scored: Sequence[int] | None = None,
 ) -> Iterator[tuple[int, Result]]:
-    """As `Engine.read`, under a placement that may have interchanges."""
+    """As `reading.read`, under a placement that may have interchanges."""
     if not placement.sources:
-        yield from engine.read(queries, placement, layers, scored)
+        yield from reading.read(engine, queries, placement, layers, scored)
         return
     network = engine.network
     depth = network.n_layers if any(each.logits_at for each in queries) else max(layers)
@@ -68,7 +69,9 @@ def read(
         for layer, own in by_start.items():
             asked = [replace(queries[n], keys=unedited.keys_of(rows[n])) for n in own]
             earlier = Earlier(unedited.prefixes, partial(unedited.stream, layer) if layer else None)
-            for index, result in engine.read(asked, unedited.placement, layers, scored, earlier):
+            for index, result in reading.read(
+                engine, asked, unedited.placement, layers, scored, earlier
+            ):
                 yield own[index], result
         unedited.release()
 
@@ -183,7 +186,9 @@ class _Unedited:
             queries.append(Query(tuple(zip(tokens)), [new]))
             offsets.append(len(self._rows))
         streams = torch.empty(len(layers), 0, 0)
-        found = engine.read(queries, Placement(), layers, None, Earlier(self.prefixes), False)
+        found = reading.read(
+            engine, queries, Placement(), layers, None, Earlier(self.prefixes), False
+        )
         for index, result in found:
             if not streams.numel():
                 streams = result.residuals.new_empty(
