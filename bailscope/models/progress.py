@@ -19,7 +19,8 @@ _NEARLY_DONE = 0.98
 
 def bar(total: int | None, unit: str, shown: bool) -> Any:
     options: dict[str, Any] = {"total": total, "unit": f" {unit}", "smoothing": 0, "leave": False}
-    if not sys.stderr.isatty() and "ipykernel" not in sys.modules:
+    in_notebook = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    if not (in_notebook or sys.stderr.isatty()):
         options |= {"file": _Lines(), "ncols": 0, "miniters": 1}
     return tqdm(disable=not shown, **options)
 
