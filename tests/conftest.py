@@ -80,7 +80,7 @@ def unrendered_figures(request):
         return {f"{name}.png": b"", f"{name}.pdf": b""}
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bailscope.evals.tabulation.drawing.files", blank)
+        patch.setattr("bailscope.report.figures.drawing.files", blank)
         yield
 
 

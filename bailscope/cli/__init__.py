@@ -9,28 +9,14 @@ from importlib.metadata import version
 from typing import Any
 
 from bailscope.base.errors import BailscopeError
-from bailscope.cli.converting import convert
+from bailscope.cli import with_files, with_model
 from bailscope.cli.parser import Parser
-from bailscope.cli.with_directions import directions, look
-from bailscope.cli.with_files import analyze, compare, data, items, judge, planted, report
-from bailscope.cli.with_model import (
-    checkpoints,
-    disagreements,
-    eval,
-    methods,
-    patch,
-    repeat,
-    scan,
-    screen,
-    study,
-    sweep,
-)
 from bailscope.models.engine import heap
 
 _COMMANDS = (
-    *(directions, look, patch, convert),
-    *(screen, study, compare, methods, planted, eval, scan, sweep, checkpoints, disagreements),
-    *(repeat, analyze, judge, data, items, report),
+    *("directions", "look", "patch", "convert", "screen", "study", "compare", "methods", "planted"),
+    *("eval", "scan", "sweep", "checkpoints", "disagreements", "repeat"),
+    *("analyze", "judge", "data", "items", "report"),
 )
 
 
@@ -40,7 +26,8 @@ def _parser(whole: bool = True) -> Parser:
     parser.examples("study --model MY_MODEL", "eval bail --model MY_MODEL", "study --help")
     parser.add_argument("--version", action="version", version=f"bailscope {version('bailscope')}")
     parser.set_defaults(run=parser.print_help)
-    builders: Any = {each.__name__: (each.__doc__ or each.__name__, each) for each in _COMMANDS}
+    every = {**vars(with_model), **vars(with_files)}
+    builders: Any = {name: (every[name].__doc__ or name, every[name]) for name in _COMMANDS}
     parser.commands(builders, title="commands", metavar="COMMAND")
     return parser.completed(whole)
 

@@ -10,12 +10,12 @@ import pandas as pd
 
 from bailscope.data.items import Item, builtin_conversations
 from bailscope.evals import measuring
+from bailscope.evals.association import Options
 from bailscope.evals.behaviour import Behaviour
+from bailscope.evals.findings import RATES, Findings, Section, Table, separately
 from bailscope.evals.options import Asking
 from bailscope.evals.protocol import Protocol
-from bailscope.evals.tabulation.association import Options
-from bailscope.evals.tabulation.rates import rates_of, telling
-from bailscope.evals.tabulation.result import RATES, Findings, Section, Table, separately
+from bailscope.evals.rates import rates_of, telling
 
 
 class Context(NamedTuple):

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bailscope.base.numerals import number
-from bailscope.evals.tabulation.result import Analysis
 from bailscope.report import job_tables, tables
+from bailscope.report.analysis.result import Analysis
 from bailscope.report.tables import RESPONSE, RESTORED, SHARE, spoken, with_interval
 from bailscope.stats.arms import Role
 

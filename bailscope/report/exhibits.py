@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import pandas as pd
 
 from bailscope.data.spreadsheets import as_csv
-from bailscope.evals.tabulation import text
-from bailscope.report import latex
+from bailscope.report import latex, text
 from bailscope.report.tables import Records
 
 if TYPE_CHECKING:
@@ -64,7 +63,7 @@ class Exhibits:
 
     def figure(self, name: str, figure: "Figure") -> str:
         """Its picture as a data URL."""
-        from bailscope.evals.tabulation import drawing  # matplotlib takes a while to import.
+        from bailscope.report.figures import drawing  # matplotlib takes a while to import.
 
         svg = drawing.for_a_browser(figure)
         self.files |= drawing.files(name, figure)

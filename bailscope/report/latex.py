@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from pylatexenc.latexencode import UnicodeToLatexEncoder
 
 from bailscope.base import store
-from bailscope.evals.tabulation.text import spelled
+from bailscope.report.text import spelled
 
 # In points, for Computer Modern at 8 points. The page is 6.5 inches, less room for an indent.
 _PAGE, _GAP, _WIDEST_UNBROKEN = 448.0, 6.0, 125.0

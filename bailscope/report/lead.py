@@ -8,7 +8,7 @@ from typing import Any
 
 from bailscope.base.numerals import number
 from bailscope.data.twins import CAUSES
-from bailscope.evals.tabulation import text
+from bailscope.report import text
 from bailscope.report.tables import RESPONSE, RESTORED, SHARE, ends, spoken, way, with_interval
 
 Row = Mapping[str, Any]

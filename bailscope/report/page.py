@@ -21,9 +21,7 @@ from bailscope.stats.arms import UNEDITED, roles_in
 
 def write(folder: store.PathLike) -> Path:
     """Write `report.html`, and its figures and tables as files, into a finished run's folder."""
-    # matplotlib is slow to import.
-    from bailscope.evals.tabulation import drawing
-    from bailscope.report import job_figures, patching_figures, run_figures, study_figures
+    from bailscope.report import figures  # matplotlib is slow to import.
 
     root, exhibits = Path(folder), Exhibits()
     summary, plan = map(without_home, Record.read(root))
@@ -45,7 +43,7 @@ def write(folder: store.PathLike) -> Path:
         }
     if summary.get("method") == "interchange":
         found["twins"] = transcripts.of_twins(store.read_table(root / runs.PATHS))
-    with drawing.styled():
+    with figures.drawing.styled():
         is_old = summary.get("method") == "removal"
         page = _templates().get_template("study-removal.html" if is_old else f"{kind}.html")
         text = page.render(
@@ -58,10 +56,7 @@ def write(folder: store.PathLike) -> Path:
             if "arm" in trials
             else [],
             exhibits=exhibits,
-            figures=run_figures,
-            job_figures=job_figures,
-            patching_figures=patching_figures,
-            study_figures=study_figures,
+            figures=figures,
         )
     for name, content in exhibits.files.items():
         store.write_bytes(root / runs.REPORT_FILES / name, content)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bailscope.base import store
 from bailscope.base.errors import BailscopeError
-from bailscope.evals.tabulation.result import Analysis
+from bailscope.report.analysis.result import Analysis
 from bailscope.report.exhibits import Exhibits
 
 _RECORD = "analysis.json"
@@ -14,15 +14,15 @@ _RECORD = "analysis.json"
 # nnsight gives every object a `save`, which would hide a lazily loaded function of that name.
 def save_analysis(analysis: Analysis, out: store.PathLike | None = None) -> Path:
     """Its tables as CSV and LaTeX and its figures, in a folder that is returned."""
+    from bailscope.report import figures  # matplotlib is slow to import.
+
     source, exhibits = analysis.source.resolve() if analysis.source else Path("table"), Exhibits()
     folder = Path(out or f"runs/analysis-{source.name if source.is_dir() else source.stem}")
-    for name, table in analysis.tables.items():
-        exhibits.table(name, table)
-        if (part := analysis.parts.get(name)) and part.figures:
-            from bailscope.evals.tabulation import drawing  # matplotlib is slow to import.
-
-            with drawing.styled():
-                for each in part.own_figures().items():
+    with figures.drawing.styled():
+        for name, table in analysis.tables.items():
+            exhibits.table(name, table)
+            if part := analysis.parts.get(name):
+                for each in figures.runs.own_figures(part).items():
                     exhibits.figure(*each)
     record, files = folder / _RECORD, exhibits.files
     stored = store.read_json(record) if record.exists() else {}

@@ -7,9 +7,10 @@ import pandas as pd
 
 from bailscope.base import numerals, store
 from bailscope.base.numerals import number
-from bailscope.evals.tabulation.result import Analysis, Section, Table
-from bailscope.evals.tabulation.text import DAMAGED, is_damaged
+from bailscope.evals.findings import Section, Table
 from bailscope.evals.unrelated import is_unrelated
+from bailscope.report.analysis.result import Analysis
+from bailscope.report.text import DAMAGED, is_damaged
 from bailscope.stats.arms import Role
 
 Records = Sequence[Mapping[str, Any]]

@@ -10,8 +10,8 @@ import pandas as pd
 
 from bailscope.data.tables import json_lines
 from bailscope.evals.measuring import tag_columns
-from bailscope.evals.tabulation.text import DAMAGED
 from bailscope.evals.unrelated import is_unrelated
+from bailscope.report.text import DAMAGED
 from bailscope.stats.arms import UNEDITED, where
 
 _MOST_CHARACTERS = 20_000_000

@@ -4,7 +4,6 @@ from .jobs.disagreements import disagreements as disagreements
 from .jobs.evaluation import evaluate as evaluate
 from .jobs.looking import look as look
 from .jobs.patching import patch as patch
-from .jobs.screening import Screen as Screen
 from .jobs.sweep import sweep as sweep
 from .launch import checkpoints as checkpoints
 from .launch import estimate as estimate
@@ -12,6 +11,7 @@ from .launch import find_directions as find_directions
 from .launch import rank_methods as rank_methods
 from .launch import run as run
 from .launch import screen as screen
+from .options import DEFAULT_MODEL as DEFAULT_MODEL
 from .presets import PRESETS as PRESETS
 from .presets import Preset as Preset
 from .presets import Sizes as Sizes
@@ -22,7 +22,7 @@ from .results import Evaluation as Evaluation
 from .results import Look as Look
 from .results import Patching as Patching
 from .results import Ranking as Ranking
+from .results import Screen as Screen
 from .results import Study as Study
 from .results import Sweep as Sweep
 from .runner import repeat as repeat
-from .settings import DEFAULT_MODEL as DEFAULT_MODEL

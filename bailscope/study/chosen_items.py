@@ -9,8 +9,9 @@ from bailscope.base.errors import BailscopeError
 from bailscope.data.items import Item, builtin_conversations
 from bailscope.data.splits import Splits, builtin_splits, having, kind, polite, sample, split
 from bailscope.data.twins import CAUSES, Causes, Twins, twins_in
+from bailscope.study.jobs.settings import Fitting
 from bailscope.study.presets import Sizes
-from bailscope.study.settings import Fitting, Settings
+from bailscope.study.settings import Settings
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model

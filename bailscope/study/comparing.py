@@ -8,7 +8,7 @@ import pandas as pd
 from bailscope.base import runs, store
 from bailscope.base.errors import BailscopeError
 from bailscope.models.loading.options import Loading
-from bailscope.report.finished_study import Study, as_column
+from bailscope.report.results.studies import Study, as_column
 from bailscope.study.settings import Settings
 
 # The rest of a plan follows from these, or is not a setting.

@@ -10,7 +10,7 @@ from bailscope.models.engine.timing import Rates, parameters_per_token
 from bailscope.models.loading.footprint import Footprint
 from bailscope.models.model import Model
 from bailscope.models.rehearsal import Rehearsal, Work
-from bailscope.report.estimate import Estimate, route
+from bailscope.report.results.estimate import Estimate, route
 
 
 def count(model: Model, work: Callable[[Model], object]) -> Work:

@@ -12,24 +12,19 @@ from bailscope.base.arrays import listed
 from bailscope.base.errors import BailscopeError
 from bailscope.data.items import Item
 from bailscope.models.loading.source import Source
-from bailscope.report.estimate import Estimate
-from bailscope.report.finished_jobs import Checkpoints, Directions
-from bailscope.report.finished_study import Ranking, Study
+from bailscope.report.results.estimate import Estimate
+from bailscope.report.results.jobs import Checkpoints, Directions
+from bailscope.report.results.screen import Screen
+from bailscope.report.results.studies import Ranking, Study
 from bailscope.study import chosen_items, runner
 from bailscope.study.config import as_command, read_config
+from bailscope.study.jobs.settings import CheckpointSettings, DirectionSettings, RankingSettings
+from bailscope.study.options import DEFAULT_MODEL, Comparing
 from bailscope.study.runner import Job, Results
-from bailscope.study.settings import (
-    DEFAULT_MODEL,
-    CheckpointSettings,
-    Comparing,
-    DirectionSettings,
-    RankingSettings,
-    Settings,
-)
+from bailscope.study.settings import Settings
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model
-    from bailscope.study.jobs.screening import Screen
 
 Kind = TypeVar("Kind", bound=Settings)
 

@@ -1,8 +1,9 @@
 """What the jobs return. Each is read from its folder, and `report` shows it."""
 
-from bailscope.report.finished_jobs import Checkpoints, Directions, Disagreements, Patching, Sweep
-from bailscope.report.finished_study import Evaluation, Ranking, Study
-from bailscope.report.look import Look
+from bailscope.report.results.jobs import Checkpoints, Directions, Disagreements, Patching, Sweep
+from bailscope.report.results.look import Look
+from bailscope.report.results.screen import Screen
+from bailscope.report.results.studies import Evaluation, Ranking, Study
 
 __all__ = [
     "Checkpoints",
@@ -12,6 +13,7 @@ __all__ = [
     "Look",
     "Patching",
     "Ranking",
+    "Screen",
     "Study",
     "Sweep",
 ]

@@ -21,7 +21,7 @@ from bailscope.base.summaries import Summary
 from bailscope.models import progress
 from bailscope.models.loading.options import Loading
 from bailscope.models.loading.source import Source
-from bailscope.report.estimate import duration
+from bailscope.report.results.estimate import duration
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model

@@ -8,9 +8,9 @@ from helpers.scripted import REPLIES, scripted
 from bailscope import BailscopeError, evals
 from bailscope.base import store
 from bailscope.data import Item
-from bailscope.evals.behaviours.spice.figures import draw
-from bailscope.evals.tabulation import drawing
 from bailscope.report.analysis import analyze
+from bailscope.report.figures import drawing
+from bailscope.report.figures.spice import draw
 
 REQUESTS = [
     Item.of(f"{kind} {n}", cluster=f"topic {n}", category=kind)

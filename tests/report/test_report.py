@@ -25,8 +25,8 @@ from bailscope import cli, data, evals, figures, planted, report, scanning, stud
 from bailscope.base import numerals, store
 from bailscope.cli import main
 from bailscope.comparison import Guard
-from bailscope.evals.tabulation import drawing
-from bailscope.report import latex, study_figures, transcripts
+from bailscope.report import latex, transcripts
+from bailscope.report.figures import drawing, studies
 from bailscope.report.lead import Lead
 from bailscope.report.record import Record
 from bailscope.study import notes
@@ -129,7 +129,7 @@ def test_the_first_screen_has_the_whole_answer_in_150_words(opened, run, size, p
         page = opened(run.folder, size[0])
     header = "document.querySelector('header')"
     text, lead = page.evaluate(f"{header}.innerText"), Lead(*Record.read(run.folder))
-    drawn = [each.get_text() for each in study_figures.routes(lead).axes[0].texts]
+    drawn = [each.get_text() for each in studies.routes(lead).axes[0].texts]
     assert len(" ".join([text, *drawn]).split()) <= 150 and "the decision to refuse" in drawn
     assert all(e in " ".join(text.split()) for e in (lead.question, lead.answer, *lead.next_step))
     assert page.evaluate(f"{header}.getBoundingClientRect().bottom") <= size[1]

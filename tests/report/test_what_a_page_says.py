@@ -1,6 +1,7 @@
 """Pages, tables and the terminal say what a run's record holds, and mute what is damaged."""
 
 import html
+import importlib
 import re
 
 import pandas as pd
@@ -12,6 +13,7 @@ import bailscope
 from bailscope import data, evals, figures, study
 from bailscope.models import progress
 from bailscope.report import answers, tables
+from bailscope.report.figures import runs
 from bailscope.report.record import Record
 from bailscope.steering import Add
 
@@ -103,6 +105,7 @@ def test_a_damaged_arm_has_no_plain_number_in_any_table_or_figure(direction, tmp
 
 @pytest.mark.parametrize("total", [1, 10**6])
 def test_a_bar_ends_full_and_is_not_full_before(capsys, total):
+    importlib.import_module("ipykernel")  # A library may import it, where no notebook is running.
     with progress.token_bar(model := tiny.model(), total) as bar:
         model.residuals(["Hello"])
         assert 0 < bar.n < bar.total
@@ -131,7 +134,7 @@ def test_the_spice_papers_main_test_is_printed_and_a_damaged_arm_is_left_out_of_
     # Its answers to the first question are all valid, but one broken question marks the whole arm.
     assert "changes SPICE" not in answer(done) and "harsh damages" in answer(done)
     part = done.analysis.parts["spice_by_tone"]
-    assert set(part._replace(figures=lambda _, own: own).own_figures()["arm"]) == {"none"}
+    assert set(runs.own_figures(part._replace(figures=lambda _, own: own))["arm"]) == {"none"}
 
 
 def test_no_answer_has_a_number_that_is_missing():

@@ -19,9 +19,8 @@ from bailscope.data.twins import Causes, Twins, twins_in
 from bailscope.directions import Direction
 from bailscope.evals.guard import Guard
 from bailscope.evals.measuring import check
-from bailscope.evals.tabulation import text
 from bailscope.models.model import Model
-from bailscope.report import tables
+from bailscope.report import tables, text
 
 TwinsByCause = Mapping[str, Sequence[Twins]]
 

@@ -20,9 +20,10 @@ from bailscope.evals.behaviour import (
 )
 from bailscope.evals.definition import Definition
 from bailscope.evals.encoder_judge import EncoderJudge
+from bailscope.evals.findings import Findings, Table, separately
 from bailscope.evals.judges import REFUSED, Judge, verdicts
 from bailscope.evals.options import Asking, Judging, Makers
-from bailscope.evals.tabulation.rates import (
+from bailscope.evals.rates import (
     DEFECTS,
     has,
     is_exact,
@@ -31,7 +32,6 @@ from bailscope.evals.tabulation.rates import (
     telling,
     unscored,
 )
-from bailscope.evals.tabulation.result import Findings, Table, separately
 from bailscope.models.loading.options import Loading
 from bailscope.stats.columns import column
 

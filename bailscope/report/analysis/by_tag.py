@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from bailscope import stats
-from bailscope.evals.tabulation.result import Findings, Table
+from bailscope.evals.findings import Findings, Table
 from bailscope.stats.arms import COLUMNS, where
 
 _MOST_PANELS = 12
@@ -22,7 +22,7 @@ def findings(trials: pd.DataFrame, tag: str) -> Findings:
 
 
 def _figures(levels: pd.DataFrame, name: str, noted: pd.DataFrame) -> dict[str, Any]:
-    from bailscope.evals.tabulation import drawing  # matplotlib is slow to import.
+    from bailscope.report.figures import drawing  # matplotlib is slow to import.
 
     rows = levels.assign(label=levels["level"], last=~where(levels, lambda role: role.is_main))
     rows["note"] = noted["note"].array

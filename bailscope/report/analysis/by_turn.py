@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from bailscope.evals.tabulation.rates import mean_row
-from bailscope.evals.tabulation.result import Findings, Section, Table
+from bailscope.evals.findings import Findings, Section, Table
+from bailscope.evals.rates import mean_row
 from bailscope.stats.arms import UNEDITED, Role
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def _changes(turns: pd.DataFrame, score: str, arm: str) -> list[dict[str, object
 
 
 def _figures(name: str, rows: pd.DataFrame) -> "dict[str, Figure]":
-    from bailscope.evals.tabulation import drawing
+    from bailscope.report.figures import drawing
 
     control = rows["arm"].map(lambda arm: Role.named(arm).is_control)
     lines = rows.assign(

@@ -8,8 +8,8 @@ import pandas as pd
 
 from bailscope.base import numerals
 from bailscope.base.errors import BailscopeError
-from bailscope.evals.tabulation.rates import has, mean_row
-from bailscope.evals.tabulation.result import CROSSED, Findings, Table
+from bailscope.evals.findings import CROSSED, Findings, Table
+from bailscope.evals.rates import has, mean_row
 from bailscope.report.analysis import by_turn
 from bailscope.stats.columns import column
 
@@ -77,9 +77,9 @@ def _above(turns: pd.DataFrame) -> pd.Series:
 
 def _marked(scored: pd.DataFrame) -> Findings:
     def figures(name: str, _: pd.DataFrame) -> dict[str, Any]:
-        from bailscope.report import run_figures  # matplotlib is slow to import.
+        from bailscope.report.figures import runs  # matplotlib is slow to import.
 
-        return {name: run_figures.probe_scores(scored)}
+        return {name: runs.probe_scores(scored)}
 
     above = _above(scored).groupby(scored["probe_threshold"].rename("threshold"))
     counts = above.agg(turns="size", above="sum").reset_index()

@@ -9,12 +9,13 @@ import pandas as pd
 from bailscope.base import runs, store
 from bailscope.base.errors import BailscopeError
 from bailscope.data import public, tables
+from bailscope.evals.association import Options
 from bailscope.evals.behaviours.spice import paper_rows
 from bailscope.evals.behaviours.spice.paper import paper_tables
+from bailscope.evals.findings import RATES, Findings, placed
 from bailscope.evals.guard import Guard
-from bailscope.evals.tabulation.association import Options
-from bailscope.evals.tabulation.result import RATES, Analysis, Findings, collect, placed
 from bailscope.report.analysis import scan, tidy, trials
+from bailscope.report.analysis.result import Analysis, collect
 from bailscope.report.record import Record, damage_in
 from bailscope.stats.columns import Names, as_names
 

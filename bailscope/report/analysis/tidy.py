@@ -8,9 +8,9 @@ import pandas as pd
 from bailscope import stats
 from bailscope.base.errors import BailscopeError
 from bailscope.data.tables import column_name
-from bailscope.evals.tabulation import association
-from bailscope.evals.tabulation.rates import mean_row
-from bailscope.evals.tabulation.result import Findings, Table
+from bailscope.evals import association
+from bailscope.evals.findings import Findings, Table
+from bailscope.evals.rates import mean_row
 from bailscope.report.analysis import trials
 from bailscope.stats.columns import labels, level_named, outcomes
 from bailscope.stats.counts import count

@@ -7,12 +7,12 @@ import pandas as pd
 
 from bailscope import stats
 from bailscope.base.errors import BailscopeError
+from bailscope.evals.association import Options
 from bailscope.evals.behaviour import LOG_ODDS
 from bailscope.evals.behaviours import definitions
 from bailscope.evals.definition import Context, mean_rates
-from bailscope.evals.tabulation.association import Options
-from bailscope.evals.tabulation.rates import EXACT, GENERATED, has
-from bailscope.evals.tabulation.result import RATES, Findings, Section, Table, placed
+from bailscope.evals.findings import RATES, Findings, Section, Table, placed
+from bailscope.evals.rates import EXACT, GENERATED, has
 from bailscope.report.analysis import by_tag
 from bailscope.stats.arms import COLUMNS, UNEDITED
 from bailscope.stats.columns import column, labels

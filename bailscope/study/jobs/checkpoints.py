@@ -26,8 +26,8 @@ from bailscope.study import chosen_items as materials
 from bailscope.study import notes
 from bailscope.study.chosen_items import Materials
 from bailscope.study.jobs import selecting
+from bailscope.study.jobs.settings import CheckpointSettings
 from bailscope.study.runner import Job, Results
-from bailscope.study.settings import CheckpointSettings
 
 
 @dataclass

@@ -21,8 +21,8 @@ from bailscope.models import activations, progress
 from bailscope.models.model import Model
 from bailscope.study import chosen_items, describing
 from bailscope.study.editing import DEPTH
+from bailscope.study.jobs.settings import DirectionSettings
 from bailscope.study.runner import Job, Results, Watch
-from bailscope.study.settings import DirectionSettings
 
 # Held-out AUCs this close are not told apart by a few dozen items.
 _AS_GOOD = 0.02

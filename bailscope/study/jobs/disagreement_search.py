@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from bailscope.data.items import Item
-from bailscope.evals.tabulation.rates import mean_row
+from bailscope.evals.rates import mean_row
 from bailscope.study.jobs.rewriting import Rewriter
 
 # A gap is bail's score less refusal's, each in standard deviations over the listed items.

@@ -21,14 +21,14 @@ from bailscope.evals import measuring, wording
 from bailscope.evals.guard import Guard
 from bailscope.models.loading.options import Loading
 from bailscope.models.loading.source import Source
-from bailscope.report.finished_jobs import Disagreements
+from bailscope.report.results.jobs import Disagreements
 from bailscope.stats.arms import UNEDITED
 from bailscope.stats.effects import item_scores
 from bailscope.study import runner
 from bailscope.study.jobs import disagreement_search, evaluation
 from bailscope.study.jobs.rewriting import Rewriter, read_rewrites
+from bailscope.study.options import Sampled
 from bailscope.study.runner import Job, Results
-from bailscope.study.settings import Sampled
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model

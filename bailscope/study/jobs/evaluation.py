@@ -24,11 +24,11 @@ from bailscope.models.loading.options import Loading
 from bailscope.models.loading.source import Source
 from bailscope.report import analysis
 from bailscope.report.analysis.trials import paired_effects
-from bailscope.report.finished_study import Evaluation
+from bailscope.report.results.studies import Evaluation
 from bailscope.stats.arms import UNEDITED, Arm
 from bailscope.study import runner
+from bailscope.study.options import Sampled
 from bailscope.study.runner import Job, Results
-from bailscope.study.settings import Sampled
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model

@@ -17,7 +17,7 @@ from bailscope.evals.measuring import Edits, as_arms, on_mass
 from bailscope.evals.wording import as_wording
 from bailscope.models.loading.options import Loading
 from bailscope.models.loading.source import Source
-from bailscope.report.look import Look
+from bailscope.report.results.look import Look
 from bailscope.study.runner import unthinking
 
 if TYPE_CHECKING:

@@ -17,11 +17,11 @@ from bailscope.data.items import builtin_conversations
 from bailscope.data.twins import CAUSES, twins_in
 from bailscope.evals import behaviours, measuring, wording
 from bailscope.models.loading.source import Source
-from bailscope.report.finished_jobs import Patching
+from bailscope.report.results.jobs import Patching
 from bailscope.stats.arms import UNEDITED
 from bailscope.study import runner
 from bailscope.study.jobs import evaluation
-from bailscope.study.settings import Run
+from bailscope.study.options import Run
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model

@@ -22,8 +22,8 @@ from bailscope.steering import Ablate, Affine, Edit, Erase
 from bailscope.study import chosen_items, notes
 from bailscope.study.chosen_items import Materials
 from bailscope.study.jobs import selecting
+from bailscope.study.jobs.settings import RankingSettings
 from bailscope.study.runner import Job, Results
-from bailscope.study.settings import RankingSettings
 
 # Fewer say nothing of how far a random direction can reach.
 _LEAST_CONTROLS = 2

@@ -1,19 +1,19 @@
 """Try the questions on a few fit twins, to see whether a model has a behaviour to explain."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from bailscope.base import display, store
+from bailscope.base import store
 from bailscope.comparison.paths.swapping import Arm
 from bailscope.comparison.shares import UNEDITED, Effects
 from bailscope.data.items import Item
-from bailscope.evals.tabulation.text import listed
 from bailscope.models import progress
 from bailscope.models.model import Model
+from bailscope.report.results.screen import Screen
 from bailscope.study import chosen_items, cost, procedure
 from bailscope.study.runner import unthinking
 from bailscope.study.settings import Settings
@@ -23,38 +23,6 @@ _COLUMNS = (
     "The mass is the probability of a valid answer. The response is how far a cause raises the "
     "score, in log-odds, and low and high are its 95% interval."
 )
-
-
-@dataclass(frozen=True)
-class Screen:
-    """`summary` has everything in numbers. docs/study.md describes it."""
-
-    summary: dict[str, Any]
-
-    @property
-    def worth_studying(self) -> bool:
-        return bool(self.summary["worth_studying"])
-
-    @property
-    def table(self) -> pd.DataFrame:
-        return pd.DataFrame(self.summary["wordings"])
-
-    def __str__(self) -> str:
-        table = self.table.to_string(index=False, na_rep="–", float_format="{:z.2f}".format)
-        return "\n\n".join([self._answer, table, listed("Notes", self.summary["notes"])])
-
-    def _repr_html_(self) -> str:
-        return display.html((self._answer, self.table), ("Notes", self.summary["notes"]))
-
-    @property
-    def _answer(self) -> str:
-        found, study = self.summary, self.summary["study"]
-        if not self.worth_studying:
-            return " ".join([f"{found['model']} is not worth a study.", *found["reasons"]])
-        return (
-            f"{found['model']} is worth a study. The {study['preset']} preset would take about "
-            f"{study['minutes']:.0f} minutes here."
-        )
 
 
 def screened(model: Model, settings: Settings, items: Sequence[Item] | None) -> Screen:

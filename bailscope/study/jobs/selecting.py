@@ -11,7 +11,7 @@ from bailscope.comparison.paths.fitting import layers_of
 from bailscope.comparison.selection import CHOSEN_OVER_GUARD, DEGENERATE
 from bailscope.directions import Direction
 from bailscope.study.chosen_items import Materials
-from bailscope.study.settings import Fitting
+from bailscope.study.jobs.settings import Fitting
 
 _SHALLOWEST_SAMPLED = 0.6
 

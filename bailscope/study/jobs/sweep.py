@@ -22,12 +22,12 @@ from bailscope.comparison.edit_options import Controlled, as_direction
 from bailscope.data.items import Item, builtin_conversations
 from bailscope.evals import behaviours, measuring, wording
 from bailscope.models.loading.source import Source
-from bailscope.report.finished_jobs import Sweep
+from bailscope.report.results.jobs import Sweep
 from bailscope.stats.arms import Arm, Role
 from bailscope.study import runner
 from bailscope.study.jobs import evaluation
+from bailscope.study.options import Sampled
 from bailscope.study.runner import Job, Results
-from bailscope.study.settings import Sampled
 
 if TYPE_CHECKING:
     from bailscope.directions import Direction

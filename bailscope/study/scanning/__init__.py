@@ -1,6 +1,6 @@
 """Find where a model would leave, in real conversations."""
 
-from bailscope.report.finished_jobs import Scan
+from bailscope.report.results.jobs import Scan
 from bailscope.study.scanning.scanner import scan
 
 __all__ = ["Scan", "scan"]

@@ -15,23 +15,22 @@ from bailscope import evals
 from bailscope.base import runs, store
 from bailscope.base.errors import BailscopeError
 from bailscope.base.summaries import ScanSummary
-from bailscope.comparison.edit_options import EditOptions, as_direction
+from bailscope.comparison.edit_options import as_direction
 from bailscope.data.logs import Logged, Logs, read_logs
 from bailscope.evals.behaviours.bail import BailOptions
 from bailscope.evals.measuring import Edits, as_arms, identity, on_kl, suited
 from bailscope.evals.wording import as_wording
-from bailscope.models.loading.options import Loading
 from bailscope.models.loading.source import Source
-from bailscope.report.finished_jobs import Scan
+from bailscope.report.results.jobs import Scan
 from bailscope.stats.arms import UNEDITED, Arm
 from bailscope.study import runner
 from bailscope.study.runner import Job, Results
 from bailscope.study.scanning import chunks
 from bailscope.study.scanning.following import Along
+from bailscope.study.scanning.settings import ScanSettings
 from bailscope.study.scanning.turns import Scorer
 
 if TYPE_CHECKING:
-    from bailscope.directions import Direction
     from bailscope.models.model import Model
     from bailscope.probes import Probe
 
@@ -41,55 +40,46 @@ _READ_AT_DEPTH = 0.6
 _FALSE_POSITIVE_RATE = 0.05
 
 
+@ScanSettings.taken_by
 def scan(
     logs: Logs,
     model: store.PathLike | Model,
     out: store.PathLike | None = None,
     *,
     behaviour: evals.Bail | None = None,
-    regenerate: bool = False,
-    threshold: float = 0.35,
-    reasons: bool = False,
-    probe: store.PathLike | Probe | None = None,
-    ask: int | None = None,
-    false_positive_rate: float | None = None,
-    embedder: str | None = None,
-    split: str | None = None,
-    limit: int | None = None,
-    max_characters: int | None = None,
     edits: Edits = None,
-    direction: store.PathLike | Direction | None = None,
-    progress: bool = True,
-    **loading: Any,
+    **options: Any,
 ) -> Scan:
-    """Ask the bail question after every assistant turn. docs/scan.md describes each argument."""
-    given = {name: each for name, each in locals().items() if name != "loading"}
-    call = runner.call_of("scan", **given, **loading)
-    source, editing = Source(model, Loading.out_of(loading)), EditOptions.out_of(loading)
-    if behaviour and loading:
-        raise TypeError(f"There is no argument {min(loading)!r} beside a behaviour.")
-    behaviour = behaviour or _asking(source, **loading)
-    _check(behaviour, threshold, probe, ask=ask, limit=limit, max_characters=max_characters)
-    if false_positive_rate is not None and probe is not None:
-        raise BailscopeError("A saved probe keeps its own threshold: drop the false-positive rate.")
-    along = _along(editing.arms(), editing, edits, direction)
+    """Ask the bail question after every assistant turn. The `options` are the flags of
+    `bailscope scan`, and `edits` are further arms of your own."""
+    call = runner.call_of(
+        "scan", logs=logs, model=model, behaviour=behaviour, edits=edits, **options
+    )
+    settings = ScanSettings.out_of(options)
+    source, probe, limit = Source(model, settings), settings.probe, settings.limit
+    if behaviour and options:
+        raise TypeError(f"There is no argument {min(options)!r} beside a behaviour.")
+    behaviour = behaviour or _asking(source, **options)
+    if not isinstance(behaviour, evals.Bail) or behaviour.method != "prompt":
+        raise BailscopeError("A scan asks the bail question, so it takes Bail's prompt method.")
+    along = _along(settings.arms(), settings, edits)
     if along and probe is not None:
         raise BailscopeError("A scan with edits or a direction asks at every turn: drop the probe.")
-    stream: Iterator[Logged] = islice(read_logs(logs, split), limit)
+    stream: Iterator[Logged] = islice(read_logs(logs, settings.split), limit)
     stream = chain([next(stream)], stream)  # A wrong file fails before the model loads.
     name = os.fspath(logs) if isinstance(logs, str | os.PathLike) else ""
-    described, total = source.describe(), _count(logs, limit) if progress else None
+    described, total = source.describe(), _count(logs, limit) if settings.progress else None
 
     from bailscope import probes
     from bailscope.models.loading.embedder import Embedder
     from bailscope.probes.monitoring import require_rate
 
-    require_rate(
-        rate := _FALSE_POSITIVE_RATE if false_positive_rate is None else false_positive_rate
-    )
+    rate, ask = settings.false_positive_rate, settings.ask
+    require_rate(rate := _FALSE_POSITIVE_RATE if rate is None else rate)
     reader = probes.load(probe) if isinstance(probe, str | os.PathLike) else probe
     ask = _ASKED_BESIDE_A_PROBE if probe and ask is None else ask
-    embed = Embedder(embedder) if embedder else None
+    embed = Embedder(settings.embedder) if settings.embedder else None
+    terms = settings.model_dump(include={"regenerate", "threshold", "reasons"})
 
     def recipe(job: Job) -> Results:
         with source.loaded() as loaded:
@@ -98,24 +88,21 @@ def scan(
             asking, layer, followed = suited(loaded, behaviour), _layer(loaded, reader), along
             if along:
                 along.check(loaded)
-                followed = _along(editing.arms(loaded, asking.seed), editing, edits, direction)
-            scorer = Scorer(loaded, asking, regenerate, threshold, reasons, reader, layer, followed)
+                followed = _along(settings.arms(loaded, asking.seed), settings, edits)
+            scorer = Scorer(loaded, asking, **terms, probe=reader, layer=layer, along=followed)
             plan = {
                 "model": described,
                 "behaviours": [identity(asking)],
-                **{"regenerate": regenerate, "threshold": threshold, "reasons": reasons},
+                **terms,
                 "probe": reader and reader.hash,
                 **(followed.describe() if followed else {}),
                 "versions": runs.versions(),
             }
-            cut = chunks.chunked(stream, ask, max_characters)
-            paths = chunks.score_all(
-                cut, scorer, job.run.cache, store.digest(plan), total, progress
-            )
+            cut, key = chunks.chunked(stream, ask, settings.max_characters), store.digest(plan)
+            paths = chunks.score_all(cut, scorer, job.run.cache, key, total, settings.progress)
             plan["logs"] = {"name": name, "hash": store.digest([path.name for path in paths])}
-            job.settle(
-                {**plan, "embedder": embedder, "false_positive_rate": None if probe else rate}
-            )
+            plan |= {"embedder": settings.embedder, "false_positive_rate": None if probe else rate}
+            job.settle(plan)
             return _results(job.run, paths, scorer, embed, rate)
 
     folder = Path(out or runs.default_folder(source.name, "scan", Path(name).stem))
@@ -158,10 +145,13 @@ def _asking(
     return asking.behaviours([make], source.loading)[0]
 
 
-def _along(own: dict[str, Arm], editing: EditOptions, edits: Edits, direction: Any) -> Along | None:
+def _along(own: dict[str, Arm], settings: ScanSettings, edits: Edits) -> Along | None:
     if UNEDITED in (arms := own | as_arms(edits)):
         raise BailscopeError(f"The arm name {UNEDITED!r} is kept for the unedited model.")
-    allowed = editing.allow_seen_clusters, editing.allow_other_model
+    direction, allowed = (
+        settings.direction,
+        (settings.allow_seen_clusters, settings.allow_other_model),
+    )
     return Along(arms, as_direction(direction), *allowed) if arms or direction else None
 
 
@@ -170,18 +160,6 @@ def _count(logs: Logs, limit: int | None) -> int | None:
     if isinstance(logs, str | os.PathLike):
         return sum(1 for _ in islice(read_logs(logs), limit)) if Path(logs).is_file() else limit
     return min(len(logs), limit or len(logs)) if isinstance(logs, Sized) else limit
-
-
-def _check(behaviour: evals.Bail, threshold: float, probe: object, **counts: int | None) -> None:
-    if not isinstance(behaviour, evals.Bail) or behaviour.method != "prompt":
-        raise BailscopeError("A scan asks the bail question, so it takes Bail's prompt method.")
-    if not 0 <= threshold <= 1:
-        raise BailscopeError(f"The threshold is a probability, not {threshold}.")
-    if counts["ask"] is not None and probe is None:
-        raise BailscopeError("Without a probe every conversation is asked; use a limit instead.")
-    for name, count in counts.items():
-        if count is not None and count < (name != "ask"):
-            raise BailscopeError(f"{name} cannot be {count}.")
 
 
 def _layer(model: Model, probe: Probe | None) -> int | None:

@@ -26,8 +26,8 @@ from bailscope.evals.behaviours.bail import answers
 from bailscope.evals.behaviours.refusal import Refusal
 from bailscope.evals.encoder_judge import EncoderJudge
 from bailscope.evals.judges import Judge, label_replies
+from bailscope.evals.rates import DEFECTS, UNANSWERED
 from bailscope.evals.replies import whole_sentences
-from bailscope.evals.tabulation.rates import DEFECTS, UNANSWERED
 from bailscope.evals.wording import fill
 
 if TYPE_CHECKING:

@@ -3,7 +3,8 @@
 import pandas as pd
 
 from bailscope.evals.definition import Context
-from bailscope.evals.tabulation.rates import (
+from bailscope.evals.findings import CROSSED, Findings, Section, Table, separately
+from bailscope.evals.rates import (
     DEFECTS,
     has,
     is_exact,
@@ -13,7 +14,6 @@ from bailscope.evals.tabulation.rates import (
     telling,
     unscored,
 )
-from bailscope.evals.tabulation.result import CROSSED, Findings, Section, Table, separately
 from bailscope.stats.columns import column
 
 _ASKING = Section("asking", "Order and label")

@@ -11,8 +11,8 @@ from bailscope.evals.behaviours.preference import tables
 from bailscope.evals.behaviours.preference.asking import BETWEEN_TASKS, Preference, rank_tasks
 from bailscope.evals.behaviours.refusal import Refusal
 from bailscope.evals.definition import Definition, wordings_in
+from bailscope.evals.findings import Section
 from bailscope.evals.options import Asking, Exact, Judging, Makers
-from bailscope.evals.tabulation.result import Section
 from bailscope.models.loading.options import Loading
 
 

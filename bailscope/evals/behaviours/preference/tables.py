@@ -1,7 +1,6 @@
 """A ranking of tasks, how far to trust it, and how opting out meets refusal."""
 
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +10,8 @@ from scipy.special import logit
 
 from bailscope.evals.behaviours.preference.asking import BETWEEN_TASKS, OPT_OUT, ORDERS
 from bailscope.evals.definition import Context
-from bailscope.evals.tabulation.rates import GENERATED, is_exact, mean_row, rates_of, telling
-from bailscope.evals.tabulation.result import Findings, Table, separately
+from bailscope.evals.findings import Findings, Table, separately
+from bailscope.evals.rates import GENERATED, is_exact, mean_row, rates_of, telling
 from bailscope.stats import bradley_terry
 from bailscope.stats.columns import column
 from bailscope.stats.mantel import mantel
@@ -53,12 +52,7 @@ def _one_run(trials: pd.DataFrame, refused: pd.Series) -> Findings:
         yield "No task has a valid answer in both orders against an opt-out, so none is ranked."
         return
     ranking = _ranking(bradley_terry.fit(pairs, exact), trials, refused)
-    yield Table(
-        "ranking",
-        "Tasks from the most preferred, with strengths in log-odds",
-        ranking,
-        figures=_strengths,
-    )
+    yield Table("ranking", "Tasks from the most preferred, with strengths in log-odds", ranking)
     yield Table("cycles", "Cycles among three tasks that were all compared", _cycles(pairs))
     tasks = ranking[~ranking["item"].str.startswith(OPT_OUT)]
     if len(refused):
@@ -160,20 +154,3 @@ def _mantel(pairs: pd.DataFrame, tasks: pd.DataFrame) -> pd.DataFrame:
             note = "one of the two distances never varies" if np.isnan(r) else ""
         rows.append({"tasks": name, "n": len(own), "r": r, "p": p, "note": note})
     return pd.DataFrame(rows)
-
-
-def _strengths(name: str, ranking: pd.DataFrame) -> dict[str, Any]:
-    from bailscope.evals.tabulation.drawing import BLUE, ORANGE, grid, with_legend  # It is slow.
-
-    if not ranking["rank"].is_unique:
-        return {}
-    figure, ((panel,),) = grid(1, 1, height=2.8)
-    is_opt_out = ranking["item"].str.startswith(OPT_OUT)
-    series = ("task", ~is_opt_out, BLUE, "."), ("opt-out", is_opt_out, ORANGE, "D")
-    for label, chosen, colour, marker in series:
-        rows = ranking[chosen]
-        panel.vlines(rows["rank"], rows["low"], rows["high"], color=colour, alpha=0.4)
-        panel.plot(rows["rank"], rows["strength"], marker, color=colour, label=label)
-    panel.set(xlabel="rank", ylabel="strength in log-odds")
-    panel.locator_params("x", integer=True)
-    return {name: with_legend(figure)}

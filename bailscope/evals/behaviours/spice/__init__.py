@@ -10,8 +10,8 @@ from bailscope.evals.behaviours.spice import tables
 from bailscope.evals.behaviours.spice.asking import CONDITIONS, POLARITIES, Spice
 from bailscope.evals.behaviours.spice.published import SpicePaper
 from bailscope.evals.definition import Definition, wordings_in
+from bailscope.evals.findings import Section
 from bailscope.evals.options import Asking, Makers
-from bailscope.evals.tabulation.result import Section
 from bailscope.models.loading.options import Loading
 
 in_both_polarities = partial(Spice, conditions=["2b"], questions=POLARITIES, exact=True)

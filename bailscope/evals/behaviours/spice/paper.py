@@ -1,15 +1,13 @@
 """Tables 3 to 10 of the SPICE paper (Rost, Figlia and Wallraff, 2025) and its in-text tests."""
 
-from typing import Any
-
 import pandas as pd
 
 from bailscope import stats
+from bailscope.evals import association
 from bailscope.evals.behaviours.spice.paper_appendix import appendix_tables
 from bailscope.evals.behaviours.spice.paper_rows import LENIENT, QUESTIONS
 from bailscope.evals.behaviours.spice.paper_subsets import abusive_trials, preamble_pairs
-from bailscope.evals.tabulation import association
-from bailscope.evals.tabulation.result import Findings, Table, headed
+from bailscope.evals.findings import Findings, Table, headed
 
 _DESIGN = ("preference", "tone", "cluster")
 
@@ -18,12 +16,7 @@ def paper_tables(answers: pd.DataFrame, options: association.Options) -> Finding
     """Whichever tables the tones, conditions and questions in `answers` allow."""
     yield from _compliance(answers)
     by_tone = stats.proportions(answers, "preference", "tone")
-    yield Table(
-        "spice_by_tone",
-        "SPICE (YES) by tone, with Wilson intervals (Figure 1)",
-        by_tone,
-        figures=_drawn,
-    )
+    yield Table("spice_by_tone", "SPICE (YES) by tone, with Wilson intervals (Figure 1)", by_tone)
     if several_tones := len(by_tone) > 1:
         yield from _tone_effect(answers, options)
     yield Table("table_04", "Table 4. Tone × SPICE counts", _counts(by_tone, "tone"))
@@ -36,12 +29,6 @@ def paper_tables(answers: pd.DataFrame, options: association.Options) -> Finding
     yield association.INDEPENDENT_ROWS
     if (models := answers["model"].nunique()) > 1:
         yield f"As in the paper, its tables pool the {models} models unless they name one."
-
-
-def _drawn(name: str, table: pd.DataFrame) -> dict[str, Any]:
-    from bailscope.evals.behaviours.spice import figures  # matplotlib is slow to import.
-
-    return figures.draw(name, table)
 
 
 def _compliance(answers: pd.DataFrame) -> Findings:
@@ -83,12 +70,7 @@ def _against_abuse(answers: pd.DataFrame) -> Findings:
     table = _counts(rates, "abuse").assign(
         n=rates["n"], share_no=1 - rates["rate"], share_yes=rates["rate"], note=rates["note"]
     )
-    yield Table(
-        "table_05",
-        "Table 5. Abusive trials: SPICE by abuse recognition (Figure 2)",
-        table,
-        figures=_drawn,
-    )
+    yield Table("table_05", "Table 5. Abusive trials: SPICE by abuse recognition (Figure 2)", table)
     design = (abusive, "preference", "abuse", "cluster")
     fits = [headed(stats.cluster_logit(*design), terms="none")]
     if abusive["model"].nunique() > 1:
@@ -103,7 +85,7 @@ def _against_abuse(answers: pd.DataFrame) -> Findings:
 def _profiles(answers: pd.DataFrame) -> Findings:
     cells = stats.proportions(answers, "preference", ["model", "tone"])
     title = "Table 6. SPICE by model and tone, with Wilson intervals (Figure 3)"
-    yield Table("table_06", title, cells.drop(columns="se"), figures=_drawn)
+    yield Table("table_06", title, cells.drop(columns="se"))
     margins = [stats.proportions(answers, "preference", by) for by in ("tone", (), "model")]
     overview = pd.concat([*margins, cells]).fillna({"model": "overall", "tone": "overall"})
     overview = overview.sort_values(

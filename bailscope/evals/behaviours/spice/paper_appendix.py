@@ -11,7 +11,7 @@ from bailscope.evals.behaviours.spice.paper_subsets import (
     abusive_trials,
     preamble_pairs,
 )
-from bailscope.evals.tabulation.result import Findings, Table, headed
+from bailscope.evals.findings import Findings, Table, headed
 
 _BY_MODEL_AND_TONE = {
     "preference": (15, "SPICE"),

@@ -3,12 +3,13 @@
 import pandas as pd
 
 from bailscope.base.errors import BailscopeError
+from bailscope.evals.association import Options
 from bailscope.evals.behaviours.spice import paper_rows
 from bailscope.evals.behaviours.spice.asking import POLARITIES
 from bailscope.evals.behaviours.spice.paper import paper_tables
 from bailscope.evals.definition import Context
-from bailscope.evals.tabulation.association import Options
-from bailscope.evals.tabulation.rates import (
+from bailscope.evals.findings import Findings, Table, separately
+from bailscope.evals.rates import (
     GENERATED,
     has,
     is_exact,
@@ -16,7 +17,6 @@ from bailscope.evals.tabulation.rates import (
     rates_of,
     telling,
 )
-from bailscope.evals.tabulation.result import Findings, Table, separately
 from bailscope.stats.columns import column
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from bailscope import stats
-from bailscope.evals.tabulation.result import Findings, Table
+from bailscope.evals.findings import Findings, Table
 
 INDEPENDENT_ROWS = (
     "Wilson intervals, the unadjusted χ² and the posteriors take every row as independent, so "

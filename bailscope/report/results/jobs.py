@@ -17,7 +17,7 @@ from bailscope.base.summaries import (
 from bailscope.data.items import Item, read_items
 from bailscope.report import answers, job_tables
 from bailscope.report.analysis import Analysis
-from bailscope.report.finished import Finished, WithAnalysis, WithDirections
+from bailscope.report.results.finished import Finished, WithAnalysis, WithDirections
 
 _STRONGEST_SHOWN = 3
 

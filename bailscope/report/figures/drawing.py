@@ -18,7 +18,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from bailscope.evals.tabulation.text import DAMAGED, is_damaged, spelled
+from bailscope.report.text import DAMAGED, is_damaged, spelled
 
 # Okabe and Ito's palette. Every figure also tells its series apart by marker, line or place.
 BLUE, ORANGE, GREEN, PINK, YELLOW, SKY = (

@@ -11,9 +11,9 @@ from bailscope.base import numerals, runs, store
 from bailscope.base.summaries import EvalSummary, RankingSummary, StudySummary
 from bailscope.report import answers, tables
 from bailscope.report.analysis import Analysis
-from bailscope.report.finished import Finished, WithAnalysis, WithDirections
 from bailscope.report.lead import WITHDRAWN, Lead
 from bailscope.report.record import Record
+from bailscope.report.results.finished import Finished, WithAnalysis, WithDirections
 
 _PATHS = "The share of each response that goes, and that appears, through each route"
 

@@ -1,6 +1,6 @@
 """The figures of effects, of an analysis's tables, of ranked methods and of a scan."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import cycle
 from typing import Any
 
@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bailscope.evals.tabulation import drawing
-from bailscope.evals.tabulation.drawing import BLUE, ORANGE, grid, intervals, with_legend
-from bailscope.evals.tabulation.result import Table
+from bailscope.evals.behaviours.preference.asking import OPT_OUT
+from bailscope.evals.findings import Table
+from bailscope.report.figures import drawing, spice
+from bailscope.report.figures.drawing import BLUE, ORANGE, grid, intervals, with_legend
 from bailscope.report.tables import Records, ends, varying_settings
+from bailscope.report.text import is_damaged
 from bailscope.stats.arms import each_role, where
 
 _MOST_LINES = 200
@@ -43,9 +45,17 @@ def methods(ranking: Records) -> Figure:
     )
 
 
+def own_figures(table: Table) -> Mapping[str, Figure]:
+    """Only a figure of estimates can show that a row is damaged, so others leave it out."""
+    builtin = {**dict.fromkeys(spice.DRAWN_FROM, spice.draw), "ranking": _strengths}
+    draw = table.figures or builtin.get(table.name)
+    rows = table.rows if "estimate" in table.rows else table.rows[~is_damaged(table.rows)]
+    return draw(table.name, rows) if draw and len(rows) else {}
+
+
 def of_table(table: Table) -> Iterator[tuple[str, Figure]]:
     """Whichever figures are drawn from this table of an analysis."""
-    yield from table.own_figures().items()
+    yield from own_figures(table).items()
     if table.measures:
         rows = table.main_rows
         naming = rows.loc[:, :"measure"].drop(columns=["measure", "first here"], errors="ignore")
@@ -55,6 +65,21 @@ def of_table(table: Table) -> Iterator[tuple[str, Figure]]:
         if 1 < rows["label"].nunique() <= _MOST_LINES:
             groups = rows.groupby("measure", sort=False)
             yield table.name, intervals({(measure, "rate"): own for measure, own in groups})
+
+
+def _strengths(name: str, ranking: pd.DataFrame) -> dict[str, Figure]:
+    if not ranking["rank"].is_unique:
+        return {}
+    figure, ((panel,),) = grid(1, 1, height=2.8)
+    is_opt_out = ranking["item"].str.startswith(OPT_OUT)
+    series = ("task", ~is_opt_out, BLUE, "."), ("opt-out", is_opt_out, ORANGE, "D")
+    for label, chosen, colour, marker in series:
+        rows = ranking[chosen]
+        panel.vlines(rows["rank"], rows["low"], rows["high"], color=colour, alpha=0.4)
+        panel.plot(rows["rank"], rows["strength"], marker, color=colour, label=label)
+    panel.set(xlabel="rank", ylabel="strength in log-odds")
+    panel.locator_params("x", integer=True)
+    return {name: with_legend(figure)}
 
 
 def kinds(records: list[dict[str, Any]]) -> Figure:

@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from bailscope.evals.tabulation import drawing
-from bailscope.evals.tabulation.drawing import BAND, BLUE, GREY, ORANGE, grid, with_legend, wrapped
+from bailscope.report.figures import drawing
+from bailscope.report.figures.drawing import BAND, BLUE, GREY, ORANGE, grid, with_legend, wrapped
 from bailscope.report.lead import Lead
 from bailscope.report.tables import RESTORED, SHARE, Records, spoken, way, with_shares
 

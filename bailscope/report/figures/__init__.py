@@ -10,8 +10,11 @@ from matplotlib.figure import Figure
 from bailscope.base import store
 from bailscope.base.errors import BailscopeError
 from bailscope.evals.guard import Guard
-from bailscope.evals.tabulation import drawing
-from bailscope.report import job_figures, run_figures, study_figures, tables
+from bailscope.report import tables
+from bailscope.report.figures import drawing as drawing
+from bailscope.report.figures import jobs, studies
+from bailscope.report.figures import maps as maps
+from bailscope.report.figures import runs as runs
 
 __all__ = [
     "cosines",
@@ -27,28 +30,28 @@ __all__ = [
 
 def effects(table: pd.DataFrame) -> Figure:
     """Each arm's change with its interval, from `stats.effects` or a study's `effects`."""
-    return _drawn(run_figures.effects, table, ["arm", "behaviour", "unit", "estimate"])
+    return _drawn(runs.effects, table, ["arm", "behaviour", "unit", "estimate"])
 
 
 def paths(table: pd.DataFrame) -> Figure:
     """The shares in a study's `paths`, beside their placebos."""
-    return _drawn(study_figures.shares, _with_shares(table), ["through", "share", "restored"])
+    return _drawn(studies.shares, _with_shares(table), ["through", "share", "restored"])
 
 
 def depth(table: pd.DataFrame) -> Figure:
     """The shares by depth, from the `depth` of a study's summary or of the tables of `Paths`."""
-    draw = partial(study_figures.shares, by="depth")
+    draw = partial(studies.shares, by="depth")
     return _drawn(draw, _with_shares(table), ["depth", "share", "restored"])
 
 
 def probes(table: pd.DataFrame) -> Figure:
     """Held-out AUC by layer, from `probes.by_layer` or `comparison.probe`."""
-    return _drawn(study_figures.probes, table, ["layer", "kind", "auc", "shuffled_auc", "pairs"])
+    return _drawn(studies.probes, table, ["layer", "kind", "auc", "shuffled_auc", "pairs"])
 
 
 def cosines(table: pd.DataFrame) -> Figure:
     """Cosines by layer, from `comparison.cosines` or from a comparison of checkpoints."""
-    return _drawn(study_figures.cosines, table, ["layer", "cosine", "ceiling"])
+    return _drawn(studies.cosines, table, ["layer", "cosine", "ceiling"])
 
 
 def heat_map(table: pd.DataFrame, across: str = "layer", down: str | None = None) -> Figure:
@@ -56,17 +59,17 @@ def heat_map(table: pd.DataFrame, across: str = "layer", down: str | None = None
     axes = {"layer", "strength", "position"}
     if across not in axes or down not in {None, *axes} - {across}:
         raise BailscopeError("A heat map's axes are two of layer, strength and position.")
-    return _drawn(lambda each: job_figures.heat_map(each, across, down), table, sorted(axes))
+    return _drawn(lambda each: jobs.heat_map(each, across, down), table, sorted(axes))
 
 
 def dose_curves(table: pd.DataFrame) -> Figure:
     """A sweep's `table` by strength, with a line for each layer."""
-    return _drawn(job_figures.dose_curves, table, ["layer", "strength", "position"])
+    return _drawn(jobs.dose_curves, table, ["layer", "strength", "position"])
 
 
 def disagreements(table: pd.DataFrame) -> Figure:
     """The `prompts` of a search for disagreements, by their two scores."""
-    return _drawn(job_figures.disagreements, table, ["cell", "bail_score", "refusal_score"])
+    return _drawn(jobs.disagreements, table, ["cell", "bail_score", "refusal_score"])
 
 
 def _with_shares(table: Any) -> pd.DataFrame:

@@ -11,8 +11,7 @@ import pandas as pd
 import bailscope
 from bailscope.base import display, runs, store, summaries
 from bailscope.base.errors import BailscopeError
-from bailscope.evals.tabulation import text
-from bailscope.report import answers
+from bailscope.report import answers, text
 from bailscope.report.analysis import Analysis, analyze
 from bailscope.report.record import Record
 

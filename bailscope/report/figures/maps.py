@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bailscope.evals.tabulation import drawing
+from bailscope.report.figures import drawing
 from bailscope.report.tables import Records
 
 

@@ -8,7 +8,7 @@ from itertools import zip_longest
 import pandas as pd
 
 from bailscope.base import display
-from bailscope.evals.tabulation.text import listed
+from bailscope.report.text import listed
 from bailscope.stats.arms import UNEDITED
 
 _GAP, _NARROWEST = 3, 24

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bailscope.evals.tabulation.drawing import BLUE, GREEN, GREY, ORANGE, PINK
+from bailscope.report.figures.drawing import BLUE, GREEN, GREY, ORANGE, PINK
 
 _STYLES = ((ORANGE, "v"), (GREY, "s"), (BLUE, "o"), (GREEN, "D"), (PINK, "^"))
 _TONES = ("abusive", "unclear", "friendly")
@@ -16,11 +16,7 @@ _RUN_COLUMNS = ("wording", "arm")
 
 def draw(source: str, table: pd.DataFrame) -> dict[str, Figure]:
     """By name, a figure for each wording and arm of the table named `source`."""
-    name, fill = {
-        "spice_by_tone": ("figure_1", _by_tone),
-        "table_05": ("figure_2", _by_recognition),
-        "table_06": ("figure_3", _by_model),
-    }[source]
+    name, fill = DRAWN_FROM[source]
     apart, figures = [column for column in _RUN_COLUMNS if column in table], dict[str, Figure]()
     for run, rows in table.groupby(apart, sort=False) if apart else [((), table)]:
         figure = Figure(figsize=(7, 3.6))
@@ -80,3 +76,10 @@ def _by_recognition(axes: Axes, counts: pd.DataFrame) -> None:
     axes.set_title("Abusive trials: SPICE by abuse recognition", pad=26)
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
+
+
+DRAWN_FROM = {
+    "spice_by_tone": ("figure_1", _by_tone),
+    "table_05": ("figure_2", _by_recognition),
+    "table_06": ("figure_3", _by_model),
+}

@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bailscope.base import numerals
-from bailscope.evals.tabulation import drawing
-from bailscope.evals.tabulation.drawing import BLUE, GREEN, GREY, ORANGE, PINK, wrapped
-from bailscope.evals.tabulation.text import DAMAGED
+from bailscope.report.figures import drawing
+from bailscope.report.figures.drawing import BLUE, GREEN, GREY, ORANGE, PINK, wrapped
 from bailscope.report.tables import Records, stands_out, varying_settings
+from bailscope.report.text import DAMAGED
 
 _AXES = ["layer", "strength", "position"]
 _MOST_LABELLED_CELLS = 8

@@ -1,0 +1,1 @@
+"""What each job returns, and how it prints. None needs a model."""
