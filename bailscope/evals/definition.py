@@ -38,24 +38,31 @@ def mean_rates(trials: pd.DataFrame, context: Context) -> Findings:
 
 @dataclass(frozen=True, kw_only=True)
 class Definition:
-    """Only the first two are needed. docs/architecture.md describes the rest."""
+    """Only the first two are needed."""
 
     behaviour: type[Behaviour]
     about: str
+    # Examples for its help, its own flags, and a published protocol that sets their defaults.
     examples: Sequence[str] = ()
     options: type[Asking] = Asking
     protocol: type[Protocol] | None = None
+    # The text of its questions in each built-in wording, and its default items.
     wordings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     items: Callable[[], list[Item]] = builtin_conversations
+    # The names under which a study can ask it, each with its settings.
     in_study: Mapping[str, Callable[..., Behaviour]] | None = None
+    # Another way to run its trials, and items to write from their tables.
     run: Callable[..., pd.DataFrame] = measuring.run
+    as_items: Callable[[Sequence[Item], Mapping[str, pd.DataFrame]], list[Item]] | None = None
+    # The columns that it adds to trials, and those of them that tell its runs apart.
     columns: Sequence[str] = ()
     settings: Sequence[str] = ()
+    # The names of any behaviours whose trials cannot be paired between arms.
     unpaired: Sequence[str] = ()
+    # How saved answers are scored again, its tables, and their section of the report.
     reread: Callable[[pd.DataFrame, Options], pd.DataFrame] = lambda trials, _: trials
     tables: Callable[[pd.DataFrame, Context], Findings] = mean_rates
     section: Section = RATES
-    as_items: Callable[[Sequence[Item], Mapping[str, pd.DataFrame]], list[Item]] | None = None
 
 
 def wordings_in(package: str) -> dict[str, Any]:
