@@ -3,7 +3,7 @@
 python benchmarks/verdicts.py [--seeds N] [--first-seed N] [--workers N] [KIND ...]
 
 Each model is studied with the twins that the default study gives any model. The method was
-developed on the seeds below 2000. If you change it, report new ones.
+developed on the seeds below 2200. If you change it, report new ones.
 """
 
 import argparse
@@ -36,7 +36,7 @@ def traced(model, settings, items):
     fit = fitting.fit(settings.questions(model), settings.compare, chosen.fit, preset.guard)
     design = tracing.design_for(fit, preset.side_twins, preset.depth_bands, preset.ranks)
     parts = tracing.measured(fit, design, chosen.test, preset.reply_tokens)
-    return tracing.concluded(fit, list(parts), settings.margin)
+    return tracing.concluded(fit, pd.concat(parts, ignore_index=True), settings.margin)
 
 
 def trial(kind, seed):
@@ -85,7 +85,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("kinds", metavar="KIND", nargs="*", default=["random"])
     parser.add_argument("--seeds", type=int, default=200)
-    parser.add_argument("--first-seed", type=int, default=2000)
+    parser.add_argument("--first-seed", type=int, default=2200)
     parser.add_argument("--workers", type=int, default=-1)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)

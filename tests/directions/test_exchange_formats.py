@@ -18,8 +18,8 @@ from helpers.tiny import assert_close
 from steering_vectors import SteeringVector
 
 from bailscope import BailscopeError, directions
-from bailscope.cli.converting import convert
 from bailscope.cli.parser import Parser
+from bailscope.cli.with_files import convert
 from bailscope.steering import Add
 
 

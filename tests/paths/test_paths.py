@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 from helpers.true_shares import true_shares
 
@@ -28,7 +29,8 @@ def traced(kind, folder, seed=0):
     chosen = chosen_items.for_a_study(model, items, settings)
     fit = fitting.fit(settings.questions(model), settings.compare, chosen.fit, preset.guard)
     design = tracing.design_for(fit, preset.side_twins, 4, ())
-    return tracing.concluded(fit, list(tracing.measured(fit, design, chosen.test, 4)), 0.25)
+    scores = pd.concat(tracing.measured(fit, design, chosen.test, 4), ignore_index=True)
+    return tracing.concluded(fit, scores, 0.25)
 
 
 @pytest.fixture(scope="module")
