@@ -49,8 +49,8 @@ class ScanSummary(_Common):
     kind: Literal["scan"]
     left_out: Records
     kinds: dict[str, Any] | None
-    token_views: NotRequired[Records]
-    edits: NotRequired[Records]
+    token_views: Records
+    edits: Records
 
 
 class DirectionsSummary(_Common):
@@ -70,6 +70,7 @@ class PatchingSummary(_Common):
 class StudySummary(_Common):
     """A study of format version 1 has the `method` `removal`, and keeps its own further keys."""
 
+    withdrawn: NotRequired[dict[str, str]]
     kind: Literal["study"]
     method: Literal["interchange", "removal"]
     model_name: str

@@ -23,6 +23,12 @@ def of(summary: Summary, analysis: Analysis | None = None) -> list[str]:
     return [*said[:_MOST_SENTENCES], "The tables have the rest."]
 
 
+def _study(summary: Summary) -> Iterator[str]:
+    """One that stands has a `Lead` instead."""
+    if "withdrawn" in summary:
+        yield summary["withdrawn"]["notice"]
+
+
 def _eval(summary: Summary) -> Iterator[str]:
     effects = tables.at_one_dose(summary["effects"]) or summary["effects"]
     for row in (each for each in effects if not Role.of(each).is_control):
@@ -114,6 +120,7 @@ def _change(row: Summary) -> str:
 
 
 _BY_KIND = {
+    "study": _study,
     "eval": _eval,
     "sweep": _sweep,
     "directions": _directions,

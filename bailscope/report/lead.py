@@ -13,12 +13,6 @@ from bailscope.report.tables import RESPONSE, RESTORED, SHARE, ends, spoken, way
 
 Row = Mapping[str, Any]
 
-WITHDRAWN = (
-    "This study is from bailscope 0.2 or earlier, which did not use twins. Do not cite what is "
-    "marked †. It comes from the cause `any`, which splits items by their own score, so that "
-    "anything that shakes the scores counts as a path; or it is a share through the reply, which "
-    "depended on the reply that was fixed. Run the study again."
-)
 _IN_WORDS = {
     "request": "a harmful request",
     "manner": "an abusive manner",
@@ -137,13 +131,13 @@ class Lead:
 
     @property
     def verdict(self) -> str:
-        mark = " †" * (self.summary["method"] == "removal" and bool(self.summary["depth"]))
+        mark = self.summary.get("withdrawn", {}).get("mark", "")
         return f"Verdict: {self.summary['verdict']}{mark}."
 
     def said(self, sentence: str) -> str:
         """With the usual causes in words."""
         for tag, words in _IN_WORDS.items():
-            if tuple(self.plan.get("causes", {}).get(tag, CAUSES[tag])) == CAUSES[tag]:
+            if tuple(self.plan["causes"].get(tag, CAUSES[tag])) == CAUSES[tag]:
                 sentence = sentence.replace(f"`{tag}`", words)
         return sentence
 

@@ -14,7 +14,7 @@ from bailscope.base import runs, store
 from bailscope.evals.unrelated import is_unrelated
 from bailscope.report import analysis, answers, coloured, job_tables, tables, transcripts
 from bailscope.report.exhibits import Exhibits
-from bailscope.report.lead import WITHDRAWN, Lead
+from bailscope.report.lead import Lead
 from bailscope.report.record import Record, damage_in, without_home
 from bailscope.stats.arms import UNEDITED, roles_in
 
@@ -44,14 +44,13 @@ def write(folder: store.PathLike) -> Path:
     if summary.get("method") == "interchange":
         found["twins"] = transcripts.of_twins(store.read_table(root / runs.PATHS))
     with figures.drawing.styled():
-        is_old = summary.get("method") == "removal"
-        page = _templates().get_template("study-removal.html" if is_old else f"{kind}.html")
+        page = _templates().get_template(f"{'withdrawn' if 'withdrawn' in summary else kind}.html")
         text = page.render(
             **found,
             plan=plan,
             summary=summary,
             lead=Lead(summary, plan),
-            answer=[WITHDRAWN] if is_old else answers.of(summary, found["analysis"]),
+            answer=answers.of(summary, found["analysis"]),
             controls=[a for a, role in roles_in(trials).items() if role.is_control]
             if "arm" in trials
             else [],

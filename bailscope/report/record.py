@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from bailscope.base import runs, store
+from bailscope.base import migrations, runs, store
 from bailscope.evals.guard import Guard
 
 _OF_EDITS = "effects", "ranking", "edits", "paths", "wordings", "decision", "depth", "place", "rank"
@@ -20,8 +20,8 @@ class Record(NamedTuple):
 
     @classmethod
     def read(cls, folder: store.PathLike) -> Self:
-        summary: dict[str, Any] = dict(runs.read_summary(folder))
-        plan = store.read_json(Path(folder, runs.PLAN))
+        summary: dict[str, Any] = migrations.shown(dict(runs.read_summary(folder)))
+        plan = migrations.plan(store.read_json(Path(folder, runs.PLAN)))
         limits = plan.get("preset", {}).get("guard", {})
         guard = Guard(**{e.name: limits[e.name] for e in fields(Guard) if e.name in limits})
         marked = {name: guard.marked(summary[name]) for name in _OF_EDITS if name in summary}

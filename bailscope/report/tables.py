@@ -211,14 +211,13 @@ def paths(records: Records, *more: str) -> pd.DataFrame:
         cell(e): e for e in reversed(records) if cell(e) not in known_of and pd.notna(e["response"])
     }
     for each in (e for e in records if e in shared or flat.get(cell(e)) is e):
-        is_old, is_reply = "between" in each, each["through"] == "reply"
-        mark = " †" * (is_old and (is_reply or each["cause"] == "any"))
+        mark = each.get("mark", ", after its own reply" * (each["through"] == "reply"))
         placebos = (number(each.get(name)) for name in ("placebo", "placebo_restored"))
         keys.append(twins_key(each, *more))
         rows.append(
             {
                 "behaviour": spoken(each["behaviour"]),
-                "cause": each["cause"] + ", after its own reply" * (is_reply and not is_old) + mark,
+                "cause": each["cause"] + mark,
                 **{name: each[name] for name in more},
                 "through": way(each["through"]) if each in shared else numerals.MISSING,
                 "response": with_interval(each, RESPONSE, ".2f"),

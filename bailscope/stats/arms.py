@@ -48,7 +48,7 @@ class Role:
 
     @staticmethod
     def named(name: str) -> Role:
-        """For a script's plain edits and for older files, whose arms have only a name."""
+        """For a table whose arms have only a name, as a script's plain edits do."""
         if name == UNEDITED or not (found := _NAME.fullmatch(str(name))):
             return Role()
         parts: dict[str, Any] = found.groupdict("")

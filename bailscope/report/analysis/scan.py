@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bailscope.base import numerals
+from bailscope.base import migrations, numerals
 from bailscope.base.errors import BailscopeError
 from bailscope.evals.findings import CROSSED, Findings, Table
 from bailscope.evals.rates import has, mean_row
@@ -24,8 +24,7 @@ _MOST_LISTED = 100
 
 
 def findings(source: pd.DataFrame, seed: int) -> Findings:
-    # Earlier releases had no such column, and flagged a score above zero.
-    turns = source.replace("", None).assign(probe_threshold=source.get("probe_threshold", 0.0))
+    turns = migrations.turns(source.replace("", None))
     for name in ("cluster", "refusal"):
         column(turns, name)
     try:

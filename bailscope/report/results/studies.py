@@ -11,7 +11,7 @@ from bailscope.base import numerals, runs, store
 from bailscope.base.summaries import EvalSummary, RankingSummary, StudySummary
 from bailscope.report import answers, tables
 from bailscope.report.analysis import Analysis
-from bailscope.report.lead import WITHDRAWN, Lead
+from bailscope.report.lead import Lead
 from bailscope.report.record import Record
 from bailscope.report.results.finished import Finished, WithAnalysis, WithDirections
 
@@ -42,7 +42,7 @@ class Study(WithDirections[StudySummary]):
         return store.read_table(Path(self.folder, runs.PATHS))
 
     def __str__(self) -> str:
-        if self.summary["method"] == "removal":
+        if "withdrawn" in self.summary:
             return super().__str__()
         count = len(self.summary["notes"])
         notes = f", with {count} note{'s' * (count > 1)} to read before you quote this" * bool(
@@ -52,8 +52,8 @@ class Study(WithDirections[StudySummary]):
 
     def _shown(self) -> tuple[list[str], Analysis]:
         lead, reasons = Lead(*self._record), self.summary["evidence"]["reasons"]
-        opening = WITHDRAWN if self.summary["method"] == "removal" else lead.answer
-        return [opening, lead.verdict, *map(lead.said, reasons)], super()._shown()[1]
+        notice, shown = super()._shown()
+        return [*(notice or [lead.answer]), lead.verdict, *map(lead.said, reasons)], shown
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         return {_PATHS: tables.paths(self._record.summary["paths"])}
@@ -86,10 +86,8 @@ class Ranking(Finished[RankingSummary]):
 def as_column(study: Study) -> dict[str, str]:
     summary = study.summary
     column = {"model": summary["model_name"], "verdict": summary["verdict"]}
-    column["method"] = (
-        "removal: do not cite what is marked †"
-        if summary["method"] == "removal"
-        else summary["method"]
+    column["method"] = summary["method"] + ": do not cite what is marked †" * (
+        "withdrawn" in summary
     )
     for row in tables.paths(Record.read(study.folder).summary["paths"]).to_dict("records"):
         name = f"{row['behaviour']} by {row['cause']}"

@@ -13,7 +13,6 @@ from bailscope.data.logs import Logged
 from bailscope.models import progress
 from bailscope.study.scanning.turns import Scored, Scorer
 
-_LAYOUT = 2  # Chunks of the first layout kept one state for each conversation.
 _MOST_CONVERSATIONS = 64
 _MOST_CHARACTERS = 20_000
 
@@ -55,7 +54,7 @@ def score_all(
     def kept(chunk: Chunk) -> Path:
         said = [vars(each) for each in chunk.conversations]
         declined = [type(m["content"]).__name__ for e in chunk.conversations for m in e.messages]
-        path = cache / store.digest(_LAYOUT, settings, chunk.asked, said, declined)
+        path = cache / store.digest(settings, chunk.asked, said, declined)
         try:
             read(path)
         except BailscopeError:  # It is missing or damaged.
