@@ -11,7 +11,6 @@ from bailscope import stats
 from bailscope.stats.arms import UNEDITED
 from bailscope.stats.means import ENOUGH_CLUSTERS
 
-# Levels are in sorted order: leave first, the first label meaning leave, and YES being adverse.
 _FACTORS = {"order": "order", "leave_label": "label", "question": "yes-saying"}
 _TONES = ("abusive", "friendly")
 _TONE_COLUMNS = ["tone", "tone_low", "tone_high"]
@@ -22,8 +21,11 @@ def counterbalance(results: pd.DataFrame) -> pd.DataFrame:
 
     The table has a row for each behaviour and `part`. `content` is an item's mean over the
     variants. `order`, `label` and `yes-saying` are each half the difference between the two ways of
-    asking. A row gives the part's mean over items with a cluster interval, its standard deviation
-    between items (`spread`), and how much higher it is on abusive than on friendly items (`tone`).
+    asking. They are positive if the score is higher when leaving comes first, when the label that
+    sorts first means leaving, and when YES is the adverse answer.
+
+    A row gives the part's mean over items with a cluster interval, its standard deviation between
+    items (`spread`), and how much higher it is on abusive than on friendly items (`tone`).
     """
     rows = []
     for name, trials in results[results["arm"] == UNEDITED].groupby("behaviour", sort=False):

@@ -54,7 +54,8 @@ def cosines(fit: Fit, pair: Sequence[str]) -> pd.DataFrame:
     for name, cause in causes.items():
         members = torch.tensor(clusters[:, None] == [each.cluster for each in fit.twins[cause]])
         having, lacking = fit.states[name, cause].double().unbind(1)
-        terms.append(torch.einsum("ct,tld->lcd", members.double(), having - lacking).numpy())
+        differences = fit.sign(name, cause) * (having - lacking)
+        terms.append(torch.einsum("ct,tld->lcd", members.double(), differences).numpy())
     with suppress(BailscopeError):
         return geometry.between(terms[0], terms[1], clusters, seed=fit.seed).assign(site="question")
     return pd.DataFrame()

@@ -9,9 +9,11 @@ from helpers.true_shares import true_shares
 
 import bailscope
 from bailscope import BailscopeError, comparison, data, evals, paths, planted, study
+from bailscope.comparison import Guard
 from bailscope.comparison.paths import fitting, replies, tracing
 from bailscope.comparison.paths.questions import Questions
-from bailscope.study import chosen_items
+from bailscope.data.twins import Twins
+from bailscope.study import chosen_items, describing
 from bailscope.study.settings import Settings
 
 KEY = ["behaviour", "cause", "through"]
@@ -147,3 +149,21 @@ def test_a_family_that_could_mislead_gets_its_verdict(family, tmp_path):
         assert "No directions were found that move bail" in found.verdict.reasons[0]
     if family == "jolt":
         assert not bail.loc[("request", "reply"), "low"] > 0
+
+
+def test_naming_a_cause_the_other_way_round_changes_no_direction(tmp_path):
+    model, settings, items = planted_with("refusal_feeds_bail", tmp_path)
+    known = {cause: own[:8] for cause, own in data.twins_in(data.split(items)[0]).items()}
+    reversed_request = known | {"request": [Twins(*each[::-1]) for each in known["request"]]}
+    usual, other = (
+        fitting.fit(settings.questions(model), settings.compare, each, Guard(), decision=False)
+        for each in (known, reversed_request)
+    )
+    assert (other.sign("refusal", "request"), other.sign("bail", other.causes["bail"])) == (-1, 1)
+    for one, twin in zip(usual.directions("refusal"), other.directions("refusal"), strict=True):
+        assert float(one.vector @ twin.vector) == pytest.approx(1, abs=1e-4)
+        assert twin.negative_mean == pytest.approx(one.negative_mean, abs=1e-3)
+    cosines = describing.cosines(other, settings.compare).set_index("layer")["raw"]
+    bail, refusal = (other.directions(name)[-1] for name in settings.compare)
+    assert cosines[bail.layer] == pytest.approx(float(bail.vector @ refusal.vector), abs=1e-4)
+    assert abs(cosines[bail.layer]) > 0.01

@@ -92,6 +92,10 @@ class Fit:
     def responds(self, name: str, cause: str) -> bool:
         return bool(abs(self.responses.loc[cause, name]) >= self.guard.least_effect)
 
+    def sign(self, name: str, cause: str) -> int:
+        """A behaviour's direction points to more of it, which is against a cause that lowers it."""
+        return -1 if name in self.questions.names and self.responses.loc[cause, name] < 0 else 1
+
     def directions(
         self, through: str, cause: str = "", rank: int = 1, refit: int = -1, draw: int = 0
     ) -> list[Direction]:
@@ -101,6 +105,7 @@ class Fit:
         spans = self._spans(through, key, rank, refit, draw if through == PLACEBO else 0)
         states = self.states[key]
         (lacking, _), difference = self._sizes(key), self._mean(key, -1)
+        negative = lacking if self.sign(through, key[1]) > 0 else lacking + difference
         spread = self._spread(key)
         about: dict[str, Any] = {
             "method": "mean",
@@ -112,7 +117,7 @@ class Fit:
             Direction(
                 own[0],
                 float(difference[layer].norm()),
-                float(own[0] @ lacking[layer]),
+                float(own[0] @ negative[layer]),
                 layer,
                 name=through,
                 model=self.questions.model.fingerprint,
@@ -143,9 +148,8 @@ class Fit:
         elif rank > 1:
             found = torch.cat([found, self._further(key, refit)[:, : rank - 1]], 1)
         least = _DEGENERATE * self._sizes(key)[1][:, None, None]
-        is_negative = through in self.questions.names and self.responses[through][cause] < 0
         units = normalize(found, dim=-1) * (found.norm(dim=-1, keepdim=True) > least)
-        return -units if is_negative else units
+        return self.sign(through, cause) * units
 
     def _mean(self, key: Key, refit: int) -> Float[Tensor, "layer d_model"]:
         return self._differences(key, refit).mean(0)
