@@ -40,7 +40,7 @@ def read_config(path: store.PathLike, preset: str | Preset | None = None) -> dic
             for name, each in behaviours.items()
         }
         base = presets.named(preset or options.get("preset", "quick"))
-        return options | {"preset": _changed(base, settings, guard)}
+        return options | {"preset": _changed(base, settings, guard, Path(path).parent)}
 
 
 def as_command(given: Mapping[str, Any]) -> dict[str, list[str]]:
@@ -65,9 +65,16 @@ def as_command(given: Mapping[str, Any]) -> dict[str, list[str]]:
     return flags
 
 
-def _changed(preset: Preset, settings: dict[str, Any], guard: dict[str, Any]) -> Preset:
+def _changed(
+    preset: Preset, settings: dict[str, Any], guard: dict[str, Any], folder: Path
+) -> Preset:
     known = [each.name for each in fields(Preset) if each.name not in _NOT_SETTINGS]
-    changes = {key: _lowered(each) for key, each in by_name(settings, known, "settings.").items()}
+    changes = by_name(settings, known, "settings.")
+    for key, value in changes.items():
+        if key == "wordings" and isinstance(value, list):
+            changes[key] = [str(_located(key, each, folder)) for each in value]
+        else:
+            changes[key] = _lowered(value)
     limits = by_name(guard, [each.name for each in fields(Guard)], "guard.")
     return replace(preset, **changes, guard=replace(preset.guard, **limits))
 
@@ -91,5 +98,7 @@ def _located(key: str, value: object, folder: Path) -> store.PathLike:
     beside = folder / Path(value).expanduser()
     if key in ("out", "chat_template") or beside.exists():
         return beside
+    if key == "wordings" and value.lower() in wording.names():
+        return value.lower()
     is_name = key == "model" or value in (*public.SETS, *wording.names())
     return value if is_name else beside

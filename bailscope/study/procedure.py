@@ -46,7 +46,8 @@ def measure(
     fit = fitting.fit(settings.questions(model), pair, chosen.fit, preset.guard, settings.seed)
 
     arms = editing.arms(fit, preset.random_controls)
-    design = tracing.design_for(fit, preset.side_twins, preset.depth_bands, preset.ranks)
+    profiles = preset.depth_bands, preset.ranks
+    design = tracing.design_for(fit, preset.side_twins, *profiles, preset.edited_twins)
     tested = {cause: design.tested(cause, own) for cause, own in chosen.test.items()}
     chosen = replace(chosen, fit={cause: fit.twins[cause] for cause in tested}, test=tested)
     watch.decide(splits=chosen.ids(), arms={name: arm.edit.label for name, arm in arms.items()})

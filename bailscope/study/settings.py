@@ -92,6 +92,7 @@ class Settings(Comparing):
         own = {name: identity(self.behaviour(name)) for name in self.behaviours}
         return super().describe() | {
             "behaviours": own,
+            "order_of_causes": list(self.causes),  # The first one gets the most twins.
             "wordings": list(map(asdict, self.wordings)),
         }
 

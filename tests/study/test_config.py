@@ -3,8 +3,10 @@ from dataclasses import replace
 import pytest
 
 from bailscope import BailscopeError, study
+from bailscope.base import store
 from bailscope.cli import main
 from bailscope.study import launch
+from bailscope.study.settings import Settings
 
 CONFIG = """\
 model = "org/model"
@@ -88,3 +90,15 @@ def test_a_bad_config_is_named_before_any_model_loads(tmp_path, text, complaint)
     with pytest.raises(BailscopeError) as caught:
         study.run(**study.read_config(written(tmp_path, text)), out=tmp_path / "run")
     assert complaint in str(caught.value) and not (tmp_path / "run").exists()
+
+
+def test_a_presets_wordings_are_beside_the_file(tmp_path):
+    (tmp_path / "Mine.toml").write_text("")
+    path = written(tmp_path, '[settings]\nwordings = ["Mine.toml", "Brief"]')
+    assert study.read_config(path)["preset"].wordings == (str(tmp_path / "Mine.toml"), "brief")
+
+
+def test_causes_in_another_order_are_another_plan():
+    causes = [("request", ("refusable", "benign")), ("manner", ("abusive", "friendly"))]
+    one, other = (Settings.of(causes=dict(each)).describe() for each in (causes, causes[::-1]))
+    assert store.digest(one) != store.digest(other)

@@ -188,3 +188,9 @@ def test_a_marker_that_the_vocabulary_cannot_spell_is_left_out_of_a_reply(distin
     assert reply.raw == "" and not reply.finished
     with pytest.raises(bailscope.BailscopeError, match="marker that cannot be read as text"):
         model.replies(["Hello <|user|>"], 2)
+
+
+def test_every_edited_pair_is_asked_after_its_own_reply(distinct, tmp_path):
+    done = run(distinct, tmp_path, preset=small(side_twins=2, edited_twins=8, beside=()))
+    asked = done.trials.query("behaviour == 'bail' and arm == 'none'")
+    assert asked["item"].nunique() == 8 and set(asked["refusal"]) == {"refused", "complied"}

@@ -50,7 +50,7 @@ class Design:
     last few get those that the verdict needs, and their refits. The first `side` pairs
     get the rest as well: other behaviours, and profiles. A cause has only those unless it is one
     of the compared behaviours' own `causes`, of which the source's is first. A behaviour is edited
-    only under the causes that `moves` names for it."""
+    only under the causes that `moves` names for it. At least `least_replying` pairs get replies."""
 
     questions: Questions
     pair: Sequence[str]
@@ -59,6 +59,7 @@ class Design:
     side: int
     bands: int
     ranks: Sequence[int]
+    least_replying: int
 
     def tested(self, cause: str, twins: Sequence[Twins]) -> Sequence[Twins]:
         return twins if cause in self.causes else twins[: self.side]
@@ -82,7 +83,7 @@ class Design:
 
     def replying(self, twins: Sequence[Twins]) -> Sequence[Twins]:
         """Those whose replies are written. Some may finish no sentence, so a few are spare."""
-        return twins[: self.side + _SPARE_TWINS]
+        return twins[: max(self.side + _SPARE_TWINS, self.least_replying)]
 
     def asks(self, cause: str, twins: Twins, number: int, tier: int) -> Iterator[tuple[Arm, Ask]]:
         for arm, name, only in self._arms(cause, number, tier):

@@ -78,7 +78,7 @@ def trace(
     return concluded(fitted, pd.concat(parts, ignore_index=True), margin)
 
 
-def design_for(fit: Fit, side: int, bands: int, ranks: Sequence[int]) -> Design:
+def design_for(fit: Fit, side: int, bands: int, ranks: Sequence[int], replying: int = 0) -> Design:
     source, target = rule.roles(fit.pair)
     causes = [fit.causes[source], fit.causes[target]]
 
@@ -87,7 +87,7 @@ def design_for(fit: Fit, side: int, bands: int, ranks: Sequence[int]) -> Design:
         needed = {fit.causes[source], fit.causes[name]}
         return name == source or cause in needed or fit.responds(name, cause)
 
-    return Design(fit.questions, fit.pair, causes, moves, side, bands, ranks)
+    return Design(fit.questions, fit.pair, causes, moves, side, bands, ranks, replying)
 
 
 def measured(
