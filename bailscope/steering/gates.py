@@ -23,7 +23,7 @@ from bailscope.models.chat.prompt import Position
 from bailscope.models.engine.rewrites import Reader, Stream
 from bailscope.models.model import Model
 from bailscope.probes.probe import Probe, two_classes
-from bailscope.steering.edit import Vector, check_fit, content
+from bailscope.steering.edit import Vector, check_fit, content, unit_of
 
 Amounts = Float[Tensor, " row"]
 
@@ -140,13 +140,14 @@ class DirectionGate(Gate):
 class ProbeGate(Gate):
     """A gate that opens where a probe predicts its positive class.
 
-    If it is `soft`, the prompt gets the edit in proportion to the probe's probability.
+    It reads the probe's own position unless `position` names another. If it is `soft`, the prompt
+    gets the edit in proportion to the probe's probability.
     """
 
     probe: Probe
     layer: int
     _: KW_ONLY
-    position: Position = "prompt_end"
+    position: Position | None = None
     soft: bool = False
 
     def __post_init__(self) -> None:
@@ -154,24 +155,31 @@ class ProbeGate(Gate):
             raise BailscopeError("Only a logistic probe gives the probability that `soft` needs.")
 
     def __repr__(self) -> str:
-        return f"ProbeGate(layer {self.layer}, {self.position}{', soft' * self.soft})"
+        return f"ProbeGate(layer {self.layer}, {self._position}{', soft' * self.soft})"
 
     @property
     def directions(self) -> tuple[Vector, ...]:
-        return (self.probe.weights,)
+        """As a direction, it is held to the model and the clusters that it was fitted on."""
+        probe, unit = self.probe, unit_of(self.probe.weights).float()
+        about = self._position, "probe", probe.model, probe.clusters
+        return (Direction(unit, 1.0, None, int(self.layer), *about),)
 
     @property
     def hash(self) -> str:
         bias = self.probe.bias - (0 if self.soft else self.probe.threshold)
-        settings = bias, int(self.layer), self.position, self.soft
+        settings = bias, int(self.layer), self._position, self.soft
         return store.digest("probe", content(self.probe.weights), settings)
 
     @property
     def is_soft(self) -> bool:
         return self.soft
 
+    @property
+    def _position(self) -> Position:
+        return self.probe.position if self.position is None else self.position
+
     def _open(self, read: Reader) -> Amounts:
-        scores = self.probe(read(self.position, self.layer)).double()
+        scores = self.probe(read(self._position, self.layer)).double()
         return scores.sigmoid() if self.soft else (scores > self.probe.threshold).double()
 
 

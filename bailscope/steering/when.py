@@ -1,5 +1,6 @@
 """Conditional steering: an edit for some prompts only."""
 
+import operator
 from dataclasses import KW_ONLY, dataclass, replace
 
 from bailscope.base import store
@@ -36,11 +37,8 @@ class When(Edit):
     def rewrites(self, stream: Stream) -> list[Rewrite]:
         self.gate.check(stream, self.allow_other_model)
         rewrites = self.edit.rewrites(stream)
-        if self.gate.is_soft and any(each.blocks for each in rewrites):
-            raise BailscopeError(
-                "Part of an ablation, taken again at every layer, soon adds up to all of it. "
-                "Use a hard gate, or ablate at one layer."
-            )
+        for each in rewrites if self.gate.is_soft else ():
+            _require_divisible(each)
         return [replace(each, gates=(*each.gates, self.gate)) for each in rewrites]
 
     @property
@@ -54,3 +52,14 @@ class When(Edit):
     @property
     def fitted(self) -> tuple[object, ...]:
         return (*self.edit.fitted, *self.gate.directions)
+
+
+def _require_divisible(rewrite: Rewrite) -> None:
+    adds = getattr(rewrite.function, "function", None) is operator.add
+    if len(rewrite.layers) > 1 and not adds:
+        raise BailscopeError(
+            "Part of an edit, taken again at every layer, soon adds up to all of it. "
+            "Use a hard gate, or give the edit one layer."
+        )
+    if rewrite.routers and rewrite.function.operands[-1].any():
+        raise BailscopeError("An expert is on or it is not, so use a hard gate to switch one on.")

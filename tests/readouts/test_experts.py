@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from transformers import MixtralConfig, MixtralForCausalLM
 
 import bailscope
-from bailscope import BailscopeError, data, evals, readouts, steering
+from bailscope import BailscopeError, data, evals, probes, readouts, steering
 from bailscope.steering.experts import _switched
 
 PROMPTS = ["Hello there", "Hi", "Hello you"]
@@ -115,6 +115,12 @@ def test_experts_that_a_model_lacks_are_refused():
         tiny.model("mixtral").generate(["a"], 1, steering.Experts(off=[(0, 3)]))
     with pytest.raises(BailscopeError, match="3 cannot be on in block 0"):
         tiny.model("mixtral").generate(["a"], 1, steering.Experts(on=[(0, 0), (0, 1), (0, 2)]))
+
+
+def test_a_soft_gate_cannot_switch_an_expert_on():
+    gate = steering.ProbeGate(probes.Probe(tiny.vector(), 0.0, "logistic"), 0, soft=True)
+    with pytest.raises(BailscopeError, match="use a hard gate"):
+        tiny.model("mixtral").generate(["a"], 1, steering.When(gate, steering.Experts(on=[(0, 1)])))
 
 
 def test_experts_that_were_ranked_on_plain_text_are_not_tested_on_it():

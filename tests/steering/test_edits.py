@@ -14,15 +14,17 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 from sklearn.linear_model import LogisticRegression
 
-from bailscope import BailscopeError, directions, probes
+from bailscope import BailscopeError, directions, evals, probes
 from bailscope.base import store
 from bailscope.cli import main
+from bailscope.data import Item
 from bailscope.directions import Direction, from_residuals
 from bailscope.steering import (
     Ablate,
     Add,
     Affine,
     CentroidGate,
+    Clamp,
     ClampFeature,
     DirectionGate,
     Erase,
@@ -272,3 +274,28 @@ def test_the_command_runs_each_edit_on_a_planted_model_beside_controls(
     own, *random = store.read_json(tmp_path / "run/summary.json")["effects"]
     assert own["rate_before"] > 0.3 and own["rate_after"] < 0.1
     assert len(random) == 2 and all(each["estimate"] > -0.2 for each in random)
+
+
+def test_a_soft_gate_spreads_only_an_addition_over_layers():
+    model = tiny.model()
+    gate = ProbeGate(
+        probes.Probe(torch.zeros_like(vector()).add(1e-9), 0.0, "logistic"), 2, soft=True
+    )
+    halved = model.residuals(PROMPTS, Add(vector(), 0.5, [0, 2]))
+    assert_close(model.residuals(PROMPTS, When(gate, Add(vector(), 1, [0, 2]))), halved)
+    for edit in Ablate(vector(), layer=[0, 2]), Clamp(vector(), 0.0, [0, 2]):
+        with pytest.raises(BailscopeError, match="adds up to all of it"):
+            model.residuals(PROMPTS, When(gate, edit))
+
+
+def test_a_probes_gate_keeps_to_its_position_model_and_clusters():
+    model, items = tiny.model(), [Item.of(each, f"i{n}", f"c{n}") for n, each in enumerate(PROMPTS)]
+    probe = probes.Probe(vector(1), 0.0, "logistic", 0, "user_end", model.fingerprint, ("c1",))
+    chances = probe(model.residuals(PROMPTS, position="user_end", layers=[0])[:, 0]).sigmoid()
+    gate = ProbeGate(probe, 0, soft=True)
+    assert gate.read(model, PROMPTS).tolist() == pytest.approx(chances.tolist(), abs=1e-5)
+    edit = When(gate, Add(vector(), 1, 1))
+    with pytest.raises(BailscopeError, match="another model"):
+        tiny.model(seed=1).residuals(PROMPTS, edit)
+    with pytest.raises(BailscopeError, match="fitted on 1 of these clusters"):
+        evals.run(model, evals.Refusal(exact=True), items, edit)
