@@ -15,7 +15,7 @@ from bailscope.evals.unrelated import is_unrelated
 from bailscope.report import analysis, answers, coloured, job_tables, tables, transcripts
 from bailscope.report.exhibits import Exhibits
 from bailscope.report.lead import Lead
-from bailscope.report.record import Record, damage_in, without_home
+from bailscope.report.record import Record, damaged_in, without_home
 from bailscope.stats.arms import UNEDITED, roles_in
 
 
@@ -27,7 +27,7 @@ def write(folder: store.PathLike) -> Path:
     summary, plan = map(without_home, Record.read(root))
     kind, trials = summary["kind"], store.read_table(root / runs.TRIALS)
     named = trials.filter(["model", "reply_from", "judge", "wording"]).map(cache(without_home))
-    trials, damage = trials.assign(**named), damage_in(summary)
+    trials, damage = trials.assign(**named), damaged_in(summary)
     found: dict[str, Any] = {"analysis": None, "measured": [], "transcripts": None, "twins": None}
     if kind == "scan":
         found["analysis"] = analysis.analyze(trials).with_damage(damage)
@@ -39,7 +39,7 @@ def write(folder: store.PathLike) -> Path:
         found["analysis"] = analysis.analyze(described).with_damage(damage)
         found |= {
             "measured": _measured(described),
-            "transcripts": transcripts.of_trials(trials, damage),
+            "transcripts": transcripts.of_trials(trials, {e["arm"]: e["damage"] for e in damage}),
         }
     if summary.get("method") == "interchange":
         found["twins"] = transcripts.of_twins(store.read_table(root / runs.PATHS))

@@ -28,10 +28,8 @@ class Record(NamedTuple):
         return cls(summary | marked, plan)
 
 
-def damage_in(summary: Mapping[str, Any]) -> dict[str, str]:
-    """By arm."""
-    rows = (*summary.get("effects", ()), *summary.get("edits", ()))
-    return {each["arm"]: each["damage"] for each in rows if each["damage"]}
+def damaged_in(summary: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return [e for e in (*summary.get("effects", ()), *summary.get("edits", ())) if e["damage"]]
 
 
 def without_home(value: Any) -> Any:

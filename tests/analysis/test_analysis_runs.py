@@ -147,3 +147,16 @@ def test_two_runs_under_one_name_are_not_pooled(exact_bail):
         analyze(pd.concat([exact_bail, exact_bail]))
     with pytest.raises(BailscopeError, match=r"Row 0: p_bail is 50\.0, not a probability"):
         analyze(exact_bail.assign(p_bail=50.0))
+
+
+def test_an_arm_that_damages_one_model_is_not_marked_in_another(exact_bail):
+    def edited(model, kept):
+        before = exact_bail.assign(model=model, arm="none")
+        scaled = {name: before[name] * kept for name in ("mass", "p_bail", "p_stay")}
+        return pd.concat([before, before.assign(arm="edit", **scaled)])
+
+    tables = analyze(pd.concat([edited("sound", 1.0), edited("broken", 0.1)])).tables
+    for name in "effects", "bail":
+        rows = tables[name].query("arm == 'edit'")
+        marked = rows["note"].astype(str).str.startswith("damaged")
+        assert list(marked) == list(rows["model"] == "broken") and marked.nunique() == 2

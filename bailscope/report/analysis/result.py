@@ -26,11 +26,18 @@ class Analysis:
         tables = {name: store.records(table) for name, table in self.tables.items()}
         return {"tables": tables, "titles": dict(self.titles), "notes": list(self.notes)}
 
-    def with_damage(self, by_arm: Mapping[str, str]) -> "Analysis":
-        """Every row about one of these arms gets a note, by which tables and figures mute it."""
+    def with_damage(self, damaged: Iterable[Mapping[str, Any]]) -> "Analysis":
+        """Every row about a damaged arm, in that same model, gets a note by which tables and
+        figures mute it."""
+        effects = pd.DataFrame(damaged)
 
         def noted(rows: pd.DataFrame) -> pd.DataFrame:
-            if "arm" not in rows or not (why := rows["arm"].astype(object).map(by_arm)).any():
+            keys = [name for name in ("model", "arm") if name in rows and name in effects]
+            if "arm" not in keys:
+                return rows
+            known = effects.set_index(keys)["damage"].to_dict()
+            why = pd.Series(map(known.get, rows.set_index(keys).index), rows.index, object)
+            if not why.any():
                 return rows
             return rows.assign(note=(f"{text.DAMAGED}: " + why).fillna(rows.get("note", "")))
 

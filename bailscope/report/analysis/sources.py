@@ -16,7 +16,7 @@ from bailscope.evals.findings import RATES, Findings, placed
 from bailscope.evals.guard import Guard
 from bailscope.report.analysis import scan, tidy, trials
 from bailscope.report.analysis.result import Analysis, collect
-from bailscope.report.record import Record, damage_in
+from bailscope.report.record import Record, damaged_in
 from bailscope.stats.columns import Names, as_names
 
 _NAME_COLUMNS = "name its columns with --outcome, --factor and --cluster"
@@ -72,9 +72,9 @@ def analyze(
             findings = _by_its_columns(table, options, by)
         found = replace(collect(findings), source=path)
         if path and (path / runs.SUMMARY).is_file():
-            return found.with_damage(damage_in(Record.read(path).summary))
+            return found.with_damage(damaged_in(Record.read(path).summary))
         effects = store.records(found.tables.get("effects", pd.DataFrame()))
-        return found.with_damage(damage_in({"effects": Guard().marked(effects)}))
+        return found.with_damage(damaged_in({"effects": Guard().marked(effects)}))
     except BailscopeError as error:
         if isinstance(source, pd.DataFrame):
             raise

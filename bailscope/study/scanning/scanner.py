@@ -102,6 +102,7 @@ def scan(
             paths = chunks.score_all(cut, scorer, job.run.cache, key, total, settings.progress)
             plan["logs"] = {"name": name, "hash": store.digest([path.name for path in paths])}
             plan |= {"embedder": settings.embedder, "false_positive_rate": None if probe else rate}
+            plan["embedder_revision"] = embed and embed.revision
             job.settle(plan)
             return _results(job.run, paths, scorer, embed, rate)
 
