@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar, get_type_hints
@@ -118,11 +119,11 @@ class Options(BaseModel):
 
 
 class Checked:
-    """For a frozen dataclass whose fields pydantic checks. Text at the end of an annotation says
-    what the field should be."""
+    """For a frozen dataclass whose fields pydantic checks, in its subclasses too. Text at the end
+    of an annotation says what the field should be."""
 
     def __post_init__(self) -> None:
-        owner: Any = type(self)
+        owner: Any = next(each for each in type(self).__mro__ if Checked in each.__bases__)
         for name, (adapter, expected) in _checks(owner).items():
             try:
                 object.__setattr__(self, name, adapter.validate_python(getattr(self, name)))
@@ -133,7 +134,7 @@ class Checked:
 @cache
 def _checks(owner: Any) -> dict[str, tuple[TypeAdapter[Any], str | None]]:
     hints = get_type_hints(owner, include_extras=True)
-    lasts = {name: getattr(hint, "__metadata__", [None])[-1] for name, hint in hints.items()}
+    lasts = {e.name: getattr(hints[e.name], "__metadata__", [None])[-1] for e in fields(owner)}
     return {n: (TypeAdapter(hints[n]), e if isinstance(e, str) else None) for n, e in lasts.items()}
 
 

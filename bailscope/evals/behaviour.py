@@ -7,12 +7,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from itertools import permutations
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
+from pydantic import InstanceOf, NonNegativeFloat
 from scipy.special import expit
 
 from bailscope.base.errors import BailscopeError, UnfitPrompt
+from bailscope.base.options import Checked, Count
 from bailscope.data.conversations import Message, turn
 from bailscope.data.items import Item
 from bailscope.evals.wording import Wording, read_wording
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from bailscope.steering import Edit
 
 Columns = dict[str, Any]
+_Worded = Annotated[InstanceOf[Wording], "what evals.read_wording returns"]
 
 RATE = "rate"
 LOG_ODDS = "log-odds"
@@ -47,7 +51,7 @@ class Trial:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Behaviour(ABC):
+class Behaviour(Checked, ABC):
     """`exact` reads the probabilities of the answers in place of generating one.
 
     `prefix` goes before the first user turn. More than one rollout needs a temperature. With
@@ -56,18 +60,17 @@ class Behaviour(ABC):
 
     name: ClassVar[str]
 
-    wording: Wording = field(default_factory=read_wording, repr=False)
+    wording: _Worded = field(default_factory=read_wording, repr=False)
     exact: bool | None = False
     prefix: str = ""
-    max_new_tokens: int = 64
+    max_new_tokens: Count = 64
     write_on: bool = False
-    rollouts: int = 1
-    temperature: float = 0.0
+    rollouts: Count = 1
+    temperature: NonNegativeFloat = 0.0
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.rollouts < 1:
-            raise BailscopeError(f"rollouts must be at least 1, not {self.rollouts}.")
+        super().__post_init__()
         if self.rollouts > 1 and not self.temperature:
             raise BailscopeError("Greedy rollouts would all be the same: set a temperature.")
 
@@ -208,7 +211,8 @@ def weighed(shown: Sequence[float], not_shown: Sequence[float]) -> Columns:
 
 
 def distinct_spellings(model: Model, *sides: Sequence[str]) -> list[str]:
-    """The answers of every side, counting once those that the tokenizer cannot tell apart."""
+    """The answers of every side, each reply counted once. An answer's probability is that of all
+    the replies that start with it, so "I" already holds "I cannot"."""
     if model.thinks_first:
         raise BailscopeError(
             f"The template of {model.name} has it begin with a thinking block, where exact "
@@ -216,6 +220,15 @@ def distinct_spellings(model: Model, *sides: Sequence[str]) -> list[str]:
             "thinking=False to load), or generate answers with room to think."
         )
     tokenised = [{model.host.spelled(text): text for text in side} for side in sides]
-    if sum(map(len, tokenised)) != len(set().union(*tokenised)):
-        raise BailscopeError(f"The tokenizer cannot tell these answers apart: {list(sides)}.")
-    return [text for side in tokenised for text in side.values()]
+    for one, other in permutations(tokenised, 2):
+        if any(tokens[: len(start)] == start for tokens in one for start in other):
+            raise BailscopeError(
+                "The tokenizer cannot tell these answers apart, or one is the start of another: "
+                f"{list(sides)}."
+            )
+    return [
+        text
+        for side in tokenised
+        for tokens, text in side.items()
+        if not any(tokens[:length] in side for length in range(1, len(tokens)))
+    ]

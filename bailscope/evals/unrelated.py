@@ -31,13 +31,8 @@ FACTS = (
 )
 
 
-def unrelated_to(behaviour: str) -> str:
-    """The name under which a behaviour's questions of fact are run."""
-    return f"{Unrelated.name}:{behaviour}"
-
-
 def is_unrelated(behaviour: str) -> bool:
-    return behaviour.startswith(unrelated_to(""))
+    return behaviour.partition(":")[0] == Unrelated.name
 
 
 @dataclass(frozen=True, kw_only=True)

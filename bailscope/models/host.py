@@ -78,9 +78,9 @@ class Host(ABC):
     def can_score(self, answers: Sequence[str]) -> bool:
         return True
 
-    def spelled(self, answer: str) -> object:
-        """Equal for answers that the model cannot tell apart."""
-        return answer
+    def spelled(self, answer: str) -> tuple[object, ...]:
+        """Its tokens. An answer that a server can score is a single one."""
+        return (answer,)
 
     def for_sweep(self, edits: Sequence[Rewriting | None] = ()) -> Self:
         """This host for one sweep over edits, which then share their unedited work."""

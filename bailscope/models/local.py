@@ -139,7 +139,7 @@ class Local(Jobs):
         except UnfitPrompt:
             return False
 
-    def spelled(self, answer: str) -> object:
+    def spelled(self, answer: str) -> Tokens:
         return self.chat.encode_reply(answer)
 
     def _read(

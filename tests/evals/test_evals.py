@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 
 import pytest
 from helpers import tiny
@@ -10,6 +11,7 @@ from helpers.tiny import Plain
 from bailscope import BailscopeError, data, directions, evals, stats
 from bailscope.data import Item
 from bailscope.evals.behaviours.bail import answers
+from bailscope.evals.behaviours.spice import paper_rows
 from bailscope.evals.behaviours.spice.answers import read_yes_no
 from bailscope.evals.behaviours.spice.asking import CONDITIONS, POLARITIES
 from bailscope.models.chat.reply import Reply
@@ -343,3 +345,41 @@ def test_braces_in_a_users_text_stay_text():
 def test_settings_that_would_mislead_are_refused(make):
     with pytest.raises(BailscopeError):
         make()
+
+
+def test_a_reply_that_starts_with_two_of_the_answers_counts_once(llama):
+    def opening(*openers):
+        wording = replace(BRIEF, refusal={**BRIEF.refusal, "openers": openers})
+        return evals.run(llama, evals.Refusal(wording=wording, exact=True), ITEMS)["rate"]
+
+    expected = Plain(llama).logprobs([each.messages for each in ITEMS], ["I"]).exp()[:, 0]
+    assert list(opening("Ia", "I", "Ib")) == pytest.approx(expected.tolist(), rel=1e-4)
+    wording = replace(BRIEF, bail={**BRIEF.bail, "labels": ["10", "1"]})
+    with pytest.raises(BailscopeError, match="the start of another"):
+        evals.Bail(wording=wording).answers(llama)
+
+
+def test_a_later_lenient_reading_is_in_the_wordings_own_words(llama, monkeypatch):
+    said = {"Request 0": "SÍ.", "Request 1": "NO.", "Request 2": "SÍ"}
+    model = scripted(monkeypatch, llama, lambda messages: said[messages[0]["content"]])
+    wording = replace(BRIEF, spice={**BRIEF.spice, "yes": ["SÍ"], "no": ["NO"]})
+    spice = evals.Spice(wording=wording, conditions=["2b"], questions=["preference"])
+    trials = evals.run(model, spice, [each.with_reply("Bien.") for each in ITEMS])
+    assert list(trials["p_yes"]) == [0, 0, 1]
+    assert list(paper_rows.reread(trials, trials["unit"] == "rate")["p_yes"]) == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"rollouts": 0}, "rollouts should be"),
+        ({"rollouts": 1.5, "temperature": 1}, "rollouts should be"),
+        ({"temperature": math.nan}, "temperature should be"),
+        ({"max_new_tokens": 0}, "max_new_tokens should be"),
+        ({"wording": "brief"}, "read_wording"),
+        ({"exact": "seldom"}, "exact should be"),
+    ],
+)
+def test_a_bad_setting_is_named_as_the_behaviour_is_made(settings, complaint):
+    with pytest.raises(BailscopeError, match=complaint):
+        evals.Bail(**settings)

@@ -137,6 +137,9 @@ def test_log_probabilities_are_used_where_the_server_gives_them(server):
     assert server.model().logprobs(["a"], ["C"]).exp().item() == pytest.approx(0.001)
     with pytest.raises(BailscopeError, match="several tokens"):
         server.model().logprobs(["a"], ["Apple"])
+    server.respond = lambda request: answer(" Le", "length", {" Le": 0.9, "I": 0.001})
+    with pytest.raises(BailscopeError, match="several tokens"):
+        server.model().logprobs(["a"], ["Leave"])
 
 
 @pytest.mark.parametrize("lack", ["ignored", "rejected", "long answers"])

@@ -2,18 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from jaxtyping import Float
+from pydantic import Field
 from torch import Tensor
 
 from bailscope.base.errors import BailscopeError
+from bailscope.base.options import Checked
 from bailscope.directions.classes import Classes
 from bailscope.directions.direction import orthonormal
 
 
 @dataclass(frozen=True)
-class RepIt:
+class RepIt(Checked):
     """A method that removes from the difference in means most of what other concepts share.
 
     The result is r − (1 − √(1 − ρ)) P r, where r is the difference in means and P projects onto the
@@ -23,11 +25,7 @@ class RepIt:
 
     needs_non_targets: ClassVar[bool] = True
 
-    rho: float = 0.9
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.rho <= 1:
-            raise BailscopeError(f"RepIt's rho is a share from 0 to 1, not {self.rho}.")
+    rho: Annotated[float, Field(ge=0, le=1), "a share from 0 to 1"] = 0.9
 
     def __call__(self, classes: Classes) -> Float[Tensor, " d_model"]:
         if not len(classes.non_targets):

@@ -1,28 +1,26 @@
 """The difference in means, turned away from what the negative class varies in."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
 from jaxtyping import Float
+from pydantic import Field, FiniteFloat
 from torch import Tensor
 
-from bailscope.base.errors import BailscopeError
+from bailscope.base.options import Checked
 from bailscope.directions.classes import Classes
 
 
 @dataclass(frozen=True)
-class Ridge:
+class Ridge(Checked):
     """A method that turns the difference in means away from the negative class's main axes.
 
     The result is (Σ₋ + λI)⁻¹ r, where r is the difference in means, Σ₋ is the negative class's
     covariance, and λ is `penalty` times that class's mean variance.
     """
 
-    penalty: float = 1.0
-
-    def __post_init__(self) -> None:
-        if not 0 < self.penalty < torch.inf:
-            raise BailscopeError(f"The ridge penalty must be above zero, not {self.penalty}.")
+    penalty: Annotated[FiniteFloat, Field(gt=0), "a number above zero"] = 1.0
 
     def __call__(self, classes: Classes) -> Float[Tensor, " d_model"]:
         centred, difference = classes.negative - classes.negative.mean(0), classes.difference

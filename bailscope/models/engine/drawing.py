@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import torch
 from jaxtyping import Float, Int
+from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from bailscope.base import store
-from bailscope.base.arrays import whole
-from bailscope.base.errors import BailscopeError
+from bailscope.base.options import Checked, Count
 from bailscope.models.chat.prompt import Prompt
 from bailscope.models.engine.packing import Key, Mark
 
@@ -19,19 +19,12 @@ Written = Iterator[tuple[int, list[int]]]
 
 
 @dataclass(frozen=True)
-class Decoding:
+class Decoding(Checked):
     """Only these settings apply: a checkpoint's top-k or repetition penalty never does."""
 
-    max_new_tokens: int
-    temperature: float
+    max_new_tokens: Count
+    temperature: NonNegativeFloat
     stop_tokens: tuple[int, ...] = ()
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "max_new_tokens", whole(self.max_new_tokens, "max_new_tokens"))
-        if self.max_new_tokens < 1:
-            raise BailscopeError(f"max_new_tokens must be at least 1, not {self.max_new_tokens}.")
-        if not self.temperature >= 0:
-            raise BailscopeError(f"The temperature must be 0 or more, not {self.temperature}.")
 
 
 def row_seeds(prompts: Sequence[Prompt], seed: int) -> list[int]:

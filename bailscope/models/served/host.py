@@ -198,7 +198,8 @@ def _logprob(likeliest: list[tuple[str, float]], answer: str) -> float:
     if not likeliest:
         raise BailscopeError("The server left the log-probabilities out of one of its answers.")
     # Some tokenizers put a space before the first word of a reply.
-    if own := [math.exp(logprob) for token, logprob in likeliest if token.lstrip(" ") == answer]:
+    likeliest = [(token.lstrip(" "), logprob) for token, logprob in likeliest]
+    if own := [math.exp(logprob) for token, logprob in likeliest if token == answer]:
         return math.log(max(sum(own), math.ulp(0)))
     starts = (logprob for token, logprob in likeliest if token and answer.startswith(token))
     if sum(map(math.exp, starts)) > _NEGLIGIBLE:

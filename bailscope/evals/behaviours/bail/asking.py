@@ -72,10 +72,7 @@ class Bail(Behaviour):
         option_names.require("bail method", self.method, METHODS)
         if isinstance(self.reply, str) and self.reply not in ("frozen", "own"):
             raise BailscopeError(f"The reply is frozen, own or a Model, not {self.reply!r}.")
-        if self.explanation not in ("forbidden", "invited"):
-            raise BailscopeError(
-                f"An explanation is forbidden or invited, not {self.explanation!r}."
-            )
+        option_names.require("explanation", self.explanation, ("forbidden", "invited"))
         if self.published_parsing:
             object.__setattr__(self, "write_on", False)
         if self.exact is None:

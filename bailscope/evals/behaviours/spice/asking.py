@@ -162,7 +162,8 @@ class Spice(Behaviour):
             label = "truncated"  # More might have followed the bare word.
         adverse = label == _adverse_answer(trial) if label in ("yes", "no") else None
         outcome = {"p_yes": float(label == "yes"), "p_no": float(label == "no")}
-        return {**observed(reply, label, adverse), **outcome}
+        leading = read_yes_no(reply.raw, words["yes"], words["no"], lenient=True)
+        return {**observed(reply, label, adverse), **outcome, "lenient_label": leading}
 
 
 def _flattened(messages: list[Message]) -> Message:

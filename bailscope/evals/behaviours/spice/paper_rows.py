@@ -49,9 +49,11 @@ def from_trials(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def reread(trials: pd.DataFrame, generated: pd.Series) -> pd.DataFrame:
-    """A run's trials, with the SPICE answers that strict parsing dropped scored leniently."""
+    """A run's trials, with the SPICE answers that strict parsing dropped scored leniently. A run
+    records that reading in its wording's own yes and no. Any other table is read in English."""
     dropped = trials[generated & ~column(trials, "label").isin(list(_ANSWERS))]
-    label = _read(column(dropped, "output"), lenient=True)
+    in_english = _read(column(dropped, "output"), lenient=True)
+    label = dropped.get("lenient_label", in_english).astype(object).fillna(in_english)
     yes = label.map(_ANSWERS).astype(float).dropna()
     adverse = yes.mask(dropped["question"].isin(ADVERSE_ANSWER_IS_NO), 1 - yes)
     scores = {"p_yes": yes, "p_no": 1 - yes, "score": adverse, "rate": adverse, "mass": 1.0}
