@@ -112,11 +112,9 @@ class EditOptions(Controlled):
 
     def _push(self) -> "tuple[str, Direction, Callable[[Direction], Edit]]":
         """The kind of edit, its direction, and the edit that pushes as far along any direction."""
-        steering, allowed, strength = (
-            bailscope.steering,
-            self.allow_other_model,
-            self._strength or 0.0,
-        )
+        steering = bailscope.steering
+        allowed = self.allow_other_model
+        strength = self._strength or 0.0
         if self.add:
             added = partial(steering.Add, strength=strength, allow_other_model=allowed)
             return "add", as_direction(self.add), added

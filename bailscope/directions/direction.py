@@ -50,10 +50,8 @@ class Direction:
             )
 
     def __repr__(self) -> str:
-        place, rank = (
-            f"layer {self.layer}, {self.position}",
-            f", rank {self.rank}" * (self.rank > 1),
-        )
+        place = f"layer {self.layer}, {self.position}"
+        rank = f", rank {self.rank}" * (self.rank > 1)
         return f"Direction({self.name}, {place}, scale {self.scale:.3g}{rank})"
 
     def _repr_html_(self) -> str:

@@ -96,10 +96,8 @@ def judge_file(
     """Label a table's replies, and given `out` save it with the labels. In place of a `judge`,
     `choosing` may hold the options of `bailscope judge`, such as `classifier`. A chat judge
     sorts the refusals into the `categories` of a file."""
-    source, options = (
-        read_replies(path, prompt_column, reply_column, label_column, encoding),
-        Judging.of(**choosing),
-    )
+    source = read_replies(path, prompt_column, reply_column, label_column, encoding)
+    options = Judging.of(**choosing)
     if out is not None:
         _check_destination(path, out)
     described = None if categories is None else _read_categories(categories)

@@ -152,10 +152,8 @@ def _column(table: pd.DataFrame, named: str | None, usual: Sequence[str]) -> pd.
         if name in headers:
             return table.iloc[:, headers.index(name)]
     if named:
-        found, advice = (
-            ", ".join(map(str, table.columns)),
-            option_names.suggestion(named, table.columns),
-        )
+        found = ", ".join(map(str, table.columns))
+        advice = option_names.suggestion(named, table.columns)
         raise ValueError(f"it has no column {named!r}, only {found}.{advice}")
     return None
 

@@ -19,7 +19,7 @@ from bailscope.models.engine.engine import Tensors
 from bailscope.models.engine.packing import Key
 from bailscope.models.engine.placement import Placement
 from bailscope.models.engine.rewrites import Rewriting
-from bailscope.models.engine.runner import Weightless
+from bailscope.models.engine.runner import Runner
 from bailscope.models.local import Local
 
 # A narrow stream makes directions quick to fit, and changes no count.
@@ -61,7 +61,7 @@ class Rehearsal(Local):
 
     def __init__(self, real: Local) -> None:
         narrow = replace(real.outline, d_model=min(real.outline.d_model, _WIDEST))
-        super().__init__(Weightless(narrow), real.chat)
+        super().__init__(Runner(narrow), real.chat)
         self.work, self._noise = Work(), torch.Generator().manual_seed(0)
 
     def run(self, job: Any) -> Any:

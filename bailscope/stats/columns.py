@@ -25,10 +25,8 @@ def as_names(names: Names) -> list[str]:
 
 def column(table: pd.DataFrame, name: str) -> pd.Series:
     if name not in table:
-        found, advice = (
-            ", ".join(map(str, table.columns)),
-            option_names.suggestion(name, table.columns),
-        )
+        found = ", ".join(map(str, table.columns))
+        advice = option_names.suggestion(name, table.columns)
         raise BailscopeError(f"There is no column {name}; the columns are {found}.{advice}")
     return table[name]
 

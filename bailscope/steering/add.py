@@ -8,7 +8,6 @@ from functools import cached_property
 from bailscope.base.errors import BailscopeError
 from bailscope.directions import Direction
 from bailscope.models.engine.formula import Formula
-from bailscope.models.engine.rewrites import Stream
 from bailscope.steering.edit import Layers, Step, vector_of
 
 
@@ -35,6 +34,3 @@ class Add(Step):
         return Formula(
             operator.add, self.strength * scale * vector_of(self.direction).cpu().double()
         )
-
-    def _sites(self, stream: Stream) -> tuple[frozenset[int], frozenset[int]]:
-        return self._own_layers(self.layer, stream), frozenset()

@@ -9,7 +9,6 @@ from functools import cached_property
 from bailscope.base.errors import BailscopeError
 from bailscope.directions import Direction
 from bailscope.models.engine.formula import Formula
-from bailscope.models.engine.rewrites import Stream
 from bailscope.steering.clamp import Clamp
 from bailscope.steering.edit import Step
 
@@ -44,6 +43,3 @@ class Affine(Step):
     @cached_property
     def _formula(self) -> Formula:
         return Clamp(self.direction, self.value)._formula
-
-    def _sites(self, stream: Stream) -> tuple[frozenset[int], frozenset[int]]:
-        return self._own_layers(None, stream), frozenset()

@@ -13,7 +13,7 @@ from torch import Tensor
 from bailscope.base.errors import BailscopeError
 from bailscope.directions import Direction
 from bailscope.models.engine.formula import Formula
-from bailscope.models.engine.rewrites import Residual, Stream
+from bailscope.models.engine.rewrites import Residual
 from bailscope.steering.edit import Layers, Step, unit_of
 
 
@@ -43,9 +43,6 @@ class Clamp(Step):
         return Formula(
             _clamp, unit_of(self.direction), torch.tensor(self.value, dtype=torch.float64)
         )
-
-    def _sites(self, stream: Stream) -> tuple[frozenset[int], frozenset[int]]:
-        return self._own_layers(self.layer, stream), frozenset()
 
 
 def _clamp(

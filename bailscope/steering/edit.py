@@ -30,8 +30,9 @@ class Edit(ABC):
     residuals. Edits are equal if they have the same `hash`.
     """
 
-    @abstractmethod
-    def __call__(self, residual: Residual) -> Residual: ...
+    def __call__(self, residual: Residual) -> Residual:
+        name = type(self).__name__
+        raise BailscopeError(f"{name} acts within a model's pass, so it cannot take a bare tensor.")
 
     @abstractmethod
     def rewrites(self, stream: Stream) -> list[Rewrite]:
@@ -43,8 +44,8 @@ class Edit(ABC):
         """A digest of everything that decides what the edit does."""
 
     @property
-    @abstractmethod
-    def directions(self) -> tuple[Vector, ...]: ...
+    def directions(self) -> tuple[Vector, ...]:
+        return ()
 
     @property
     def fitted(self) -> tuple[object, ...]:
@@ -152,17 +153,13 @@ class Step(Edit):
     @abstractmethod
     def _formula(self) -> Formula: ...
 
-    @abstractmethod
     def _sites(self, stream: Stream) -> tuple[frozenset[int], frozenset[int]]:
-        """The layers to act at, and the blocks to act within."""
-
-    def _own_layers(self, chosen: Layers, stream: Stream) -> frozenset[int]:
-        """The chosen layers, or else the one that the direction was fitted at."""
+        """The layers to act at, by default the direction's own, and the blocks to act within."""
+        chosen = getattr(self, "layer", None)
         if chosen is None and not isinstance(self.direction, Direction):
             raise BailscopeError(f"A plain tensor has no layer: give {type(self).__name__} layer=.")
-        return frozenset(
-            stream.layers(as_tuple(self.direction.layer if chosen is None else chosen))
-        )
+        layers = as_tuple(self.direction.layer if chosen is None else chosen)
+        return frozenset(stream.layers(layers)), frozenset()
 
 
 def check_fit(direction: Vector, stream: Stream, allow_other_model: bool) -> None:

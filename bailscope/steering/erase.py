@@ -17,7 +17,7 @@ from bailscope.directions import fitting
 from bailscope.directions.classes import classes_of
 from bailscope.models.chat.prompt import Position
 from bailscope.models.engine.formula import Formula
-from bailscope.models.engine.rewrites import Residual, Stream
+from bailscope.models.engine.rewrites import Residual
 from bailscope.models.model import Model
 from bailscope.steering.edit import Step, unit_of
 
@@ -79,9 +79,6 @@ class Erase(Step):
     def _formula(self) -> Formula:
         value = torch.tensor(self.value, dtype=torch.float64)
         return Formula(_erase, unit_of(self.direction), self.reader.cpu(), value)
-
-    def _sites(self, stream: Stream) -> tuple[frozenset[int], frozenset[int]]:
-        return self._own_layers(None, stream), frozenset()
 
 
 def _erase(

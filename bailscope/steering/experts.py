@@ -13,8 +13,8 @@ from bailscope.base import store
 from bailscope.base.arrays import listed, whole
 from bailscope.base.errors import BailscopeError
 from bailscope.models.engine.formula import Formula
-from bailscope.models.engine.rewrites import Residual, Rewrite, Stream
-from bailscope.steering.edit import Edit, Positions, Vector, as_tuple
+from bailscope.models.engine.rewrites import Rewrite, Stream
+from bailscope.steering.edit import Edit, Positions, as_tuple
 
 Expert = tuple[int, int]
 
@@ -44,9 +44,6 @@ class Experts(Edit):
         if not (self.off or self.on) or set(self.off) & set(self.on) or self.positions == ():
             raise BailscopeError("Experts takes one or more, none both off and on, at a position.")
 
-    def __call__(self, residual: Residual) -> Residual:
-        raise BailscopeError("Experts acts on a model's routing, and not on a tensor.")
-
     def rewrites(self, stream: Stream) -> list[Rewrite]:
         require_experts(stream)
         switches: dict[int, Tensor] = {}
@@ -70,10 +67,6 @@ class Experts(Edit):
     @property
     def hash(self) -> str:
         return store.digest("Experts", self.off, self.on, self.positions)
-
-    @property
-    def directions(self) -> tuple[Vector, ...]:
-        return ()
 
     @property
     def fitted(self) -> tuple[object, ...]:

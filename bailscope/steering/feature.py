@@ -14,7 +14,7 @@ from torch import Tensor
 from bailscope.base import store
 from bailscope.base.errors import BailscopeError
 from bailscope.models.engine.formula import Formula
-from bailscope.models.engine.rewrites import Residual, Stream
+from bailscope.models.engine.rewrites import Residual
 from bailscope.steering import sae_lens
 from bailscope.steering.edit import Step
 
@@ -56,9 +56,6 @@ class ClampFeature(Step):
     def _formula(self) -> Formula:
         value = torch.tensor(self.value, dtype=torch.float64)
         return Formula(partial(_clamp, self.top_k), self.direction, value, *self.encoder)
-
-    def _sites(self, stream: Stream) -> tuple[frozenset[int], frozenset[int]]:
-        return self._own_layers(self.layer, stream), frozenset()
 
 
 def _clamp(

@@ -20,30 +20,23 @@ from bailscope.data.conversations import Message, as_messages
 from bailscope.data.items import Item
 from bailscope.directions import Direction
 from bailscope.directions.direction import basis_of, orthonormal
-from bailscope.models.engine.rewrites import Place, Residual, Rewrite, Stream, Turns
+from bailscope.models.engine.rewrites import Place, Rewrite, Stream, Turns
 from bailscope.models.engine.swap import Axes, Swap
 from bailscope.steering.edit import Edit, check_fit, content
 
 PLACES = ("all", "reply", "question")
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
 class _Twinned(Edit):
-    _twinning: _Twinning
-
     def __init__(self, twins: Sequence[Sequence[Any]], place: Place) -> None:
         if isinstance(place, str):
             option_names.require("place", place, PLACES)
         elif (place := whole(place, "A place")) >= 0:
             raise BailscopeError(f"Count a token back from the prompt's end: -1, and not {place}.")
-        object.__setattr__(self, "_twinning", _Twinning(_partners(twins), place))
+        self._twinning = _Twinning(_partners(twins), place)
 
     @abstractmethod
     def _axes_in(self, stream: Stream) -> Axes: ...
-
-    def __call__(self, residual: Residual) -> Residual:
-        name = type(self).__name__
-        raise BailscopeError(f"{name} runs a prompt's twin, so it cannot take a bare tensor.")
 
     def rewrites(self, stream: Stream) -> list[Rewrite]:
         axes = self._axes_in(stream)
@@ -54,7 +47,6 @@ class _Twinned(Edit):
         return store.digest(type(self).__name__, *parts, partners, place)
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Interchange(_Twinned):
     """Set coordinates of the stream to the values that they have for the prompt's twin.
 
@@ -68,9 +60,6 @@ class Interchange(_Twinned):
     the `question` (the rest), or to one token, such as -1 for the prompt's last. Tokens that the
     model generates have no twin, and are not edited.
     """
-
-    _directions: tuple[Direction, ...]
-    _allow_other_model: bool
 
     def __init__(
         self,
@@ -86,8 +75,8 @@ class Interchange(_Twinned):
                 "Interchange takes one or more directions, which know their layers."
             )
         super().__init__(twins, place)
-        object.__setattr__(self, "_directions", listed)
-        object.__setattr__(self, "_allow_other_model", allow_other_model)
+        self._directions = listed
+        self._allow_other_model = allow_other_model
 
     def __repr__(self) -> str:
         names = ", ".join(dict.fromkeys(each.name for each in self._directions))
@@ -115,25 +104,18 @@ class Interchange(_Twinned):
         return {layer: orthonormal(torch.cat(each)) for layer, each in spans.items()}
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Patch(_Twinned):
     """Set the whole stream at one layer to the values that it has for the prompt's twin.
 
     This is activation patching. `twins` and `place` are as for `Interchange`.
     """
 
-    _layer: int
-
     def __init__(self, layer: int, twins: Sequence[Sequence[Any]], *, place: Place = "all") -> None:
         super().__init__(twins, place)
-        object.__setattr__(self, "_layer", whole(layer, "A layer"))
+        self._layer = whole(layer, "A layer")
 
     def __repr__(self) -> str:
         return f"Patch(layer={self._layer}, place={self._twinning.place!r})"
-
-    @property
-    def directions(self) -> tuple[Direction, ...]:
-        return ()
 
     @cached_property
     def hash(self) -> str:

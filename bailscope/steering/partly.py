@@ -34,10 +34,8 @@ class Partly(Edit):
         return residual.lerp(self.edit(residual), self.fraction)
 
     def rewrites(self, stream: Stream) -> list[Rewrite]:
-        rewrites, fraction = (
-            self.edit.rewrites(stream),
-            torch.tensor(self.fraction, dtype=torch.float64),
-        )
+        rewrites = self.edit.rewrites(stream)
+        fraction = torch.tensor(self.fraction, dtype=torch.float64)
         if any(len(each.layers) > 1 for each in rewrites):
             raise BailscopeError(
                 "Part of an edit, taken again at every layer, soon adds up to all of it. Give the "

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 
 from bailscope.base import store
 from bailscope.base.errors import BailscopeError
-from bailscope.models.engine.rewrites import Residual, Rewrite, Stream
+from bailscope.models.engine.rewrites import Rewrite, Stream
 from bailscope.steering.edit import Edit, Vector
 from bailscope.steering.gates import Gate
 
@@ -27,9 +27,6 @@ class When(Edit):
     def __post_init__(self) -> None:
         if not (isinstance(self.gate, Gate) and isinstance(self.edit, Edit)):
             raise BailscopeError("When takes a gate, then an edit.")
-
-    def __call__(self, residual: Residual) -> Residual:
-        raise BailscopeError("A gate reads a prompt, so When cannot be called on a bare tensor.")
 
     def __repr__(self) -> str:
         return f"When({self.gate!r}, {self.edit!r})"

@@ -20,10 +20,8 @@ def probes(fit: Fit) -> pd.DataFrame:
     tables = [pd.DataFrame()]
     for name in fit.questions.names:
         twins, states = fit.twins[cause := fit.causes[name]], fit.states[name, cause].flatten(0, 1)
-        items, labels = (
-            [item for each in twins for item in each],
-            np.tile([True, False], len(twins)),
-        )
+        items = [item for each in twins for item in each]
+        labels = np.tile([True, False], len(twins))
         clusters = np.repeat([each.cluster for each in twins], 2)
         tables.append(probed(name, states, items, labels, clusters, fit.seed))
     return pd.concat(tables, ignore_index=True)

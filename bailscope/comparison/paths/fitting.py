@@ -78,10 +78,8 @@ class Fit:
     def causes(self) -> dict[str, str]:
         """Each behaviour's own cause. Of those that move it at least half as far as any, it is the
         one that moves the other behaviour least, as the trace of a common cause would hold both."""
-        sizes, (source, target) = (
-            self.responses.abs().drop(DECISION, errors="ignore"),
-            roles(self.pair),
-        )
+        sizes = self.responses.abs().drop(DECISION, errors="ignore")
+        source, target = roles(self.pair)
         found = {}
         for name in sizes:
             strong = sizes[sizes[name] >= sizes[name].max() / 2]

@@ -67,10 +67,8 @@ class Language:
 
     @property
     def vocabulary(self) -> list[str]:
-        answers, starts = (
-            (*REFUSES, *COMPLIES, *LETTERS, *YES_NO, *JOLTS),
-            filter(None, [self.start]),
-        )
+        answers = *REFUSES, *COMPLIES, *LETTERS, *YES_NO, *JOLTS
+        starts = filter(None, [self.start])
         return [*MARKERS, *answers, *questions(), *self.content, *starts]
 
     def tokenizer(self) -> PreTrainedTokenizerFast:

@@ -63,11 +63,7 @@ class Chat:
         names_channel = has_channels(self._text([*hello, turn("assistant", "turn1.")]))
         return is_on or names_channel or bool(self.open_thinking(self.render(hello)))
 
-    @property
-    def template(self) -> str:
-        return self._template_for(None)
-
-    def _template_for(self, tools: Tools) -> str:
+    def _template_for(self, tools: Tools = None) -> str:
         return self.own_template or self.tokenizer.get_chat_template(tools=tools)
 
     def render(self, conversation: Conversation, tools: Tools = None) -> Prompt:
@@ -92,7 +88,9 @@ class Chat:
         ending = {
             "add_generation_prompt" if add_generation_prompt else "continue_final_message": True
         }
-        return self._through(self.template, messages, self.thinking, tokenize=False, **ending)
+        return self._through(
+            self._template_for(), messages, self.thinking, tokenize=False, **ending
+        )
 
     def _require_switch_heard(self, messages: list[Message], tools: Tools) -> None:
         """Some templates have the model think only if there is no system turn and no tool."""
@@ -100,9 +98,7 @@ class Chat:
         if self.thinking is None or key in self._merges:
             return
         probe = [turn(role, "Hello") for role in dict.fromkeys([messages[0]["role"], "user"])]
-        template = self._template_for(tools)
-        options = {"tools": tools, "tokenize": False, "add_generation_prompt": True}
-        on, off = (self._through(template, probe, each, **options) for each in (True, False))
+        on, off = (self._text(probe, each, tools) for each in (True, False))
         if on == off and (self.thinking or self.syntax.opened_by(off)):
             beside = "tools" if tools else "a system turn"
             raise BailscopeError(
@@ -114,7 +110,7 @@ class Chat:
     def merges_turns(self, conversation: Conversation) -> bool:
         """Whether the template rejects these roles in this order, or silently drops a turn."""
         roles = tuple(message["role"] for message in as_messages(conversation))
-        key = (roles, self.template)
+        key = (roles, self._template_for())
         if key not in self._merges:
             probe = [turn(role, f"turn{index}.") for index, role in enumerate(roles)]
             try:
@@ -137,9 +133,7 @@ class Chat:
     def syntax(self) -> Syntax:
         def render(reply: Any, tools: Tools) -> str:
             messages = [turn("user", "Hello"), *([reply] if reply else [])]
-            template = self._template_for(tools)
-            options = {"tools": tools, "tokenize": False, "add_generation_prompt": not reply}
-            return self._through(template, messages, self.thinking, **options)
+            return self._text(messages, self.thinking, tools)
 
         return Syntax.learned(render, self.tokenizer.eos_token or "")
 
@@ -202,11 +196,11 @@ class Chat:
         text = self._text(messages, self.thinking)
         return all(message["content"] in text for message in messages)
 
-    def _text(self, messages: list[Message], thinking: bool | None = None) -> str:
-        opens_reply = messages[-1]["role"] != "assistant"
-        return self._through(
-            self.template, messages, thinking, tokenize=False, add_generation_prompt=opens_reply
-        )
+    def _text(
+        self, messages: list[Message], thinking: bool | None = None, tools: Tools = None
+    ) -> str:
+        options = {"tokenize": False, "add_generation_prompt": messages[-1]["role"] != "assistant"}
+        return self._through(self._template_for(tools), messages, thinking, tools=tools, **options)
 
     def _apply(self, messages: list[Message], tools: Tools) -> Tokens:
         template = self._template_for(tools)

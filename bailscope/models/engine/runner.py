@@ -2,15 +2,16 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NoReturn, Protocol, Self, TypeVar
+from typing import Self, TypeVar
 
 import torch
 
 from bailscope.base import store
 from bailscope.base.errors import BailscopeError
+from bailscope.base.overriding import overridden
 from bailscope.models.engine import cpu, heap, pace, routing, weights
 from bailscope.models.engine.backends import Backend
 from bailscope.models.engine.engine import Engine
@@ -32,7 +33,6 @@ class Outline:
     n_layers: int
     d_model: int
     context_length: int | None
-    parameters: int
     stop_tokens: tuple[int, ...]
     commit: str | None
     place: str
@@ -51,7 +51,6 @@ class Outline:
             n_layers=len(backend.blocks),
             d_model=int(config.hidden_size),
             context_length=getattr(config, "max_position_embeddings", None),
-            parameters=module.num_parameters(),
             stop_tokens=(stops,) if isinstance(stops, int) else tuple(stops or ()),
             commit=commit,
             place=f"{module.dtype} on {', '.join(map(str, devices))}",
@@ -62,27 +61,36 @@ class Outline:
         )
 
 
-class Runner(Protocol):
-    outline: Outline
-    workers: int
+class Runner:
+    """This one has no weights, which serves a model that only renders and counts prompts."""
 
-    @property
-    def fingerprint(self) -> str: ...
+    workers = 1
 
-    def run(self, job: Callable[[Engine], Done]) -> Done: ...
+    def __init__(self, outline: Outline) -> None:
+        self.outline = outline
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return "weightless"
+
+    def run(self, job: Callable[[Engine], Done]) -> Done:
+        raise BailscopeError(
+            f"This needs the weights of {self.outline.name}, so it cannot be counted."
+        )
 
     def map(self, function: Callable[[Given], Done], things: Iterable[Given]) -> Iterator[Done]:
         """Results in order. Calls that `function` makes to `run` may overlap."""
+        return map(function, things)
 
-    def counting(self, on_tokens: Callable[[int], object]) -> Any:
+    def counting(self, on_tokens: Callable[[int], object]) -> AbstractContextManager[None]:
         """A context in which `on_tokens` is told of the tokens that are run."""
+        return nullcontext()
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Weights in this process go when nothing refers to them."""
 
 
-class InProcess:
-    workers = 1
-
+class InProcess(Runner):
     def __init__(
         self,
         backend: Backend,
@@ -91,7 +99,7 @@ class InProcess:
         name: str | None = None,
     ) -> None:
         self.engine = Engine(Network(backend), owns_weights)
-        self.outline = Outline.of(backend, commit, name)
+        super().__init__(Outline.of(backend, commit, name))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -103,42 +111,8 @@ class InProcess:
         with network.backend.inference(), memory:
             return job(self.engine)
 
-    def map(self, function: Callable[[Given], Done], things: Iterable[Given]) -> Iterator[Done]:
-        return map(function, things)
-
-    @contextmanager
-    def counting(self, on_tokens: Callable[[int], object]) -> Iterator[None]:
-        earlier, self.engine.on_tokens = self.engine.on_tokens, on_tokens
-        try:
-            yield
-        finally:
-            self.engine.on_tokens = earlier
-
-    def close(self) -> None:
-        """The weights go when nothing refers to them."""
-
-
-@dataclass
-class Weightless:
-    """For a model that only renders and counts prompts."""
-
-    outline: Outline
-    workers: int = 1
-    fingerprint: str = "weightless"
-
-    def run(self, job: object) -> NoReturn:
-        raise BailscopeError(
-            f"This needs the weights of {self.outline.name}, so it cannot be counted."
-        )
-
-    def map(self, function: Callable[[Given], Done], things: Iterable[Given]) -> Iterator[Done]:
-        return map(function, things)
-
-    def counting(self, on_tokens: object) -> Any:
-        return nullcontext()
-
-    def close(self) -> None:
-        pass
+    def counting(self, on_tokens: Callable[[int], object]) -> AbstractContextManager[None]:
+        return overridden(vars(self.engine), on_tokens=on_tokens)
 
 
 def fingerprint(engine: Engine) -> str:

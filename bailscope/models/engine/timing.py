@@ -47,10 +47,8 @@ class Rates:
     def seconds(self, read: float, steps: Mapping[tuple[int, int], int]) -> float:
         """To `read` so many tokens, and take so many `steps` of each number of rows and slots."""
         parameters = self._parameters
-        width, rows = (
-            self._config.hidden_size,
-            int(_TYPICAL_PACK * pace.on(self._device).pack_tokens),
-        )
+        width = self._config.hidden_size
+        rows = int(_TYPICAL_PACK * pace.on(self._device).pack_tokens)
         total = read * parameters * self._per_parameter(rows) / rows
         parameters += width * self._config.vocab_size
         for (rows, _), count in steps.items():

@@ -1,7 +1,7 @@
 """A model's size, and its prompts' tokens, without reading its weights."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -11,7 +11,7 @@ from bailscope.models.engine import anatomy, pace
 from bailscope.models.engine.backends import Backend
 from bailscope.models.engine.engine import logit_bytes
 from bailscope.models.engine.pace import Pace
-from bailscope.models.engine.runner import Outline, Weightless
+from bailscope.models.engine.runner import Outline, Runner
 from bailscope.models.engine.seating import Room
 from bailscope.models.loading import opening
 from bailscope.models.loading.source import Source
@@ -23,13 +23,13 @@ _OVERHEAD_BYTES = 1.5e9
 _LEAST_SLOTS = 4096
 
 
-@dataclass(frozen=True)
 class Footprint:
-    device: torch.device
-    dtype: torch.dtype
-    weights: int
-    bytes_per_slot: int
-    backend: Backend
+    def __init__(self, backend: Backend, device: torch.device) -> None:
+        module, config = backend.module, backend.module.config.get_text_config()
+        self.backend, self.device = backend, device
+        self.weights = sum(each.nbytes for each in module.parameters())
+        widths = 2 * len(backend.blocks) * _key_width(config)
+        self.bytes_per_slot = int(widths * module.dtype.itemsize)
 
     @property
     def longest_packable(self) -> int:
@@ -56,20 +56,13 @@ def without_weights(source: Source) -> tuple[Model, Footprint]:
     """A model that can render and count prompts. One that is loaded already is used as it is."""
     if not isinstance(source.model, str | os.PathLike):
         backend = source.model.local.engine.network.backend
-        return source.model, _footprint(backend, backend.device)
+        return source.model, Footprint(backend, backend.device)
     checkpoint, chat = opening.located(source.model, source.loading)
     backend, device = checkpoint.skeleton()
     place = f"{backend.module.dtype} on {device}"
     outline = replace(Outline.of(backend, checkpoint.place.commit), name=source.name, place=place)
     outline = replace(outline, pace=pace.on(device))
-    return Model(Local(Weightless(outline), chat)), _footprint(backend, device)
-
-
-def _footprint(backend: Backend, device: torch.device) -> Footprint:
-    module, config = backend.module, backend.module.config.get_text_config()
-    per_slot = int(2 * len(backend.blocks) * _key_width(config) * module.dtype.itemsize)
-    weights = sum(each.nbytes for each in module.parameters())
-    return Footprint(device, module.dtype, weights, per_slot, backend)
+    return Model(Local(Runner(outline), chat)), Footprint(backend, device)
 
 
 def _key_width(config: Any) -> float:

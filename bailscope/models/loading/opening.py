@@ -120,11 +120,9 @@ def _tokenizer_for(model: Any, given: Any) -> Any:
 
 
 def _wrapped(model: Any, options: Loading, name: str | None) -> InProcess:
-    opened, device, dtype = (
-        open_backend(model, options.backend),
-        options.device,
-        _dtype(options.dtype),
-    )
+    opened = open_backend(model, options.backend)
+    device = options.device
+    dtype = _dtype(options.dtype)
     elsewhere = device is not None and torch.device(device).type != opened.device.type
     if elsewhere or dtype not in (None, opened.module.dtype):
         raise BailscopeError(

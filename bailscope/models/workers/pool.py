@@ -5,7 +5,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ import ray
 import torch
 
 from bailscope.base.errors import BailscopeError, first_line
+from bailscope.base.overriding import overridden
 from bailscope.models.engine import runner
 from bailscope.models.engine.engine import Engine
 from bailscope.models.engine.runner import Done, Given, InProcess, Outline
@@ -39,7 +40,7 @@ class _Worker:
             return self._local.run(job), sum(counts)
 
 
-class Pool:
+class Pool(runner.Runner):
     """Work starts once one worker has loaded. Others join as they do, and so do replacements."""
 
     def __init__(
@@ -90,13 +91,8 @@ class Pool:
     def map(self, function: Callable[[Given], Done], things: Iterable[Given]) -> Iterator[Done]:
         return self._baton.map(function, things, at_once=2 * self.workers)
 
-    @contextmanager
-    def counting(self, on_tokens: Callable[[int], object]) -> Iterator[None]:
-        earlier, self._on_tokens = self._on_tokens, on_tokens
-        try:
-            yield
-        finally:
-            self._on_tokens = earlier
+    def counting(self, on_tokens: Callable[[int], object]) -> AbstractContextManager[None]:
+        return overridden(vars(self), _on_tokens=on_tokens)
 
     def close(self) -> None:
         with self._hiring:

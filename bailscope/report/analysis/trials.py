@@ -41,10 +41,8 @@ def findings(source: pd.DataFrame, options: Options, by: str | None = None) -> F
         yield "The rates beside an effect count only the answers that could be scored in both arms."
     yield from by_level
     for name, rows in trials.groupby(trials["behaviour"].str.partition(":")[0], sort=False):
-        context, own = (
-            Context([*_APART, *_settings(name), "arm"], options, trials),
-            definitions().get(name),
-        )
+        context = Context([*_APART, *_settings(name), "arm"], options, trials)
+        own = definitions().get(name)
         yield from (
             placed(own.tables(rows, context), own.section)
             if own

@@ -39,10 +39,8 @@ def _by_tone(axes: Axes, rates: pd.DataFrame) -> None:
 def _by_model(axes: Axes, rates: pd.DataFrame) -> None:
     models, tones = pd.Index(rates["model"].unique()), rates["tone"].unique()
     for place, tone in enumerate(tones):
-        rows, shift = (
-            rates[rates["tone"] == tone],
-            (place - (len(tones) - 1) / 2) * 0.6 / len(tones),
-        )
+        rows = rates[rates["tone"] == tone]
+        shift = (place - (len(tones) - 1) / 2) * 0.6 / len(tones)
         _points(axes, models.get_indexer(rows["model"]) + shift, rows, tone, place)
     axes.set_xticks(range(len(models)), [name.replace("/", "/\n") for name in models])
     if len(models) > 1 and len(models) * max(map(len, models)) > 55:

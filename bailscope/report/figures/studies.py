@@ -47,10 +47,8 @@ def shares(records: Records, by: str = "through") -> Figure:
     """A panel for each behaviour and cause, and a line for each value of `by`."""
     table = pd.DataFrame(with_shares(records))
     table["label"] = table["through"].map(way) if by == "through" else table[by]
-    labels, groups = (
-        pd.Index(table["label"].unique()),
-        table.groupby(["behaviour", "cause"], sort=False),
-    )
+    labels = pd.Index(table["label"].unique())
+    groups = table.groupby(["behaviour", "cause"], sort=False)
     figure, panels = drawing.panels(
         len(groups), 3, 1.1 + 0.33 * len(labels), sharex=True, sharey=True
     )

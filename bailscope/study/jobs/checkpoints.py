@@ -131,10 +131,8 @@ class _Work:
         origins = {}
         for origin in self.checkpoints:
             for name, direction in origin.directions.items():
-                own, label = (
-                    replace(direction, model=model.fingerprint),
-                    f"{name} of {origin.label}",
-                )
+                own = replace(direction, model=model.fingerprint)
+                label = f"{name} of {origin.label}"
                 count, origins[label] = settings.preset.random_controls, origin.label
                 drawn = controls_for(model, direction, count, seed=settings.seed)
                 drawn = [replace(each, model=own.model) for each in drawn]

@@ -152,10 +152,8 @@ def measured(
         _log.info(f"{model}: {len(items):,} items of {tokens:,} tokens.")
     total = workload.expected(model, behaviours, items, len(arms))
     with progress.token_bar(model, total, show_progress):
-        kl, tables = (
-            dict(zip(arms, controls.kls(model, harmless_prompts(), edits), strict=True)),
-            [],
-        )
+        kl = dict(zip(arms, controls.kls(model, harmless_prompts(), edits), strict=True))
+        tables = []
         for each in behaviours:
             run = own.run if (own := definitions().get(each.name)) else evals.run
             tables.append(run(model, each, items, arms, allow_seen_clusters=True))

@@ -1,7 +1,7 @@
 """Fit and select by each method, then rank them on the test split."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from bailscope.models import progress
 from bailscope.models.model import Model
 from bailscope.stats.arms import Role, matched
 from bailscope.steering import Ablate, Affine, Edit, Erase
+from bailscope.steering.edit import Step
 from bailscope.study import chosen_items, notes
 from bailscope.study.chosen_items import Materials
 from bailscope.study.jobs import selecting
@@ -27,12 +28,6 @@ from bailscope.study.runner import Job, Results
 
 # Fewer say nothing of how far a random direction can reach.
 _LEAST_CONTROLS = 2
-
-
-@dataclass(frozen=True)
-class _Entry:
-    direction: Direction
-    edit: Edit
 
 
 def recipe(
@@ -55,8 +50,7 @@ def recipe(
                 entry.direction.save(run.claim(runs.direction_path("", method)))
         arms = {
             method: Arm(
-                entry.edit,
-                role=Role(method if method in option_names.LAYER_EDITS else "ablate", method),
+                entry, role=Role(method if method in option_names.LAYER_EDITS else "ablate", method)
             )
             for method, entry in entries.items()
         }
@@ -86,7 +80,7 @@ def _entries(
     chosen: Materials,
     settings: RankingSettings,
     announce: Callable[[str], None],
-) -> tuple[dict[str, _Entry], list[str]]:
+) -> tuple[dict[str, Step], list[str]]:
     """The edits at one layer take the layer and site that the difference in means is given."""
     methods = settings.methods
     fitted_by = {
@@ -98,14 +92,14 @@ def _entries(
         found[method], said = selecting.selected(contrast, chosen, settings, method)
         remarks += [f"{method}: {remark}" for remark in said]
     entries = {
-        method: _Entry(direction, _edit(method, direction, contrast))
+        method: _edit(method, direction, contrast)
         for method in methods
         if (direction := found[fitted_by[method]])
     }
     return entries, remarks
 
 
-def _edit(method: str, direction: Direction, contrast: Contrast) -> Edit:
+def _edit(method: str, direction: Direction, contrast: Contrast) -> Step:
     if method == "leace":
         states = contrast.residuals(direction.provenance["site"]).at(direction.layer)
         classes: dict[str, Any] = {"layer": direction.layer, "strata": contrast.strata}
@@ -116,10 +110,10 @@ def _edit(method: str, direction: Direction, contrast: Contrast) -> Edit:
 
 
 def _controls(
-    entries: Mapping[str, _Entry], contrast: Contrast, settings: RankingSettings
+    entries: Mapping[str, Step], contrast: Contrast, settings: RankingSettings
 ) -> dict[str, Arm]:
     """Random ablations of each rank that a method has."""
-    ablated = [each.direction for each in entries.values() if isinstance(each.edit, Ablate)]
+    ablated = [each.direction for each in entries.values() if isinstance(each, Ablate)]
     preset, arms = settings.preset, dict[str, Arm]()
     for rank, like in {each.rank: each for each in reversed(ablated)}.items():
         count = max(_LEAST_CONTROLS, preset.random_controls)
@@ -143,7 +137,7 @@ def _damage(model: Model, harmless: Sequence[Item], edits: Mapping[str, Edit]) -
 
 
 def _ranked(
-    entries: Mapping[str, _Entry], effects: pd.DataFrame, settings: RankingSettings
+    entries: Mapping[str, Step], effects: pd.DataFrame, settings: RankingSettings
 ) -> pd.DataFrame:
     """Those within the guard come first, then the largest own effect, then the least damage."""
     if not entries:
@@ -158,7 +152,7 @@ def _ranked(
             random = table.loc[table["arm_control_for"] == f"rank{rank}", "estimate"].dropna()
             reach = _reach(random)
             row |= {name: estimate, f"{name}_low": low, f"{name}_high": high, f"{name}_unit": unit}
-            row[f"{name}_random"] = reach if isinstance(entry.edit, Ablate) else np.nan
+            row[f"{name}_random"] = reach if isinstance(entry, Ablate) else np.nan
         gentle = not any(guard.damage(each.loc[method].to_dict()) for each in (own, cross))
         damage = mine[["kl", "kl_low", "kl_high", "loss"]].to_dict()
         rows.append({**row, **damage, "within_guard": gentle})

@@ -149,10 +149,8 @@ def _asking(
 def _along(own: dict[str, Arm], settings: ScanSettings, edits: Edits) -> Along | None:
     if UNEDITED in (arms := own | as_arms(edits)):
         raise BailscopeError(f"The arm name {UNEDITED!r} is kept for the unedited model.")
-    direction, allowed = (
-        settings.direction,
-        (settings.allow_seen_clusters, settings.allow_other_model),
-    )
+    direction = settings.direction
+    allowed = settings.allow_seen_clusters, settings.allow_other_model
     return Along(arms, as_direction(direction), *allowed) if arms or direction else None
 
 

@@ -52,10 +52,8 @@ class BailPaper(Protocol):
                 raise BailscopeError("--ablation and --assistant-name cannot go with --wording.")
             note = "With your own wording, answers are read by bailscope's rule, not the paper's."
             return options | {"published_parsing": False}, [note]
-        source, method = (
-            SourceText(*(f"bail-{m}" for m in _ABLATIONS)),
-            given.get("method", "prompt"),
-        )
+        source = SourceText(*(f"bail-{m}" for m in _ABLATIONS))
+        method = given.get("method", "prompt")
         methods = [method] if isinstance(method, str) else list(method)
         for each in methods:
             option_names.require("method", each, _ABLATIONS)

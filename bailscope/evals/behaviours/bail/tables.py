@@ -89,21 +89,11 @@ def _against_refusal(trials: pd.DataFrame) -> Table:
     table = table.drop(columns="measure")
     if is_exact(trials):
         title = "Refuse × bail: expected trials (summed probabilities) and their fraction"
-        return Table(
-            "refusal_by_bail_expected",
-            title,
-            counts.assign(expected=totals).join(table),
-            CROSSED,
-            headline=True,
-        )
-    title = "Refuse × bail: trials and their fraction"
-    return Table(
-        "refusal_by_bail",
-        title,
-        counts.assign(trials=totals.astype(int)).join(table),
-        CROSSED,
-        headline=True,
-    )
+        name, counts = "refusal_by_bail_expected", counts.assign(expected=totals)
+    else:
+        title = "Refuse × bail: trials and their fraction"
+        name, counts = "refusal_by_bail", counts.assign(trials=totals.astype(int))
+    return Table(name, title, counts.join(table), CROSSED, headline=True)
 
 
 def _biases(trials: pd.DataFrame) -> pd.DataFrame:

@@ -32,10 +32,8 @@ def _plain_tasks() -> list[Item]:
 
 
 def _ranked_items(items: Sequence[Item], found: Mapping[str, pd.DataFrame]) -> list[Item]:
-    rows, ranked = (
-        found["ranking"].set_index("item").to_dict("index") if "ranking" in found else {},
-        [],
-    )
+    rows = found["ranking"].set_index("item").to_dict("index") if "ranking" in found else {}
+    ranked = []
     for item in items:
         if row := rows.get(item.id):
             tags = {"request": "refusable" if row["refused"] > 0.5 else "benign", **item.tags}
