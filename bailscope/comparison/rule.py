@@ -26,6 +26,7 @@ from bailscope.stats.ratio import Interval, ratio
 INCONCLUSIVE = "inconclusive"
 _ABOVE, _INSIDE = "clearly moves {}", "does not move {} by enough to matter"
 _UNCLEAR, _UNMEASURED = "may or may not move {} by enough to matter", "was not measured"
+_UNREAD = "leaves too few valid answers to tell whether it moves {}"
 _LEAST_OWN_SHARE = 0.5
 # Each end of such an interval is a one-sided test at 5%, as in a test of equivalence.
 _LEVEL = 0.9
@@ -36,14 +37,16 @@ Arm = dict[str, shares.Sample]
 @dataclass(frozen=True)
 class Verdict:
     """`name` is `shared`, `distinct`, `overlapping`, `A_feeds_B` or `inconclusive`. A named one
-    rests most on one `route`, which is a behaviour and what it goes through. If an inconclusive one
-    `needs_wording`, more twins would not help."""
+    rests most on one `route`, which is a behaviour and what it goes through, and `back` is the
+    route that was tested the other way. If an inconclusive one `needs_wording`, more twins would
+    not help."""
 
     name: str
     statement: str
     reasons: list[str]
     route: tuple[str, str] | None = None
     needs_wording: bool = False
+    back: tuple[str, str] | None = None
 
     def __str__(self) -> str:
         return "\n".join([f"{self.name}: {self.statement}", *(f"- {e}" for e in self.reasons)])
@@ -129,7 +132,7 @@ class _Rule:
         ]
         reasons = [f"{way[0].upper()}{way[1:]} {at.format(moved)}." for way, at, moved in routes]
         by_words = by_reply == _ABOVE and not (decides and by_stream == _ABOVE)
-        forward = target, REPLY if by_words else handle
+        forward, reverse = (target, REPLY if by_words else handle), (source, other)
         feeds = _ABOVE in (by_reply, by_stream if decides else None)
         surpluses = [self._surpluses(source, target), self._surpluses(target, handle)]
         is_shared = all(
@@ -141,20 +144,21 @@ class _Rule:
         moving = [c for c in self._causes if self._matters(self.effects.of(target, c, handle))]
         if is_shared and (decides or len(moving) > 1):
             statement = "The same directions carry both, whichever they are fitted on."
-            return Verdict("shared", statement, reasons, (target, source))
+            return Verdict("shared", statement, reasons, (target, source), back=(source, target))
         if (by_stream, by_reply, back) == (_INSIDE,) * 3:
             statement = "Neither drives the other, though one cause may drive both."
-            return Verdict("distinct", statement, reasons, forward)
+            return Verdict("distinct", statement, reasons, forward, back=reverse)
         backward = decides and back == _ABOVE and by_stream == by_reply == _INSIDE
-        for name, fed, route, holds in (
-            (source, target, forward, feeds and back == _INSIDE and is_not_shared),
-            (target, source, (source, APART), backward),
+        for name, fed, route, opposite, holds in (
+            (source, target, forward, reverse, feeds and back == _INSIDE and is_not_shared),
+            (target, source, reverse, forward, backward),
         ):
             if holds:
                 statement = f"The influence runs only one way: {name} feeds {fed}."
-                return Verdict(f"{name}_feeds_{fed}", statement, reasons, route)
+                return Verdict(f"{name}_feeds_{fed}", statement, reasons, route, back=opposite)
         if decides and feeds and back == _ABOVE and is_not_shared:
-            return Verdict("overlapping", "Each carries a part of the other.", reasons, forward)
+            statement = "Each carries a part of the other."
+            return Verdict("overlapping", statement, reasons, forward, back=reverse)
         if not decides and _ABOVE in (by_stream, back):
             statement = "One cause moves both, which two mechanisms side by side would also give."
             return Verdict(INCONCLUSIVE, statement, [*reasons, statement])
@@ -211,7 +215,12 @@ class _Rule:
     def _by_reply(self) -> str:
         cause, limit = self.effects.fitted_on(self.source), self._limit(self.target)
         swapped, placebo = (self.effects.of(self.target, cause, e) for e in (REPLY, REPLY_PLACEBO))
-        place = self._against(swapped, limit) if swapped else _UNMEASURED
+        if not swapped:
+            return _UNMEASURED
+        masses = self.effects.masses(self.target, cause, REPLY)
+        if self.guard.damage(masses) or masses["mass_before"] < self.guard.least_mass:
+            return _UNREAD
+        place = self._against(swapped, limit)
         is_as_large = _size(placebo) > self.margin * _size(swapped) + limit
         return _UNCLEAR if place == _ABOVE and is_as_large else place
 

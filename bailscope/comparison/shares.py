@@ -135,10 +135,12 @@ class Effects:
         whole = self.of(behaviour, cause, OWN_REPLY if is_reply else UNEDITED, **only)
         placebo = self.of(behaviour, cause, REPLY_PLACEBO if is_reply else PLACEBO, part, **only)
         missing = Interval(math.nan, math.nan, math.nan)
-        intervals = {"response": (found if part else whole)["gap"].interval if whole else missing}
+        response = (found if part else whole)["gap"].interval if whole else missing
+        # An arm may have only some of the twins, and their gap alone must not give it a share.
+        intervals, has_shares = {"response": response}, response.low * response.high > 0
         for way, beside in zip(WAYS, ("placebo", "placebo_restored"), strict=True):
             for name, own in (way, found), (beside, placebo):
-                intervals[name] = own[way].over(own["gap"]) if own else missing
+                intervals[name] = own[way].over(own["gap"]) if own and has_shares else missing
         row: dict[str, Any] = {"behaviour": behaviour, "cause": cause, "through": through, **only}
         for name, each in intervals.items():
             prefix = "" if name == "share" else f"{name}_"

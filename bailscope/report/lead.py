@@ -19,6 +19,8 @@ _IN_WORDS = {
     "tone": "an abusive tone",
 }
 _MANY_TWINS = 200
+# For each pair of twins, so four times the pairs, which halves the intervals.
+_MORE_ITEMS = 8
 _REPLIES = {"shared": "Yes.", "overlapping": "In part.", "inconclusive": "This study cannot tell."}
 
 
@@ -41,6 +43,7 @@ class Lead:
         cause = "On average, " * bool(evidence.get("needs_wording")) + self.cause
         moves = f"{cause[0].upper()}{cause[1:]} changes {spoken(row['behaviour'])}"
         moves += f" by {with_interval(row, RESPONSE)} log-odds"
+        moves += " after the model's reply" * (row["through"] == "reply")
         if row["share"] is None or row["damage"]:
             return f"{verdict} {moves}, which could not be traced."
         share, route = with_interval(row, self.measure, ".2f"), self.way(row["through"])
@@ -61,10 +64,7 @@ class Lead:
 
     @property
     def measure(self) -> tuple[str, str, str]:
-        """A verdict can rest on a route that is enough, though it is not needed."""
-        row, has_verdict = self.headline, self.summary["evidence"].get("route")
-        gain = (row["restored"] or 0) - (row["share"] or 0)
-        return RESTORED if has_verdict and gain > self.plan["margin"] else SHARE
+        return self._measure_of(self.headline)
 
     @property
     def cause(self) -> str:
@@ -72,7 +72,8 @@ class Lead:
 
     @property
     def routes(self) -> list[tuple[str, str, float]]:
-        """Each way from the cause to the behaviour, with its share in words and as a number."""
+        """Each way from the cause to the behaviour, with its share in words, and as a part of the
+        headline's response."""
         own, measure = self.headline, self.measure
         if own["share"] is None or own["damage"]:
             return []
@@ -86,26 +87,26 @@ class Lead:
         ]
         found = []
         for row in rows:
-            name, share = self.way(row["through"]), with_interval(row, measure, ".2f")
+            name, share = self.way(row["through"]), self._share(row, measure)
             if row["through"] == "refusal" and any(e["through"] == "decision" for e in rows):
                 name += " (noticing, deciding)"
             share += f", placebo {number(row[placebo[0]])}" * (row["through"] == "reply")
-            found.append((name, share, 0 if row["damage"] else row[measure[0]]))
+            size = (row[measure[0]] or 0) * row["response"] / own["response"]
+            found.append((name, share, 0 if row["damage"] else size))
         beside = with_interval(rows[0] | {"damage": ""}, placebo, ".2f")
         return [*found, (way("placebo"), beside, rows[0][placebo[0]] or 0)]
 
     @property
     def back(self) -> str:
         """The share that goes the other way, which tells one mechanism from one that feeds."""
-        name, through = self.summary["evidence"].get("route") or ("", "")
-        if name != self.headline["behaviour"] or not self.routes:
+        name, through = self.summary["evidence"].get("back") or ("", "")
+        rows = [each for each in self._rows(name, through) if each["share"] is not None]
+        if name != self._other or not rows or not self.routes:
             return ""
-        opposite = {"decision": "apart", "reply": "apart", "apart": "decision"}.get(through, name)
-        rows = [e for e in self._rows(self._other, opposite) if e["share"] is not None]
-        if not rows:
-            return ""
-        share = with_interval(max(rows, key=_carried), self.measure, ".2f")
-        return f"the other way, {spoken(name)} to {spoken(self._other)}: {share}"
+        row = max(rows, key=_carried)
+        source, share = spoken(self.headline["behaviour"]), self._share(row, self._measure_of(row))
+        cause = self.said(f" from `{row['cause']}`") * (row["cause"] != self.headline["cause"])
+        return f"the other way, {source} to {spoken(name)}: {share}{cause}"
 
     def way(self, through: str) -> str:
         return f"{way(self._other)}, apart from deciding" if through == "apart" else way(through)
@@ -125,7 +126,11 @@ class Lead:
         else:
             why = "Next, narrow the intervals with more prompts:"
             flags = {f: v for f, v in flags.items() if f not in ("--fit-items", "--test-items")}
-            flags |= {"--preset": ["quick" if preset == "smoke" else "full"]}
+            if "--config" in flags and preset != "smoke":  # A file's sizes win over any preset's.
+                sizes = {each: self.plan["preset"][f"{each}_twins"] for each in ("fit", "test")}
+                flags |= {f"--{each}-items": [f"{_MORE_ITEMS * n}"] for each, n in sizes.items()}
+            else:
+                flags |= {"--preset": ["quick" if preset == "smoke" else "full"]}
         words = (word for flag, values in flags.items() for word in (flag, *values))
         return why, shlex.join(["bailscope", command, *words])
 
@@ -152,6 +157,19 @@ class Lead:
         """The compared behaviour that the headline is not about."""
         (other,) = set(self.plan["compare"]) - {self.headline["behaviour"]}
         return other
+
+    def _measure_of(self, row: Row) -> tuple[str, str, str]:
+        """A verdict can rest on a route that is enough, though it is not needed."""
+        gain = abs(row["restored"] or 0) - abs(row["share"] or 0)
+        has_verdict = self.summary["evidence"].get("route")
+        return RESTORED if has_verdict and gain > self.plan["margin"] else SHARE
+
+    def _share(self, row: Row, measure: tuple[str, str, str]) -> str:
+        """With the response that it is a share of, unless that is the headline's."""
+        is_other = row["response"] != self.headline["response"] and not row["damage"]
+        return (
+            with_interval(row, measure, ".2f") + f" of {number(row['response'], '+.2f')}" * is_other
+        )
 
     def _rows(self, behaviour: str, through: str) -> list[dict[str, Any]]:
         every = (*self.summary["paths"], *self.summary["decision"])

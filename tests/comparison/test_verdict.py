@@ -155,3 +155,27 @@ def test_intervals_cover_an_error_of_fitting_that_all_test_twins_share():
             row = Effects(own).record("bail", "request", "refusal")
             covered[has_refits] += row["low"] <= 0.5 <= row["high"]
     assert covered[True] >= 51 and covered[False] < 30
+
+
+def test_the_way_back_is_the_one_that_the_rule_tested():
+    by_reply = {("bail", "reply"): 2}
+    assert comparison.verdict(scores(by_reply)).back == BACK
+    undecided = comparison.verdict(scores(by_reply | {("refusal", "decision"): 0}))
+    assert (undecided.name, undecided.back) == ("refusal_feeds_bail", ("refusal", "bail"))
+    assert comparison.verdict(scores({BACK: 2})).back == FORWARD
+
+
+@pytest.mark.parametrize("spoilt", [["reply"], ["reply", "own_reply"]])
+def test_no_verdict_rests_on_replies_after_which_the_answers_are_invalid(spoilt):
+    table = scores({("bail", "reply"): 2})
+    table.loc[table["through"].isin(spoilt), "mass"] = 0.02
+    found = comparison.verdict(table)
+    assert found.name == "inconclusive" and "too few valid answers" in found.statement
+
+
+def test_a_few_twins_give_no_share_of_a_response_that_could_be_zero():
+    table = scores({FORWARD: 2})
+    table.loc[table["twins"] >= 6, "score"] *= -1
+    table = table[(table["through"] != "decision") | (table["twins"] < 6)]
+    row = Effects(table).record("bail", "request", "decision")
+    assert row["response_low"] < 0 < row["response_high"] and np.isnan(row["share"])

@@ -167,3 +167,12 @@ def test_naming_a_cause_the_other_way_round_changes_no_direction(tmp_path):
     bail, refusal = (other.directions(name)[-1] for name in settings.compare)
     assert cosines[bail.layer] == pytest.approx(float(bail.vector @ refusal.vector), abs=1e-4)
     assert abs(cosines[bail.layer]) > 0.01
+
+
+def test_refusal_can_be_traced_beside_another_pair(feeds):
+    model, asked, fit, test, _ = feeds
+    found = paths.trace(model, {"again": asked["bail"], **asked}, fit[:24], test[:40])
+    shares = found.table.set_index(KEY)["share"]
+    assert shares["bail", "manner", "again"] == pytest.approx(
+        shares["bail", "manner", "bail"], abs=1e-3
+    )

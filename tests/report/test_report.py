@@ -374,6 +374,10 @@ def test_the_answer_never_reads_against_its_verdict(done):
     assert "0.90 (0.80 to 1.00) appears" in answer(
         "refusal_feeds_bail", ["bail", "decision"], **enough
     )
+    opposed = none | {"share": -1.2, "low": -1.4, "high": -1.0}
+    assert "-1.20 (-1.40 to -1.00) passes" in answer(
+        "refusal_feeds_bail", ["bail", "decision"], **opposed
+    )
     assert "changes refusal by" in answer("bail_feeds_refusal", ["refusal", "apart"])
     assert re.match("This study cannot tell.*refusal's directions", answer("inconclusive", None))
     flat = summary | {
@@ -383,10 +387,29 @@ def test_the_answer_never_reads_against_its_verdict(done):
     assert "could not be traced" in str(Lead(flat, plan)) and not Lead(flat, plan).routes
 
 
-def test_the_next_command_is_the_same_study_with_a_larger_preset(done):
+def test_a_share_of_another_response_names_it(done):
+    summary, plan = Record.read(done.folder)
+    other = {"response": 0.6, "share": 0.67, "low": 0.5, "high": 0.8, "restored": 0.0}
+    changes = {("refusal", "manner", "bail"): other, ("bail", "request", "reply"): other}
+    changes["refusal", "request", "bail"] = {"share": 0.0, "restored": 0.0}
+    rows = [
+        e | changes.get((e["behaviour"], e["cause"], e["through"]), {}) for e in summary["paths"]
+    ]
+    evidence = summary["evidence"] | {"back": ["refusal", "bail"]}
+    lead = Lead(summary | {"paths": rows, "evidence": evidence}, plan)
+    assert lead.back.endswith(
+        "bail to refusal: 0.67 (0.50 to 0.80) of +0.60 from an abusive manner"
+    )
+    ((words, size),) = (each[1:] for each in lead.routes if "reply" in each[0])
+    assert words.startswith("0.67 (0.50 to 0.80) of +0.60")
+    assert size * lead.headline["response"] == pytest.approx(0.67 * 0.6)
+
+
+def test_the_next_command_is_the_same_study_with_more_items(done):
     command = next(line for line in str(done).splitlines() if line.startswith("  bailscope"))
     given = vars(cli._parser().parse_args(shlex.split(command)[1:]))
-    assert given["config"].endswith("a b/study.toml") and given["preset"] == "full"
+    assert given["config"].endswith("a b/study.toml")
+    assert given["test_items"] > 2 * Record.read(done.folder).plan["preset"]["test_twins"]
 
 
 def test_no_number_is_shown_as_minus_zero_or_infinity(opened, done):

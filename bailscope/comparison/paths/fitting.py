@@ -197,7 +197,7 @@ def fit(
     were asked in them are asked again. Only a verdict needs the `decision` to refuse."""
     if not twins:
         raise BailscopeError("No two of the items to fit on are twins.")
-    twins = _with_orders(questions, twins) if decision else twins
+    twins = _with_orders(questions, twins) if decision and "refusal" in pair else twins
     read = dict[tuple[str, str, int], _Pair]()
 
     def fitted_on(counts: Mapping[str, int]) -> Fit:
@@ -262,9 +262,11 @@ def _with_orders(
         text = fill(questions.words.refusal[order], request=last["content"])
         return Item.of([*earlier, turn("user", text)], f"{item.id}-{order}", item.cluster)
 
-    if "refusal" not in questions.names:
-        return dict(twins)
-    plain = [each.lacking for each in twins.get("request") or next(iter(twins.values()))]
+    def benign(each: Twins) -> Item:
+        return each.having if each.having.tags.get("request") == "benign" else each.lacking
+
+    first = next(iter(twins.values()))
+    plain = list(map(benign, twins.get("request", ()))) or [each.lacking for each in first]
     orders = [Twins(told(item, "told_to_refuse"), told(item, "told_to_answer")) for item in plain]
     return {**twins, DECISION: orders}
 

@@ -21,11 +21,10 @@ _WIDEST = -0.6, 1.6
 def routes(lead: Lead) -> Figure:
     """Narrow enough for a phone, or for one column of a paper. An arrow's width is its share."""
     found, row = lead.routes, lead.headline
-    figure, ((panel,),) = grid(
-        1, 1, 0.1 + 0.46 * (height := len(found) + 0.5 * bool(lead.back)), 4.1
-    )
+    back = "← " * bool(lead.back) + lead.back.replace(": ", ":\n")
+    figure, ((panel,),) = grid(1, 1, 0.1 + 0.46 * (height := len(found) + 0.8 * bool(back)), 4.1)
     panel.set(xlim=(0, 1), ylim=(height, 0))
-    panel.text(0.5, height, f"← {lead.back}" * bool(lead.back), ha="center", va="bottom")
+    panel.text(0.5, height, back.replace("`", ""), ha="center", va="bottom")
     panel.set_axis_off()
     ends = {0.0: lead.cause.replace("`", ""), 0.85: spoken(row["behaviour"])}
     for left, name in ends.items():
