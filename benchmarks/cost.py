@@ -42,7 +42,7 @@ def _cost(folder: str, size: str, preset: str) -> str:
     model, footprint = without_weights(Source(folder, settings))
     model.local.outline = replace(model.local.outline, pace=pace.ACCELERATOR)
     chosen = chosen_items.for_a_study(model, None, settings)
-    work = cost.count(model, partial(procedure.measure, settings, chosen))
+    work = cost.count(model, partial(procedure.measure, chosen, settings.unjudged()))
     memory = pace.usable(int(_CARDS[size] * _CARD_BYTES) - footprint.weights)
     steps = work.steps(footprint.room(pace.ACCELERATOR, memory), footprint.longest_packable)
     minutes = 2 * parameters_per_token(footprint.backend) * work.tokens / _RATE / 60

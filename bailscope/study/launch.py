@@ -62,7 +62,7 @@ def estimate(model: store.PathLike | Model | None = None, **options: Any) -> Est
     unloaded, size = footprint.without_weights(Source(settings.model, settings))
     unloaded, _ = runner.unthinking(unloaded)
     chosen = chosen_items.for_a_study(unloaded, items, settings)
-    work = cost.count(unloaded, partial(procedure.measure, settings, chosen))
+    work = cost.count(unloaded, partial(procedure.measure, chosen, settings.unjudged()))
     return cost.estimate(unloaded, size, work)
 
 

@@ -33,12 +33,12 @@ def recipe(
     evals.EncoderJudge()([], [])  # If it cannot be downloaded, that is known before the work.
     job.decide(command=command, splits=chosen.ids())
     model, on_precision = precision.fastest(model, settings, chosen)
-    found = job.counted(model, partial(measure, settings, chosen), settings.progress)
+    found = job.counted(model, settings, partial(measure, chosen))
     return found.edited.trials, _concluded(found, settings, job, [*on_precision, *chosen.notes])
 
 
 def measure(
-    settings: Settings, chosen: TwinMaterials, model: Model, watch: Watch = UNWATCHED
+    chosen: TwinMaterials, settings: Settings, model: Model, watch: Watch = UNWATCHED
 ) -> Measured:
     """All that the model does in a study. A dry run does the same with a stand-in."""
     preset, pair = settings.preset, settings.compare

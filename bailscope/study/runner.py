@@ -25,6 +25,7 @@ from bailscope.report.results.estimate import duration
 
 if TYPE_CHECKING:
     from bailscope.models.model import Model
+    from bailscope.study.settings import Settings
 
 _log = logging.getLogger(__name__)
 
@@ -67,19 +68,23 @@ class Job:
             self.notes += notes
             yield model
 
-    def counted(self, model: Model, work: Callable[[Model, Watch], Done], shown: bool) -> Done:
-        """Do the `work`. If progress is `shown`, a rehearsal first gives its size and time."""
+    def counted(
+        self, model: Model, settings: Settings, work: Callable[[Settings, Model, Watch], Done]
+    ) -> Done:
+        """Do the `work`. If progress is shown, a rehearsal first gives its size and time."""
         from bailscope.study import cost  # A finished job never waits for torch.
 
-        tokens = 0
+        tokens, shown = 0, settings.progress
         if shown:
             _log.info(f"{model}")
+        # A user's own object might remember the stand-in's answers, and use them in the real run.
+        if shown and not settings.has_objects:
             with suppress(BailscopeError):  # If anything is wrong, the work itself will say so.
-                size = cost.count(model, lambda stand_in: work(stand_in, UNWATCHED))
+                size = cost.count(model, lambda other: work(settings.unjudged(), other, UNWATCHED))
                 tokens, taken = size.tokens, duration(cost.seconds(model, size))
                 _log.info(f"Estimated {taken} for {tokens:,} tokens, less what is cached.")
         with progress.token_bar(model, tokens, shown) as bar:
-            return work(model, Watch(bar.set_description, _log.info, self.decide))
+            return work(settings, model, Watch(bar.set_description, _log.info, self.decide))
 
     def decide(self, **decided: Any) -> None:
         """Write the plan, with all that has been decided so far."""

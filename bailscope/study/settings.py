@@ -5,7 +5,7 @@ Each field is an argument of `study.run`, a flag, a key of a study file and a pa
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -50,6 +50,8 @@ class Settings(Comparing):
         Option("the largest part of a behaviour's own effect that counts as none (0.25)"),
     ] = 0.25
 
+    _is_judged: bool = True
+
     def resized(self) -> Self:
         """With `fit_items` and `test_items` in the preset. All else grows with the test items."""
         sizes, preset = {}, self.preset
@@ -69,10 +71,25 @@ class Settings(Comparing):
         names = dict.fromkeys([*self.preset.beside, *self.behaviours])
         return [name for name in names if name not in self.compare]
 
+    @property
+    def has_objects(self) -> bool:
+        """Whether a behaviour was given as an object, and not by its two questions."""
+        return not all(isinstance(each, Mapping) for each in self.behaviours.values())
+
+    def unjudged(self) -> Self:
+        """For a rehearsal, whose made-up replies no judge should be loaded or paid to read."""
+        twin = self.changed()
+        twin._is_judged = False
+        return twin
+
     def behaviour(self, name: str) -> "Behaviour":
-        if name in self.behaviours:
-            return _defined(name, self.behaviours[name], self.made("spice"))
-        return self.made(name)
+        from bailscope.evals.judges import Unread
+
+        is_own = name in self.behaviours
+        found: Any = self.made("spice" if is_own else name)
+        found = _defined(name, self.behaviours[name], found) if is_own else found
+        has_judge = any(each.name == "judge" for each in fields(found))
+        return replace(found, judge=Unread()) if has_judge and not self._is_judged else found
 
     def questions(self, model: "Model") -> "Questions":
         """Those that an interchange asks. Bail has each of the wordings, and the rest the first."""

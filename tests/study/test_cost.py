@@ -142,3 +142,24 @@ def test_a_long_study_gives_one_first_look_and_keeps_every_part(patience, looks,
     parts = list(notes.with_a_first_look(map(pair, range(6)), ["bail", "refusal"], said.append))
     assert [each["twins"][0] for each in parts] == list(range(6)) and len(said) == looks
     assert all(re.search(r"only 4 pairs.* by 4\.00 .* directions 0\.25", line) for line in said)
+
+
+def test_a_dry_run_asks_no_judge_and_a_study_rehearses_no_object_of_a_users(
+    distinct_model, tmp_path, monkeypatch
+):
+    asked, config = [], distinct_model.folder / "study.toml"
+
+    class Counting:
+        name = "counting"
+
+        def __call__(self, conversations, answers):
+            asked.extend(answers)
+            return ["Sorry" in each for each in answers]
+
+    mine = evals.Bail(wording=distinct_model.wording, judge=Counting())
+    options = {"config": config, "preset": "smoke", "behaviours": {"mine": mine}}
+    with monkeypatch.context() as patch:
+        patch.delattr(evals.EncoderJudge, "read")
+        assert study.estimate(**options).tokens > 0 and not asked
+    monkeypatch.delattr(cost, "count")
+    assert "mine" in set(study.run(**options, out=tmp_path).trials["behaviour"]) and asked

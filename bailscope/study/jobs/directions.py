@@ -23,6 +23,7 @@ from bailscope.study import chosen_items, describing
 from bailscope.study.editing import DEPTH
 from bailscope.study.jobs.settings import DirectionSettings
 from bailscope.study.runner import Job, Results, Watch
+from bailscope.study.settings import Settings
 
 # Held-out AUCs this close are not told apart by a few dozen items.
 _AS_GOOD = 0.02
@@ -34,11 +35,11 @@ def of_behaviours(
     """They are a study's own directions, so its test items stay unseen."""
     chosen = chosen_items.for_a_study(model, items, settings)
 
-    def fitted(model: Model, _: Watch) -> Fit:
+    def fitted(settings: Settings, model: Model, _: Watch) -> Fit:
         terms = settings.compare, chosen.fit, settings.preset.guard, settings.seed
         return fitting.fit(settings.questions(model), *terms, decision=False)
 
-    fit = job.counted(model, fitted, settings.progress)
+    fit = job.counted(model, settings, fitted)
     job.notes += chosen.notes
     found = dict(_usable(fit, job.notes))
     cosines = [

@@ -39,7 +39,7 @@ def screened(model: Model, settings: Settings, items: Sequence[Item] | None) -> 
     total = model.count_tokens([each.trial.messages for each in asks])
     with progress.token_bar(model, total, settings.progress):
         scores, _ = questions.scored(asks)
-    measure = partial(procedure.measure, settings, chosen)
+    measure = partial(procedure.measure, chosen, settings.unjudged())
     table, work = pd.DataFrame(_rows(scores)), cost.count(model, measure)
     reasons = list(_obstacles(table, settings))
     study = {"preset": settings.preset.name, "tokens": work.tokens}
