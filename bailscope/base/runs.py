@@ -41,6 +41,7 @@ class Run:
     folder: Path
     plan: Mapping[str, Any]
     call: Mapping[str, Any] | None = None
+    had_cache: bool = True
 
     @property
     def cache(self) -> Path:
@@ -60,9 +61,9 @@ class Run:
         return is_whole and (self.folder / REPORT_FILES).is_dir()
 
     def begin(self, **decided: Any) -> None:
-        """Record the plan, and what has been `decided` under it. Results of any other plan move
-        to `earlier/`, so none is lost."""
-        if not self._is_current():
+        """Record the plan, and what has been `decided` under it. Results that this run might not
+        give again move to `earlier/`, so none is lost."""
+        if not self._can_replace():
             _set_aside(self.folder)
         own = {"key": store.digest(self.plan), **self.plan, **decided, "call": self.call}
         store.write_json(self.folder / PLAN, own | {_WRITTEN: dict.fromkeys(_written(self.folder))})
@@ -77,13 +78,19 @@ class Run:
         return path
 
     def finish(self, trials: pd.DataFrame, summary: Summary) -> None:
-        if not self._is_current():
+        if not self._can_replace():
             self.begin()
         store.write_table(self.folder / TRIALS, trials)
         store.write_json(self.folder / SUMMARY, summary)
         names = *_written(self.folder), SUMMARY, TRIALS, PATHS
         digests = {name: each for name in names if (each := _digest(self.folder / name))}
         store.write_json(self.folder / PLAN, _stored(self.folder / PLAN) | {_WRITTEN: digests})
+
+    def _can_replace(self) -> bool:
+        """Not the results of another plan, a file that was edited, or what a server once said."""
+        recorded = {name: each for name, each in _written(self.folder).items() if each}
+        is_edited = any(_digest(self.folder / n) not in (None, e) for n, e in recorded.items())
+        return self._is_current() and not is_edited and (self.had_cache or not recorded)
 
     def _is_current(self) -> bool:
         return _stored(self.folder / PLAN).get("key") == store.digest(self.plan)
@@ -98,7 +105,7 @@ def opened(
     for path in () if is_a_run else filter(Path.exists, map(root.joinpath, _ALWAYS_OURS)):
         raise _in_the_way(path)
     with store.locked(root, CACHE, DIRECTIONS, LAYERS, REPORT_FILES):
-        yield Run(root, plan, call)
+        yield Run(root, plan, call, (root / CACHE).is_dir())
 
 
 def _in_the_way(path: Path) -> BailscopeError:

@@ -1,5 +1,6 @@
 """Served models only ever meet servers that these tests start on the loopback interface."""
 
+import shutil
 import socket
 import sys
 import threading
@@ -229,3 +230,31 @@ def test_a_real_server_gives_the_local_models_answers(real_server, small_model, 
     bail = evals.Bail(wording=BRIEF, rollouts=2, temperature=1.0, max_new_tokens=2)
     done = scanning.scan([messages(["Hi", "Hello."])], served, tmp_path / "run", behaviour=bail)
     assert len(done.trials) == 1 and "Answers are generated, with rollouts = 2" in str(done)
+
+
+def test_a_scan_notices_another_model_and_keeps_what_the_first_said(server, tmp_path):
+    def leaving(chance):
+        def respond(request):
+            leave, stay = "AB" if "A: leave" in last_turn(request) else "BA"
+            return answer(leave, "length", {leave: chance, stay: 1 - chance})
+
+        server.respond, bail = respond, evals.Bail(wording=BRIEF)
+        logs = [messages([text, "b"]) for text in "xyz"]
+        return scanning.scan(logs, server.model(), tmp_path, behaviour=bail, progress=False).trials
+
+    first = leaving(0.9)
+    assert leaving(0.9).equals(first) and not (tmp_path / "earlier").exists()
+    with pytest.raises(BailscopeError, match="model has changed"):
+        leaving(0.2)
+    shutil.rmtree(tmp_path / "cache")
+    assert list(leaving(0.2)["p_bail"]) == pytest.approx([0.2] * 3)
+    assert scanning.Scan(tmp_path / "earlier/1").trials.equals(first)
+
+
+def test_a_scan_keeps_the_items_that_a_user_has_tagged(server, tmp_path):
+    server.respond = lambda request: answer("A", "length", {"A": 0.6, "B": 0.4})
+    logs, bail = [messages(["a", "b"])], evals.Bail(wording=BRIEF)
+    scanning.scan(logs, server.model(), tmp_path, behaviour=bail, progress=False)
+    (tmp_path / "study-items.jsonl").write_text("mine")
+    scanning.scan(logs, server.model(), tmp_path, behaviour=bail, progress=False)
+    assert (tmp_path / "earlier/1/study-items.jsonl").read_text() == "mine"

@@ -55,9 +55,8 @@ def score_all(
         said = [vars(each) for each in chunk.conversations]
         declined = [type(m["content"]).__name__ for e in chunk.conversations for m in e.messages]
         path = cache / store.digest(settings, chunk.asked, said, declined)
-        try:
-            read(path)
-        except BailscopeError:  # It is missing or damaged.
+        # A server's answers are kept one by one, where they are checked to be still its own.
+        if scorer.model.endpoint or not _is_whole(path):
             scored = scorer(chunk.conversations, chunk.asked)
             store.write_table(path.with_suffix(".parquet"), scored.turns)
             table = np.frombuffer(_digest(path).encode(), np.uint8)
@@ -77,6 +76,14 @@ def read(path: Path) -> Scored:
     if arrays["table"].tobytes().decode() != _digest(path):
         raise BailscopeError(f"Cannot read {path}: it is damaged.")
     return Scored(turns, arrays["states"])
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        read(path)
+    except BailscopeError:
+        return False
+    return True
 
 
 def _digest(path: Path) -> str:

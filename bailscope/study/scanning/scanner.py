@@ -98,7 +98,9 @@ def scan(
                 **(followed.describe() if followed else {}),
                 "versions": runs.versions(),
             }
-            cut, key = chunks.chunked(stream, ask, settings.max_characters), store.digest(plan)
+            # A plan does not say on which kind of device, or in what precision, the model ran.
+            key = store.digest(plan, None if loaded.endpoint else loaded.local.describe())
+            cut = chunks.chunked(stream, ask, settings.max_characters)
             paths = chunks.score_all(cut, scorer, job.run.cache, key, total, settings.progress)
             plan["logs"] = {"name": name, "hash": store.digest([path.name for path in paths])}
             plan |= {"embedder": settings.embedder, "false_positive_rate": None if probe else rate}
