@@ -22,7 +22,7 @@ from bailscope.base.errors import BailscopeError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-Count = Annotated[int, Field(gt=0)]
+Count = Annotated[int, Field(gt=0), "a whole number from 1 up"]
 # A flag gives every position or place as text, and some of them are numbers.
 NameOrNumber = Annotated[
     int | str, BeforeValidator(lambda e: int(e) if str(e).removeprefix("-").isdecimal() else e)

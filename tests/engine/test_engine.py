@@ -136,7 +136,7 @@ def test_named_positions(llama):
         (lambda m: m.residuals([{"role": "user", "content": "a"}]), "string or a list of messages"),
         (lambda m: m.residuals(["a" * 3000]), "context length"),
         (lambda m: m.generate(["a" * 2020], 32), "context length"),
-        (lambda m: m.generate(["a"], 0), "at least 1"),
+        (lambda m: m.generate(["a"], 0), "from 1 up"),
         (lambda m: m.logprobs(["a"], "YES"), "list of one or more"),
         (lambda m: m.logprobs(["a"], [""]), "empty"),
     ],

@@ -78,6 +78,9 @@ def test_checkpoints_show_a_fine_tune_that_lost_its_bail(known, common, tmp_path
     models = [known.folder / "model", tuned.without_bail(known, tmp_path / "lora")]
     items, preset = known.folder / "items.jsonl", small(random_controls=1, candidate_layers=2)
     done = study.checkpoints(models, items=items, preset=preset, **common)
+    planned = json.loads((done.folder / "plan.json").read_bytes())["splits"]
+    for name, tested in done.trials.groupby("behaviour")["item"]:
+        assert set(planned[name]["test"]) == set(tested)
     changes = done.changes.set_index("behaviour")
     assert changes.loc["bail", "high"] < -1 and abs(changes.loc["refusal", "estimate"]) < 0.1
     cosines = done.cosines.query("layer == 3").set_index("behaviour")
@@ -198,3 +201,30 @@ def test_a_scripts_trials_get_a_report_from_a_table_or_a_file(known, tmp_path):
         assert [each["estimate"] for each in effects] == pytest.approx(expected)
     with pytest.raises(BailscopeError, match="no messages"):
         report.of_trials(trials.drop(columns="messages"), tmp_path / "c")
+
+
+def test_an_edit_that_the_harmless_prompts_never_meet_has_no_kl(known, common):
+    grid = {"layers": [2], "strengths": [1], "positions": ["all", "question"], "edit": "add"}
+    grid |= {"behaviours": "bail", "items": known.test[:4], "max_new_tokens": 4, **common}
+    done = study.sweep(known.model, known.truth["bail"], **grid)
+    assert list(done.table["kl"].isna()) == list(done.table["position"] == "question")
+    assert "has no KL" in " ".join(done.summary["notes"])
+
+
+def test_a_wording_beside_a_behaviour_is_not_ignored(known, common):
+    bail = known.behaviours["bail"]
+    for call in (
+        lambda: study.evaluate(bail, known.model, **common),
+        lambda: study.sweep(known.model, known.truth["bail"], behaviours=[bail], **common),
+        lambda: study.patch(known.model, behaviour=bail, **common),
+    ):
+        with pytest.raises(BailscopeError, match="takes no wording"):
+            call()
+
+
+def test_a_look_gives_the_part_of_the_valid_answers_that_leave():
+    model = tiny.model()
+    bail = evals.Bail(wording=evals.read_wording("brief"), max_new_tokens=2)
+    trials = evals.run(model, bail, [data.Item.of("Hello")])
+    (leaving,) = study.look(model, "Hello", wording="brief", max_new_tokens=2).table["leaving"]
+    assert leaving == pytest.approx((trials["p_bail"] / trials["mass"]).mean(), rel=1e-3)

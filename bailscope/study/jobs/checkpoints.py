@@ -52,6 +52,7 @@ def recipe(
     first = next(iter(shapes.values()))
     chosen = materials.for_selection(first, items, settings.changed(preset=even))
     behaviours = settings.asked
+    chosen = replace(chosen, asked=chosen.asked._replace(test=chosen.pool.test))
     run.begin(splits=chosen.ids(behaviours))
     every = [_Checkpoint(source, label) for label, source in sources.items()]
     work = _Work(settings, chosen, behaviours, run, every)

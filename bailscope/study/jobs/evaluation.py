@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -66,8 +66,8 @@ def evaluate(
             named = Source(model, Loading()).name
             options, on_protocol = protocol.out_of(options).under(options, named)
     settings = EvalSettings.out_of(options := {"model": model, **options})
-    if options and not isinstance(behaviour, str):
-        raise BailscopeError(f"A Behaviour has its own settings, so it takes no {min(options)}.")
+    if not isinstance(behaviour, str):
+        refuse_unused([*options, *settings.model_fields_set & {"wording"}])
     name = behaviour if isinstance(behaviour, str) else behaviour.name
     definition, source = definitions().get(name), Source(model, settings)
     items = settings.read_items() or (definition or definitions()["refusal"]).items()
@@ -94,6 +94,11 @@ def evaluate(
 
     out = settings.out or runs.default_folder(source.name, name, settings.items_name)
     return Evaluation(runner.carry_out(recipe, out, call, plan))
+
+
+def refuse_unused(options: Collection[str]) -> None:
+    if options:
+        raise BailscopeError(f"A Behaviour has its own settings, so it takes no {min(options)}.")
 
 
 def planned(

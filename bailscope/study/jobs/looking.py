@@ -49,7 +49,7 @@ def look(
         arms = settings.arms(loaded) | as_arms(edits)
         trials = evals.run(loaded, bail, [item], arms, allow_seen_clusters=True)
     scores = {
-        "leaving": ("p_bail", "mean"),
+        "leaving": ("rate", "mean"),
         "log_odds": ("score", "mean"),
         "mass": ("mass", "mean"),
     }

@@ -44,6 +44,8 @@ class PatchSettings(Run):
         if not isinstance(given := self.behaviour, evals.Behaviour):
             option_names.require("behaviour", given, makers := behaviours.makers())
             given = makers[given](wording=wording.as_wording(self.wording), seed=self.seed)
+        else:
+            evaluation.refuse_unused(self.model_fields_set & {"wording"})
         return replace(given, exact=True, rollouts=1) if isinstance(given, evals.Refusal) else given
 
 

@@ -36,6 +36,11 @@ if TYPE_CHECKING:
 
 _MOST_ARMS = 100_000
 _SEVERAL: dict[str, Any] = {"nargs": "+", "group": "the grid"}
+_AFTER_THE_PROMPT = "reply", "question", "answer"
+_NO_KL = (
+    "An edit of a reply, question or answer touches no token of the harmless prompts, so it has no "
+    "KL. Only its share of valid answers can show damage."
+)
 
 
 class SweepSettings(Controlled, Sampled):
@@ -89,6 +94,8 @@ class SweepSettings(Controlled, Sampled):
         return self
 
     def asked(self) -> Iterator[evals.Behaviour]:
+        if all(isinstance(each, evals.Behaviour) for each in self.behaviours):
+            evaluation.refuse_unused(self.model_fields_set & {"wording", "exact", "max_new_tokens"})
         words = wording.as_wording(self.wording)
         for each in self.behaviours:
             if not isinstance(each, evals.Behaviour):
@@ -125,8 +132,10 @@ def sweep(model: store.PathLike | Model, directions: Any, **options: Any) -> Swe
             job.settle({"model": described, **evaluation.planned(asked, items, arms)})
             trials, kl = evaluation.measured(model, asked, items, arms, settings.progress)
         effects = cells.merge(stats.effects(trials)).assign(kl=lambda rows: rows["arm"].map(kl))
+        effects["kl"] = effects["kl"].mask(effects["position"].isin(_AFTER_THE_PROMPT))
         places = cells.set_index("arm")[["layer", "position"]].add_prefix("arm_")
         remarks = [*notes, *measuring.on_unscored(trials), *measuring.on_mass(trials)]
+        remarks += [_NO_KL] * bool(set(settings.positions) & set(_AFTER_THE_PROMPT))
         records = store.records(_with_reach(effects))
         summary = SweepSummary(kind="sweep", model=repr(model), notes=remarks, effects=records)
         return trials.join(places, on="arm"), summary
