@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -127,8 +128,15 @@ def test_its_runs_open_whole(release, name, opener):
     assert summary["model"] in report.write(folder).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name, indirect=True)
-@pytest.mark.parametrize("opener", [study.Sweep, study.Checkpoints, study.Disagreements])
+@pytest.mark.parametrize(
+    ("release", "opener"),
+    [
+        *product(RELEASES[1:], [study.Sweep, study.Checkpoints, study.Disagreements]),
+        *product(RELEASES[2:], [study.Directions, study.Patching]),
+    ],
+    ids=lambda each: getattr(each, "__name__", None) or each.name,
+    indirect=["release"],
+)
 def test_its_other_jobs_open_whole(release, opener):
     folder = release / opener.__name__.lower()
     summary = json.loads((folder / "summary.json").read_bytes())
@@ -138,8 +146,20 @@ def test_its_other_jobs_open_whole(release, opener):
     assert opener(folder).trials[list(stored)].equals(stored) and report.write(folder).is_file()
 
 
+@pytest.mark.parametrize("release", RELEASES[2:], ids=lambda path: path.name, indirect=True)
+def test_its_interchanges_and_their_directions_open_whole(release):
+    done = study.Study(release / "study")
+    assert done.scores.equals(pd.read_parquet(release / "study/paths.parquet"))
+    for name, every in done.layers.items():
+        stored = load_file(release / f"study/layers/{name}.safetensors").values()
+        assert len(every) == 4 and all(any(e.vector.equal(t) for t in stored) for e in every)
+
+
 def test_its_directions_probes_and_activations_still_fit_their_model(release):
-    model, paths = bailscope.load(release / "model"), list(release.glob("*/directions/*"))
+    model, paths = (
+        bailscope.load(release / "model"),
+        list(release.glob("*/directions/*.safetensors")),
+    )
     assert {directions.load(path).rank > 1 for path in paths} == {True, False}
     for path in paths:
         direction = directions.load(path)
