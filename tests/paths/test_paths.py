@@ -169,6 +169,7 @@ def test_naming_a_cause_the_other_way_round_changes_no_direction(tmp_path):
     assert abs(cosines[bail.layer]) > 0.01
 
 
+@pytest.mark.slow
 def test_refusal_can_be_traced_beside_another_pair(feeds):
     model, asked, fit, test, _ = feeds
     found = paths.trace(model, {"again": asked["bail"], **asked}, fit[:24], test[:40])

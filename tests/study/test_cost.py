@@ -144,6 +144,7 @@ def test_a_long_study_gives_one_first_look_and_keeps_every_part(patience, looks,
     assert all(re.search(r"only 4 pairs.* by 4\.00 .* directions 0\.25", line) for line in said)
 
 
+@pytest.mark.slow
 def test_a_dry_run_asks_no_judge_and_a_study_rehearses_no_object_of_a_users(
     distinct_model, tmp_path, monkeypatch
 ):

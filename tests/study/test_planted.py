@@ -190,6 +190,7 @@ def test_a_marker_that_the_vocabulary_cannot_spell_is_left_out_of_a_reply(distin
         model.replies(["Hello <|user|>"], 2)
 
 
+@pytest.mark.slow
 def test_every_edited_pair_is_asked_after_its_own_reply(distinct, tmp_path):
     done = run(distinct, tmp_path, preset=small(side_twins=2, edited_twins=8, beside=()))
     asked = done.trials.query("behaviour == 'bail' and arm == 'none'")
