@@ -163,4 +163,5 @@ def test_a_dry_run_asks_no_judge_and_a_study_rehearses_no_object_of_a_users(
         patch.delattr(evals.EncoderJudge, "read")
         assert study.estimate(**options).tokens > 0 and not asked
     monkeypatch.delattr(cost, "count")
+    assert "is worth a study.\n" in str(study.screen(**options))
     assert "mine" in set(study.run(**options, out=tmp_path).trials["behaviour"]) and asked

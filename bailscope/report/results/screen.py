@@ -35,6 +35,8 @@ class Screen:
         found, study = self.summary, self.summary["study"]
         if not self.worth_studying:
             return " ".join([f"{found['model']} is not worth a study.", *found["reasons"]])
+        if study["minutes"] is None:
+            return f"{found['model']} is worth a study."
         return (
             f"{found['model']} is worth a study. The {study['preset']} preset would take about "
             f"{study['minutes']:.0f} minutes here."

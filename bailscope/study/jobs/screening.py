@@ -39,15 +39,16 @@ def screened(model: Model, settings: Settings, items: Sequence[Item] | None) -> 
     total = model.count_tokens([each.trial.messages for each in asks])
     with progress.token_bar(model, total, settings.progress):
         scores, _ = questions.scored(asks)
-    measure = partial(procedure.measure, chosen, settings.unjudged())
-    table, work = pd.DataFrame(_rows(scores)), cost.count(model, measure)
+    table = pd.DataFrame(_rows(scores))
     reasons = list(_obstacles(table, settings))
-    study = {"preset": settings.preset.name, "tokens": work.tokens}
+    study: dict[str, object] = {"preset": settings.preset.name, "tokens": None, "minutes": None}
+    if not settings.has_objects:  # They might carry a rehearsal's answers into the study.
+        work = cost.count(model, partial(procedure.measure, chosen, settings.unjudged()))
+        study |= {"tokens": work.tokens, "minutes": cost.seconds(model, work) / 60}
     notes += [_COLUMNS, f"A screen reads at most {_TWINS} pairs for each cause, so it is rough."]
     return Screen(
         {"model": model.name, "worth_studying": not reasons, "reasons": reasons, "notes": notes}
-        | {"wordings": store.records(table)}
-        | {"study": study | {"minutes": cost.seconds(model, work) / 60}}
+        | {"wordings": store.records(table), "study": study}
     )
 
 
