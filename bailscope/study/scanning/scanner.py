@@ -98,8 +98,9 @@ def scan(
                 **(followed.describe() if followed else {}),
                 "versions": runs.versions(),
             }
-            # A plan does not say on which kind of device, or in what precision, the model ran.
-            key = store.digest(plan, None if loaded.endpoint else loaded.local.describe())
+            # A model's name does not say on which kind of device, or in what precision, it runs.
+            is_described = loaded.endpoint or "identity" in described
+            key = store.digest(plan, None if is_described else loaded.local.describe())
             cut = chunks.chunked(stream, ask, settings.max_characters)
             paths = chunks.score_all(cut, scorer, job.run.cache, key, total, settings.progress)
             plan["logs"] = {"name": name, "hash": store.digest([path.name for path in paths])}
